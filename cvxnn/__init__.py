@@ -1,0 +1,39 @@
+"""Neural networks that can be solved exactly. Public names are imported on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "ConvexModel": "model",
+    "CvxnnError": "errors",
+    "InputError": "errors",
+    "NoSolutionError": "errors",
+    "NotConvexError": "errors",
+    "Result": "result",
+    "Status": "result",
+    "load": "model",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from cvxnn.errors import CvxnnError as CvxnnError
+    from cvxnn.errors import InputError as InputError
+    from cvxnn.errors import NoSolutionError as NoSolutionError
+    from cvxnn.errors import NotConvexError as NotConvexError
+    from cvxnn.model import ConvexModel as ConvexModel
+    from cvxnn.model import load as load
+    from cvxnn.result import Result as Result
+    from cvxnn.result import Status as Status
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cvxnn' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"cvxnn.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

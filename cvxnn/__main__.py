@@ -1,0 +1,5 @@
+import sys
+
+from cvxnn.cli import main
+
+sys.exit(main())

@@ -1,0 +1,65 @@
+"""What all commands share: results go to standard output, remarks to standard error."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+from cvxnn.errors import InputError
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def remark(text: str) -> None:
+    """Tell the user something that is not the result."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def announce_compiling() -> AbstractContextManager[None]:
+    """Within this block, say so if kernels have to be compiled."""
+    from cvxnn.jit import on_compile
+
+    return on_compile(lambda: remark("Compiling the solver for this machine; later runs start at once."))
+
+
+def print_json(content: dict[str, Any]) -> None:
+    """Print one strict JSON object: NaN and infinities become null."""
+    print(json.dumps(_finite(content), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_rows(rows: Iterable[Sequence[Any]], indent: str = "  ") -> None:
+    """Print aligned columns, with floats to six significant digits."""
+    cells = [[f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(
+            (indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
+        )
+
+
+def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None] = ()) -> None:
+    """Before any work: refuse outputs that have no folder, or would replace an input or one another."""
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, outputs):
+        real = os.path.realpath(path)
+        if real in taken:
+            raise InputError(
+                f"Writing {path} would replace a file that this command uses. Choose another name."
+            )
+        if os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
+            raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
+        taken.add(real)

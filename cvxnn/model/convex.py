@@ -1,0 +1,343 @@
+"""The frozen input convex network."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cvxnn.arrays import Array, as_array, as_choice, as_matrix, list_names
+from cvxnn.errors import InputError, NotConvexError
+from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn.model.context import ContextPath
+from cvxnn.model.region import Region
+from cvxnn.model.report import FitReport
+
+FORMAT_VERSION = 1
+CURVATURES = ("convex", "concave")
+_CHUNK_CELLS = 2**19
+_LAYERS = ("input_weights", "hidden_weights", "biases")
+_SETTINGS = ("curvature", "leak", "link", "input_names", "context_names", "output_names")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConvexModel:
+    """A float64 network, in the user's units, whose outputs are each convex or concave in the inputs `u`.
+
+        p[k] = A[k] (scale[k] ∘ (u − input_center)) + W[k-1] (gate[k] ∘ z[k-1]) + bias[k]
+        z[k] = max(p[k], leak · p[k]);  the outputs are the last p
+
+    `A` is `input_weights` and `W` is `hidden_weights`. Every `W` is non-negative, except that a concave
+    output's row of the last one is non-positive. The *tuning* is one vector that holds `scale[k]`,
+    `gate[k]` (none for k = 0) and `bias[k]`, layer after layer. Without a context, the scales and gates
+    are 1 and `bias[k]` is `biases[k]`. A context path adds its output to those, and scales and gates are
+    then raised to at least 0.
+
+    Build one with `cvxnn.fit`, `from_weights` or `cvxnn.load`.
+
+    Attributes:
+        curvature: "convex" or "concave", for each output.
+        link: "identity", or "logit" when the outputs are log odds.
+        output_scale: The standard deviation of each output in the data; tolerances are relative to it.
+        region: Where the training data lay.
+        report: What `fit` measured.
+    """
+
+    input_weights: tuple[Array, ...]
+    hidden_weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    curvature: tuple[str, ...]
+    input_center: Array
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    context_names: tuple[str, ...] = ()
+    context_path: ContextPath | None = None
+    leak: float = 0.0
+    link: str = "identity"
+    output_scale: Array | None = None
+    region: Region | None = None
+    report: FitReport | None = None
+
+    def __post_init__(self) -> None:
+        for name in _LAYERS:
+            layers = tuple(_frozen(array, f"{name}[{k}]") for k, array in enumerate(getattr(self, name)))
+            object.__setattr__(self, name, layers)
+        for name in ("input_center", "output_scale"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _frozen(getattr(self, name), name))
+        self._check_shapes()
+        self._check_signs()
+        self._check_parts()
+
+    def _check_shapes(self) -> None:
+        depth = len(self.input_weights)
+        if not depth or len(self.biases) != depth or len(self.hidden_weights) != depth - 1:
+            raise InputError(
+                "A network of k layers needs k input_weights, k biases and k − 1 hidden_weights; got "
+                f"{depth}, {len(self.biases)} and {len(self.hidden_weights)}."
+            )
+        widths = [bias.size for bias in self.biases]
+        if not self.n_inputs or not all(widths):
+            raise InputError("A network needs at least one input, and at least one unit in every layer.")
+        expected = {
+            "biases": [(width,) for width in widths],
+            "input_weights": [(width, self.n_inputs) for width in widths],
+            "hidden_weights": list(zip(widths[1:], widths, strict=False)),
+        }
+        for name, shapes in expected.items():
+            for k, (array, shape) in enumerate(zip(getattr(self, name), shapes, strict=True)):
+                if array.shape != shape:
+                    raise InputError(
+                        f"{name}[{k}] has shape {array.shape}, but {self.n_inputs} inputs and layers of "
+                        f"{widths} units need {shape}. Each row belongs to one unit."
+                    )
+        if len(self.curvature) != widths[-1] or self.n_outputs != widths[-1]:
+            raise InputError(f"Give one name and one curvature for each of the {widths[-1]} outputs.")
+
+    def _check_signs(self) -> None:
+        signs = [1 if as_choice(word, "curvature", CURVATURES) == "convex" else -1 for word in self.curvature]
+        if not 0 <= self.leak < 1:
+            raise NotConvexError(f"leak, the slope left of zero, must be in [0, 1); got {self.leak}.")
+        for k, weights in enumerate(self.hidden_weights):
+            signed = weights * np.array(signs)[:, None] if k == len(self.hidden_weights) - 1 else weights
+            if signed.min() < 0:
+                row, column = np.unravel_index(signed.argmin(), signed.shape)
+                raise NotConvexError(
+                    f"hidden_weights[{k}][{row}, {column}] is {weights[row, column]:g}. Hidden weights must be "
+                    "non-negative (non-positive into a concave output), or the network is not convex. Clamp "
+                    "them during training, or pass curvature='concave' for a concave output."
+                )
+
+    def _check_parts(self) -> None:
+        names = (*self.input_names, *self.context_names, *self.output_names)
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise InputError(f"Inputs, context and outputs need distinct names; got {list_names(names)}.")
+        as_choice(self.link, "link", ("identity", "logit"))
+        path, scale, report = self.context_path, self.output_scale, self.report
+        agree = {
+            "input_center": self.input_center.shape == (self.n_inputs,),
+            "context_path": (path.center.size, path.biases[-1].size)
+            == (self.n_context, self.base_tuning.size)
+            if path
+            else not self.n_context,
+            "output_scale": scale is None or (scale.shape == (self.n_outputs,) and (scale >= 0).all()),
+            "region": self.region is None or self.region.center.size == self.n_inputs + self.n_context,
+            "report": report is None
+            or len(report.held_out_error) == len(report.linear_error) == self.n_outputs,
+        }
+        for name, fits in agree.items():
+            if not fits:
+                raise InputError(f"The model's {name} does not fit its inputs, context and outputs.")
+
+    @classmethod
+    def from_weights(
+        cls,
+        input_weights: Sequence[ArrayLike],
+        hidden_weights: Sequence[ArrayLike],
+        biases: Sequence[ArrayLike],
+        *,
+        curvature: str | Sequence[str] = "convex",
+        leak: float = 0.0,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> Self:
+        """The network `z0 = relu(A[0] u + b[0])`, `zk = relu(W[k-1] z(k-1) + A[k] u + b[k])`, whose last
+        layer has no ReLU.
+
+        >>> absolute = ConvexModel.from_weights([[[1], [-1]], [[0]]], [[[1, 1]]], [[0, 0], [0]])
+        >>> absolute.predict([-2, 3])
+        array([2., 3.])
+        """
+        A = tuple(np.atleast_2d(as_array(a, f"input_weights[{k}]")) for k, a in enumerate(input_weights))
+        W = tuple(np.atleast_2d(as_array(w, f"hidden_weights[{k}]")) for k, w in enumerate(hidden_weights))
+        b = tuple(np.atleast_1d(as_array(bias, f"biases[{k}]")) for k, bias in enumerate(biases))
+        inputs, outputs = (A[0].shape[1], len(A[-1])) if A else (0, 0)
+        names = default_names("x", inputs) if input_names is None else tuple(input_names)
+        return cls(
+            A,
+            W,
+            b,
+            curvature=(curvature,) * outputs if isinstance(curvature, str) else tuple(curvature),
+            input_center=np.zeros(len(names)),
+            input_names=names,
+            output_names=default_names("y", outputs) if output_names is None else tuple(output_names),
+            leak=float(leak),
+        )
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.input_names)
+
+    @property
+    def n_context(self) -> int:
+        return len(self.context_names)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.output_names)
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        """The widths of the hidden layers."""
+        return tuple(bias.size for bias in self.biases[:-1])
+
+    @cached_property
+    def tuning_slices(self) -> tuple[tuple[slice, slice, slice], ...]:
+        """Where each layer's scales, gates and biases lie in the tuning."""
+        slices, end = [], 0
+        for before, bias in zip((0, *self.hidden), self.biases, strict=True):
+            gates = end + self.n_inputs
+            biases = gates + before
+            slices.append((slice(end, gates), slice(gates, biases), slice(biases, biases + bias.size)))
+            end = biases + bias.size
+        return tuple(slices)
+
+    @cached_property
+    def base_tuning(self) -> Array:
+        """The tuning before any context changes it."""
+        tuning = np.ones(self.tuning_slices[-1][2].stop)
+        for (_, _, where), bias in zip(self.tuning_slices, self.biases, strict=True):
+            tuning[where] = bias
+        return tuning
+
+    @cached_property
+    def tuning_floor(self) -> Array:
+        """The least value of each entry of the tuning: 0 for scales and gates."""
+        floor = np.zeros_like(self.base_tuning)
+        for _, _, where in self.tuning_slices:
+            floor[where] = -np.inf
+        return floor
+
+    def tuning(self, context: Array) -> Array:
+        """Contexts of shape (..., n_context) to tunings; one shared vector when the model has no context."""
+        if self.context_path is None:
+            return self.base_tuning
+        return np.maximum(self.context_path(context) + self.base_tuning, self.tuning_floor)
+
+    def forward(self, inputs: Array, context: Array) -> Array:
+        """The outputs (n, n_outputs) for checked rows of inputs and of context."""
+        tuning, centred = self.tuning(context), inputs - self.input_center
+        values = centred
+        for k, (scale, gate, bias) in enumerate(self.tuning_slices):
+            total = (centred * tuning[..., scale]) @ self.input_weights[k].T + tuning[..., bias]
+            if k:
+                active = np.maximum(values, self.leak * values)
+                total += (active * tuning[..., gate]) @ self.hidden_weights[k - 1].T
+            values = total
+        return values
+
+    def predict(self, X: Any, context: Any = None) -> Array:
+        """The outputs in the user's units: shape (n,) for one output, otherwise (n, n_outputs).
+
+        `X` and `context` are arrays, or DataFrames or mappings matched by column name. One row of either
+        serves all rows of the other. A model trained with the logistic loss gives log odds.
+        """
+        inputs, conditions = as_matrix(X, "X", self.input_names), as_contexts(context, self.context_names)
+        rows = len(conditions) if len(inputs) == 1 else len(inputs)
+        if len(conditions) not in (1, rows):
+            raise InputError(f"X has {rows} rows but context has {len(conditions)}. Give one, or as many.")
+        outputs = np.empty((rows, self.n_outputs))
+        step = max(1, _CHUNK_CELLS // self.base_tuning.size)
+        for start in range(0, rows, step):
+            parts = [part if len(part) == 1 else part[start : start + step] for part in (inputs, conditions)]
+            outputs[start : start + step] = self.forward(*parts)
+        return outputs[:, 0] if self.n_outputs == 1 else outputs
+
+    def predict_proba(self, X: Any, context: Any = None) -> Array:
+        """The probability of class 1, for a model trained with the logistic loss."""
+        if self.link != "logit":
+            raise InputError("Only a model fitted with loss='logistic' gives probabilities. Use predict.")
+        return np.exp(-np.logaddexp(0, -self.predict(X, context)))
+
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The header and arrays of the model's file."""
+        header = {name: getattr(self, name) for name in _SETTINGS}
+        header["report"] = self.report and asdict(self.report)
+        arrays = {"input_center": self.input_center}
+        layers = {name: getattr(self, name) for name in _LAYERS}
+        if self.output_scale is not None:
+            arrays["output_scale"] = self.output_scale
+        if path := self.context_path:
+            arrays |= {"context/center": path.center, "context/spread": path.spread}
+            layers |= {"context/weights": path.weights, "context/biases": path.biases}
+        if self.region:
+            arrays |= {f"region/{name}": array for name, array in vars(self.region).items()}
+        arrays |= {f"{name}/{k}": array for name, group in layers.items() for k, array in enumerate(group)}
+        return header, arrays
+
+    @classmethod
+    def from_archive(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        """The reverse of `to_archive`."""
+        arrays = {name: _frozen(array, name) for name, array in arrays.items()}
+
+        def layers(name: str) -> tuple[Array, ...]:
+            return tuple(
+                arrays[f"{name}/{k}"] for k in range(sum(key.startswith(f"{name}/") for key in arrays))
+            )
+
+        def tuples(content: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(item) if isinstance(item, list) else item for key, item in content.items()}
+
+        parts = tuples({name: header[name] for name in _SETTINGS}) | {name: layers(name) for name in _LAYERS}
+        if header["context_names"]:
+            scaling = arrays["context/center"], arrays["context/spread"]
+            parts["context_path"] = ContextPath(*scaling, layers("context/weights"), layers("context/biases"))
+        if any(name.startswith("region/") for name in arrays):
+            parts["region"] = Region(*(arrays[f"region/{field.name}"] for field in fields(Region)))
+        if header["report"]:
+            parts["report"] = FitReport(**tuples(header["report"]))
+        return cls(input_center=arrays["input_center"], output_scale=arrays.get("output_scale"), **parts)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file, atomically. `cvxnn.load` reads it back."""
+        write_archive(path, "model", FORMAT_VERSION, *self.to_archive())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 digest of the names, weights and region, by which a saved result knows its model."""
+        header, arrays = self.to_archive()
+        digest = hashlib.sha256(json.dumps([header[name] for name in _SETTINGS]).encode())
+        for name in sorted(arrays):
+            digest.update(name.encode() + arrays[name].astype("<f8").tobytes())
+        return digest.hexdigest()
+
+    def __repr__(self) -> str:
+        outputs = dict(zip(self.output_names, self.curvature, strict=True))
+        context = f", context={list(self.context_names)}" if self.n_context else ""
+        return (
+            f"ConvexModel(inputs={list(self.input_names)}{context}, outputs={outputs}, hidden={self.hidden})"
+        )
+
+
+def load(path: FilePath) -> ConvexModel:
+    """Read a model that `ConvexModel.save` wrote. No code in the file is ever run."""
+    with read_archive(path, "model", FORMAT_VERSION) as (header, arrays):
+        return ConvexModel.from_archive(header, arrays)
+
+
+def default_names(stem: str, count: int) -> tuple[str, ...]:
+    """Names for unnamed columns: x1, x2, ..., or just y for a single output."""
+    return ("y",) if (stem, count) == ("y", 1) else tuple(f"{stem}{i + 1}" for i in range(count))
+
+
+def as_contexts(context: Any, names: Sequence[str]) -> Array:
+    """Checked rows of context; one empty row for a model that takes none."""
+    if names and context is None:
+        raise InputError(f"This model needs a context: give a value for each of {list_names(names)}.")
+    if names:
+        return as_matrix(context, "context", names)
+    if context is not None and (len(context) if isinstance(context, dict) else np.size(context)):
+        raise InputError("This model takes no context. Leave it out, or fit the model with context columns.")
+    return np.empty((1, 0))
+
+
+def _frozen(data: ArrayLike, label: str) -> Array:
+    array = np.array(as_array(data, label), order="C")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,28 @@
+"""How good a fitted model is, beside a linear fit of the same rows."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """What `fit` measured. Errors are in the user's units, one for each output.
+
+    Attributes:
+        metric: "RMSE", "MAE" or "log loss", following the training loss.
+        held_out_error: The model's error on rows that it was not trained on.
+        linear_error: A linear fit's error on the same rows.
+        training_error: The model's error on the rows that it was trained on.
+        rows: The rows used, held-out ones included.
+        held_out_rows: How many of them were held out.
+        dropped_rows: The rows left out because of gaps.
+        notes: What the user should know, such as a linear fit being as good.
+    """
+
+    metric: str
+    held_out_error: tuple[float, ...]
+    linear_error: tuple[float, ...]
+    training_error: tuple[float, ...]
+    rows: int
+    held_out_rows: int
+    dropped_rows: int
+    notes: tuple[str, ...] = ()
