@@ -68,7 +68,7 @@ def write_archive(
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
-                np.save(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 @contextmanager
@@ -88,7 +88,8 @@ def _open_archive(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, A
 
 def _damaged(path: FilePath, error: Exception) -> InputError:
     return InputError(
-        f"{path} is damaged, or is not a file that cvxnn saved ({error}). Restore it from a copy, or save it again."
+        f"{path} is damaged, or is not a file that cvxnn saved ({error}). "
+        "Restore it from a copy, or save it again."
     )
 
 

@@ -85,7 +85,7 @@ class ConvexModel:
         widths = [bias.size for bias in self.biases]
         if not self.n_inputs or not all(widths):
             raise InputError("A network needs at least one input, and at least one unit in every layer.")
-        expected = {
+        expected: dict[str, list[tuple[int, ...]]] = {
             "biases": [(width,) for width in widths],
             "input_weights": [(width, self.n_inputs) for width in widths],
             "hidden_weights": list(zip(widths[1:], widths, strict=False)),
@@ -109,9 +109,9 @@ class ConvexModel:
             if signed.min() < 0:
                 row, column = np.unravel_index(signed.argmin(), signed.shape)
                 raise NotConvexError(
-                    f"hidden_weights[{k}][{row}, {column}] is {weights[row, column]:g}. Hidden weights must be "
-                    "non-negative (non-positive into a concave output), or the network is not convex. Clamp "
-                    "them during training, or pass curvature='concave' for a concave output."
+                    f"hidden_weights[{k}][{row}, {column}] is {weights[row, column]:g}. Hidden weights "
+                    "must be non-negative (non-positive into a concave output), or the network is not "
+                    "convex. Clamp them during training, or pass curvature='concave' for a concave output."
                 )
 
     def _check_parts(self) -> None:
@@ -284,7 +284,8 @@ class ConvexModel:
         def tuples(content: dict[str, Any]) -> dict[str, Any]:
             return {key: tuple(item) if isinstance(item, list) else item for key, item in content.items()}
 
-        parts = tuples({name: header[name] for name in _SETTINGS}) | {name: layers(name) for name in _LAYERS}
+        parts = tuples({name: header[name] for name in _SETTINGS})
+        parts.update({name: layers(name) for name in _LAYERS})
         if header["context_names"]:
             scaling = arrays["context/center"], arrays["context/spread"]
             parts["context_path"] = ContextPath(*scaling, layers("context/weights"), layers("context/biases"))
