@@ -30,7 +30,7 @@ class ContextPath:
         if len(widths) > 1:
             widths[-1] += count
         arrays = (self.center, self.spread, *self.weights, *self.biases)
-        shapes = [(count,), (count,)]
+        shapes: list[tuple[int, ...]] = [(count,), (count,)]
         shapes += [(bias.size, width) for bias, width in zip(self.biases, widths, strict=True)]
         shapes += [(bias.size,) for bias in self.biases]
         if [array.shape for array in arrays] != shapes:

@@ -66,4 +66,4 @@ class Region:
         slack = _MARGIN * (self.upper - self.lower)
         in_ranges = (points >= self.lower - slack) & (points <= self.upper + slack)
         in_axes = (along >= self.axis_lower - _MARGIN) & (along <= self.axis_upper + _MARGIN)
-        return in_ranges.all(axis=-1) & in_axes.all(axis=-1)
+        return np.asarray(in_ranges.all(axis=-1) & in_axes.all(axis=-1))
