@@ -13,7 +13,15 @@ _HOMES = {
     "NotConvexError": "errors",
     "Result": "result",
     "Status": "result",
+    "Limit": "solve",
+    "Problem": "solve",
+    "check": "solve",
     "load": "model",
+    "load_result": "solve",
+    "maximize": "solve",
+    "minimize": "solve",
+    "save_result": "solve",
+    "to_cvxpy": "solve.expression",
 }
 __all__ = list(_HOMES)
 
@@ -26,6 +34,14 @@ if TYPE_CHECKING:
     from cvxnn.model import load as load
     from cvxnn.result import Result as Result
     from cvxnn.result import Status as Status
+    from cvxnn.solve import Limit as Limit
+    from cvxnn.solve import Problem as Problem
+    from cvxnn.solve import check as check
+    from cvxnn.solve import load_result as load_result
+    from cvxnn.solve import maximize as maximize
+    from cvxnn.solve import minimize as minimize
+    from cvxnn.solve import save_result as save_result
+    from cvxnn.solve.expression import to_cvxpy as to_cvxpy
 
 
 def __getattr__(name: str) -> Any:

@@ -9,12 +9,17 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
+from numba.core.typing.templates import infer_global
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
-_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_SUBROUTINES: list[Any] = []
 
 
 @cache
@@ -22,20 +27,34 @@ def _stamp(folder: Path) -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile a function on its first call."""
     # numba watches only the kernel's own file. With a stamp of the folder in the name that it caches
     # under, a change to a callee beside it recompiles too.
     function.__qualname__ += f"_{_stamp(Path(function.__code__.co_filename).parent):08x}"
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in each process instead
         compiled.enable_caching()
     return cast(F, compiled)
 
 
-def subroutine(function: F) -> F:
+def subroutine(function: F, **options: Any) -> F:
     """Let kernels call a function. Called from Python it stays plain Python, for any type of number."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+    # Unlike register_jitable, this compiles once for all callers.
+    compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    infer_global(function, numba.typeof(compiled))
+    _SUBROUTINES.append(compiled)  # numba holds it only weakly
+    return function
+
+
+def lean_kernel(function: F) -> F:
+    """A kernel that makes no arrays. With no references to count, it compiles and runs faster."""
+    return kernel(function, _nrt=False)
+
+
+def lean_subroutine(function: F) -> F:
+    """A subroutine that makes no arrays."""
+    return subroutine(function, _nrt=False)
 
 
 class _FirstCompile(event.Listener):

@@ -188,6 +188,11 @@ class ConvexModel:
         return tuple(bias.size for bias in self.biases[:-1])
 
     @cached_property
+    def bends(self) -> Array:
+        """For each output: 1 if it is convex, −1 if concave, 0 if no hidden unit feeds it."""
+        return np.sign(self.hidden_weights[-1].sum(axis=1)) if self.hidden else np.zeros(self.n_outputs)
+
+    @cached_property
     def tuning_slices(self) -> tuple[tuple[slice, slice, slice], ...]:
         """Where each layer's scales, gates and biases lie in the tuning."""
         slices, end = [], 0
@@ -267,7 +272,7 @@ class ConvexModel:
             arrays |= {"context/center": path.center, "context/spread": path.spread}
             layers |= {"context/weights": path.weights, "context/biases": path.biases}
         if self.region:
-            arrays |= {f"region/{name}": array for name, array in vars(self.region).items()}
+            arrays |= {f"region/{name}": array for name, array in asdict(self.region).items()}
         arrays |= {f"{name}/{k}": array for name, group in layers.items() for k, array in enumerate(group)}
         return header, arrays
 

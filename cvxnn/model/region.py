@@ -1,6 +1,7 @@
 """A small polytope around the training data, which keeps a search where the model has seen something."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -60,10 +61,18 @@ class Region:
             low, high = np.minimum(low, along.min(axis=0)), np.maximum(high, along.max(axis=0))
         return cls(lower, upper, center, axes, low - _MARGIN, high + _MARGIN)
 
+    @cached_property
+    def halfspaces(self) -> tuple[Array, Array]:
+        """The region as `normals p ≤ sides`: each column's upper end, each lower end, then the axes."""
+        columns, shift = np.eye(len(self.center)), self.axes @ self.center
+        sides = self.upper, -self.lower, self.axis_upper + shift, -self.axis_lower - shift
+        return np.vstack((columns, -columns, self.axes, -self.axes)), np.concatenate(sides)
+
+    @cached_property
+    def _eased_sides(self) -> Array:
+        widths = np.concatenate((*[self.upper - self.lower] * 2, *[self.axis_upper - self.axis_lower] * 2))
+        return self.halfspaces[1] + _MARGIN * widths
+
     def contains(self, points: Array) -> NDArray[np.bool_]:
         """Whether each row of `[inputs, context]` lies inside, allowing for a solver's rounding."""
-        along = (points - self.center) @ self.axes.T
-        slack = _MARGIN * (self.upper - self.lower)
-        in_ranges = (points >= self.lower - slack) & (points <= self.upper + slack)
-        in_axes = (along >= self.axis_lower - _MARGIN) & (along <= self.axis_upper + _MARGIN)
-        return np.asarray(in_ranges.all(axis=-1) & in_axes.all(axis=-1))
+        return np.logical_and.reduce(points.dot(self.halfspaces[0].T) <= self._eased_sides, axis=-1)

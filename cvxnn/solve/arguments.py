@@ -1,0 +1,223 @@
+"""The ways in which users give bounds, costs and limits, turned into a `Statement`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from cvxnn.arrays import Array, as_array, as_matrix, find_name, list_names
+from cvxnn.errors import InputError
+from cvxnn.model import ConvexModel
+from cvxnn.solve.statement import MAX_INPUTS, Columns, Statement
+
+MAX_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A limit on an output, or on a weighted sum of outputs, inputs and context.
+
+        Limit("emissions", at_most=40)
+        Limit(model=strength, at_least=35)               # another model of the same inputs
+        Limit({"water": 1, "cement": -0.5}, at_most=0)
+
+    A convex output can only be limited from above, and a concave one from below.
+
+    Attributes:
+        of: A name, or weights by name. It may be left out for a model with one output.
+        model: Whose outputs are meant, if not those of the problem's own model.
+    """
+
+    of: str | Mapping[str, float] | None = None
+    _: KW_ONLY
+    at_most: float | None = None
+    at_least: float | None = None
+    model: ConvexModel | None = None
+
+
+def state(
+    model: ConvexModel,
+    bounds: Any,
+    objective: Any,
+    limits: Limit | Sequence[Limit],
+    inequalities: Any,
+    equalities: Any,
+    quadratic_cost: Any,
+    within_data: bool | None,
+) -> Statement:
+    """Check the arguments of `Problem`."""
+    limits = list(limits) if isinstance(limits, list | tuple) else [limits]
+    if not all(isinstance(limit, Limit) for limit in limits):
+        raise InputError("limits must be a list of cvxnn.Limit, such as [cvxnn.Limit('y2', at_most=1)].")
+    models = [model, *(limit.model for limit in limits if limit.model is not None)]
+    for other in models:
+        require_model(other)
+    if model.n_inputs > MAX_INPUTS:
+        raise InputError(f"The model has {model.n_inputs:,} inputs; the limit is {MAX_INPUTS:,}. Use fewer.")
+    if within_data and model.region is None:
+        raise InputError("within_data needs a model that was fitted to data. Give bounds instead.")
+    columns = Columns(tuple(dict.fromkeys(models)))
+    lower, upper, stay = _box(model, bounds)
+    rows = [row for limit in limits for row in _limit_rows(columns, limit)]
+    if inequalities is not None:
+        rows += _linear_rows(columns, inequalities, "inequalities")
+    if equalities is not None:
+        both = _linear_rows(columns, equalities, "equalities")
+        rows += [(sign * terms, sign * side) for terms, side in both for sign in (1, -1)]
+    return Statement(
+        columns,
+        lower,
+        upper,
+        _objective(model, objective),
+        _quadratic(model.input_names, quadratic_cost),
+        np.array([terms for terms, _ in rows]).reshape(-1, len(columns.names)),
+        np.array([side for _, side in rows], dtype=float),
+        stay if within_data is None else bool(within_data),
+    )
+
+
+def require_model(model: Any) -> None:
+    """Refuse anything but a frozen model."""
+    if not isinstance(model, ConvexModel):
+        raise InputError(
+            f"A ConvexModel is needed; got {type(model).__name__}. Get one from cvxnn.fit, cvxnn.load or "
+            "ConvexModel.from_weights."
+        )
+
+
+def as_rows(data: Any, label: str, names: Sequence[str]) -> Array:
+    """`as_matrix` into a new array, with a short cut for the plain vector of a control loop."""
+    plain = type(data) is np.ndarray and data.shape == (len(names),) and data.dtype == np.float64
+    if plain and math.isfinite(sum(data.tolist())):
+        return data[None].copy()
+    return np.array(as_matrix(data, label, names), order="C")
+
+
+def as_weights(data: Any, label: str, names: Sequence[str]) -> Array:
+    """Rows with a weight for each name. One number serves all, and names that are left out get 0."""
+    if isinstance(data, Mapping):
+        given = {
+            names[find_name(str(name), names, f"column for {label} called")]: data[name] for name in data
+        }
+        data = dict.fromkeys(names, 0.0) | given
+    elif type(data) is not np.ndarray or not data.ndim:
+        data = np.full(len(names), as_array(data, label)) if as_array(data, label).ndim == 0 else data
+    return as_rows(data, label, names)
+
+
+def _one_row(data: Any, label: str, names: Sequence[str]) -> Array:
+    rows = as_weights(data, label, names)
+    if len(rows) != 1:
+        raise InputError(f"{label} needs one number for each of {list_names(names)}; got {len(rows)} rows.")
+    return rows[0]
+
+
+def _box(model: ConvexModel, bounds: Any) -> tuple[Array, Array, bool]:
+    """The box, and whether the search also stays inside the data's region."""
+    names = model.input_names
+    ends = np.full((2, len(names)), np.nan)
+    if isinstance(bounds, Mapping):
+        for name, pair in bounds.items():
+            values = _ends(pair, f"The bounds of {name!r}")
+            if values.shape not in ((), (2,)):
+                raise InputError(f"Give the bounds of {name!r} as (lower, upper), or one number to fix it.")
+            ends[:, find_name(str(name), names, "input")] = values
+    elif bounds is not None:
+        if not hasattr(bounds, "__len__") or len(bounds) != 2:
+            raise InputError("Give bounds as (lower, upper), with a number or one for each input in both.")
+        for end, side, label in zip(ends, bounds, ("The lower bounds", "The upper bounds"), strict=True):
+            values = _ends(as_matrix(side, label, names)[0] if hasattr(side, "items") else side, label)
+            if values.shape not in ((), (1,), (len(names),)):
+                raise InputError(
+                    f"{label} have shape {values.shape}, but the inputs are {list_names(names)}."
+                )
+            end[:] = values
+
+    open_ends = np.isnan(ends)
+    if not open_ends.any():
+        return ends[0], ends[1], False
+    if model.region is None:
+        unbounded = [name for name, is_open in zip(names, open_ends.any(axis=0), strict=True) if is_open]
+        raise InputError(
+            f"This model holds no data region, so {list_names(unbounded)} need bounds: a proof covers a "
+            "finite box. Give bounds=(lower, upper)."
+        )
+    low, high = model.region.lower[: len(names)], model.region.upper[: len(names)]
+    leaves_data = bool((ends[0] > high).any() or (ends[1] < low).any())
+    lower = np.where(open_ends[0], np.fmin(low, ends[1]), ends[0])
+    return lower, np.where(open_ends[1], np.fmax(high, ends[0]), ends[1]), not leaves_data
+
+
+def _ends(data: Any, label: str) -> Array:
+    """Bounds as numbers, with NaN where the user wrote None."""
+    cells = np.array(data, dtype=object)
+    is_open = np.array([cell is None for cell in cells.flat], dtype=bool).reshape(cells.shape)
+    if any(isinstance(cell, float) and math.isinf(cell) for cell in cells.flat):
+        raise InputError(
+            f"{label} are infinite, but a proof covers a finite box. Give a finite number, or None for the "
+            "end of the data's range."
+        )
+    return np.where(is_open, np.nan, as_array(np.where(is_open, 0, cells), label))
+
+
+def _objective(model: ConvexModel, objective: Any) -> Array:
+    if objective is None and model.n_outputs > 1:
+        raise InputError(
+            f"The model has several outputs: {list_names(model.output_names)}. Name one as the objective, "
+            "or give a weight for each."
+        )
+    weights = {objective: 1} if isinstance(objective, str) else 1 if objective is None else objective
+    return _one_row(weights, "objective", model.output_names)
+
+
+def _quadratic(names: Sequence[str], cost: Any) -> Array:
+    rows = as_weights(0 if cost is None else cost, "quadratic_cost", names)
+    if len(rows) not in (1, len(names)):
+        raise InputError(
+            f"quadratic_cost must be a number, one for each input, or a square matrix; got {rows.shape}."
+        )
+    return np.diag(rows[0]) if len(rows) == 1 else rows
+
+
+def _limit_rows(columns: Columns, limit: Limit) -> list[tuple[Array, float]]:
+    model = limit.model or columns.models[0]
+    if limit.at_most is None and limit.at_least is None:
+        raise InputError("A Limit needs at_most, at_least or both.")
+    if limit.of is None and model.n_outputs > 1:
+        raise InputError(f"Say which output the Limit is on: {list_names(model.output_names)}.")
+    of = model.output_names[0] if limit.of is None else limit.of
+    inputs, earlier = columns.outputs.start, columns.models[: columns.models.index(model)]
+    first = inputs + sum(other.n_outputs for other in earlier)
+    places = [
+        *range(inputs),
+        *range(first, first + model.n_outputs),
+        *range(columns.outputs.stop, len(columns.names)),
+    ]
+    terms = np.zeros(len(columns.names))
+    terms[places] = _one_row(
+        {of: 1} if isinstance(of, str) else of, "a limit", [columns.names[i] for i in places]
+    )
+    ends = ((1, limit.at_most, "at_most"), (-1, limit.at_least, "at_least"))
+    return [
+        (sign * terms, sign * _one_row(end, label, [label])[0])
+        for sign, end, label in ends
+        if end is not None
+    ]
+
+
+def _linear_rows(columns: Columns, pair: Any, label: str) -> list[tuple[Array, float]]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"Give {label} as a pair (matrix, right-hand sides).")
+    sides = np.atleast_1d(as_array(pair[1], f"The right-hand side of {label}"))
+    if sides.size > MAX_ROWS:
+        raise InputError(
+            f"There are {sides.size:,} {label}; the limit is {MAX_ROWS:,}. Remove redundant ones."
+        )
+    given = pair[0].toarray() if hasattr(pair[0], "toarray") else pair[0]
+    matrix = as_weights(given, f"The matrix of {label}", columns.models[0].input_names)
+    if sides.shape != (len(matrix),):
+        raise InputError(f"{label} has {len(matrix)} rows, but right-hand sides of shape {sides.shape}.")
+    padded = np.pad(matrix, ((0, 0), (0, len(columns.names) - matrix.shape[1])))
+    return list(zip(padded, sides, strict=True))

@@ -1,0 +1,81 @@
+"""What a result tells the user besides its numbers: which limits conflict, and where the data ends."""
+
+import numpy as np
+
+from cvxnn.arrays import Array
+from cvxnn.solve.certificate import Certificate
+from cvxnn.solve.checker import FEASIBLE, INFEASIBLE, judge
+from cvxnn.solve.passes import new_work
+from cvxnn.solve.program import Program
+from cvxnn.solve.routes import Answer
+from cvxnn.solve.statement import Statement
+
+_LEAVE_DATA = "To search outside the data, where the model is only guessing, give bounds for every input."
+
+
+def explain(program: Program, certificate: Certificate, answer: Answer) -> str:
+    """Why an answer is not optimal, and what to try."""
+    if answer.verdict.status == INFEASIBLE:
+        return _conflict(program, certificate)
+    remedy = "Try another solver, tighter bounds, or inputs in better scaled units."
+    if answer.verdict.status == FEASIBLE:
+        return f"The point is feasible, but its gap is above the tolerance. {remedy}"
+    return f"{answer.trouble or f'The answer of the {answer.solver} solver failed its check.'} {remedy}"
+
+
+def _conflict(program: Program, certificate: Certificate) -> str:
+    statement, columns = certificate.statement, certificate.statement.columns
+    if statement.within_data and (strays := _out_of_range(statement, None, certificate.context)):
+        return f"The context lies outside the training data: {strays}. {_LEAVE_DATA}"
+
+    # The rows with a share in the proof are in conflict, with the bounds that the proof leans on.
+    shares = certificate.row_duals[1:] * np.where(program.row_scales[1:] > 0, program.row_scales[1:], 1)
+    terms, sides, labels = statement.rows
+    rows = np.flatnonzero(shares > 1e-7 * shares.max())
+    parts = list(dict.fromkeys(labels[row] or columns.describe(terms[row], sides[row]) for row in rows))
+    in_region = any(labels[row] for row in rows)
+    work, duals = new_work(program), (certificate.node_duals, certificate.row_duals)
+    judge(program, certificate.instance(), False, program.lower, *duals, 0.0, 0.0, work)
+    region = columns.models[0].region
+    for i, slope in enumerate(work.adjoints[: len(program.lower)]):
+        end, sign = (program.lower[i], ">=") if slope > 0 else (program.upper[i], "<=")
+        from_data = region is not None and end in (region.lower[i], region.upper[i])
+        reach = program.upper[i] - program.lower[i] or abs(end) or 1
+        if abs(slope) * reach > 1e-7 * shares.max() and not (from_data and in_region):
+            parts.append(
+                f"{columns.names[i]} {sign} {end:.8g}{' (the end of the data)' if from_data else ''}"
+            )
+    if in_region and len(parts) == 1:
+        return (
+            "The context lies outside the training data: each value was seen, but nothing like them "
+            f"together. {_LEAVE_DATA}"
+        )
+    return f"These cannot all hold: {'; '.join(parts)}. Relax one of them.{f' {_LEAVE_DATA}' * in_region}"
+
+
+def outside_data(statement: Statement, point: Array, context: Array) -> tuple[str, ...]:
+    """A note if the point lies outside some model's region."""
+    columns = statement.columns
+    for model, inputs, conditions in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
+        if model.region and not model.region.contains(np.concatenate((point[inputs], context[conditions]))):
+            why = (
+                _out_of_range(statement, point, context)
+                or "each value was seen, but nothing like them together"
+            )
+            return (f"The optimum lies outside the training data, where the model is only guessing: {why}.",)
+    return ()
+
+
+def _out_of_range(statement: Statement, point: Array | None, context: Array) -> str:
+    columns = statement.columns
+    values = dict(zip(columns.context_names, context.tolist(), strict=True))
+    if point is not None:
+        values.update(zip(columns.names, point.tolist(), strict=False))
+    strays = {}
+    for model in columns.models:
+        if model.region:
+            ranges = model.region.lower.tolist(), model.region.upper.tolist()
+            for name, low, high in zip(model.input_names + model.context_names, *ranges, strict=True):
+                if not low <= values.get(name, low) <= high:
+                    strays[name] = f"{name} is {values[name]:g}, and the data has {low:g} to {high:g}"
+    return "; ".join(list(strays.values())[:4]) + (f"; and {len(strays) - 4} more" if len(strays) > 4 else "")

@@ -1,0 +1,230 @@
+"""The problem that users build once and solve many times."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from cvxnn.arrays import Array, as_array
+from cvxnn.errors import InputError
+from cvxnn.model import ConvexModel
+from cvxnn.model.convex import as_contexts
+from cvxnn.progress import progress_bar
+from cvxnn.result import Result
+from cvxnn.solve.arguments import Limit, as_rows, as_weights, state
+from cvxnn.solve.certificate import TOLERANCE, Certificate, as_tolerance
+from cvxnn.solve.checker import OPTIMAL, STATUSES
+from cvxnn.solve.messages import explain, outside_data
+from cvxnn.solve.routes import Routes
+from cvxnn.threads import thread_count
+
+MAX_BATCH = 2_000_000
+# A batch is cut into runs of this length whatever the threads, so that its answers do not depend on them.
+_RUN = 256
+_PARTLY_BOUNDED = (
+    "Not every input has both bounds, so the search also stayed inside the region of the training data."
+)
+
+
+class Problem:
+    """A model with its bounds and limits, prepared once and solved for many contexts and costs.
+
+        minimize:   objective·outputs(x, context) + linear_cost·x + x·quadratic_cost·x
+        maximize:   objective·outputs(x, context) − linear_cost·x − x·quadratic_cost·x
+
+    Args:
+        model: Gives the inputs x and the outputs.
+        bounds: `(lower, upper)`, each a number or one for each input; or `{name: (lower, upper)}`, where
+            one number fixes an input. An end that is None or left out is the end of the data's range.
+        objective: For a model with several outputs: the name of one, or weights for them.
+        limits: `Limit`s on outputs, on other models, or on sums of named columns.
+        inequalities: `(G, h)` for `G x ≤ h`.
+        equalities: `(E, f)` for `E x = f`.
+        quadratic_cost: A number, one for each input, or a positive semidefinite matrix.
+        within_data: Whether to stay inside the region of the training data. By default yes, unless every
+            input has both bounds or some bound lies wholly outside the data.
+        tolerance: The largest gap that counts as optimal, relative to the objective's scale.
+
+    >>> absolute = ConvexModel.from_weights([[[1], [-1]], [[0]]], [[[1, 1]]], [[0, 0], [0]])
+    >>> result = Problem(absolute, bounds=(-3, 2)).minimize(linear_cost=-2)
+    >>> print(result.status, result.x, result.value)
+    optimal [2.] -2.0
+    """
+
+    def __init__(
+        self,
+        model: ConvexModel,
+        bounds: Any = None,
+        *,
+        objective: Any = None,
+        limits: Limit | Sequence[Limit] = (),
+        inequalities: Any = None,
+        equalities: Any = None,
+        quadratic_cost: Any = None,
+        within_data: bool | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> None:
+        self.statement = state(
+            model, bounds, objective, limits, inequalities, equalities, quadratic_cost, within_data
+        )
+        self.model, self.tolerance = model, as_tolerance(tolerance)
+        self.context_names = self.statement.columns.context_names
+        """The model's context columns, then any that only the limits' models need."""
+        partly = bounds is not None and within_data is None and self.statement.within_data
+        self._notes = (_PARTLY_BOUNDED,) if partly else ()
+        self._may_leave_data = not self.statement.within_data and any(
+            other.region for other in self.statement.columns.models
+        )
+        self._no_cost = np.zeros((1, model.n_inputs))
+        self._routes: dict[int, Routes] = {}
+
+    def minimize(self, context: Any = None, linear_cost: Any = None, solver: str = "auto") -> Result:
+        """The least value and where it is, with a checked bound. Each solve starts from the one before.
+
+        Args:
+            context: A value for each of `context_names`, in order or by name.
+            linear_cost: A price for each input, in order or by name.
+            solver: "native" for the cutting planes; a cvxpy name such as "HIGHS"; or "auto", which takes
+                the faster and turns to cvxpy if the answer fails its check.
+        """
+        return self._solve_one(1, context, linear_cost, solver)
+
+    def maximize(self, context: Any = None, linear_cost: Any = None, solver: str = "auto") -> Result:
+        """As `minimize`, for the greatest value of a concave model less the costs."""
+        return self._solve_one(-1, context, linear_cost, solver)
+
+    def minimize_batch(
+        self,
+        context: Any = None,
+        linear_cost: Any = None,
+        solver: str = "auto",
+        *,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> list[Result]:
+        """A result for each row of `context` and `linear_cost`; one row of either serves all."""
+        return self._solve_batch(1, context, linear_cost, solver, threads, progress)
+
+    def maximize_batch(
+        self,
+        context: Any = None,
+        linear_cost: Any = None,
+        solver: str = "auto",
+        *,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> list[Result]:
+        """As `minimize_batch`, for the greatest values."""
+        return self._solve_batch(-1, context, linear_cost, solver, threads, progress)
+
+    def _read(self, context: Any, cost: Any) -> tuple[Array, Array]:
+        names = self.context_names
+        return (
+            as_rows(context, "context", names)
+            if names and context is not None
+            else as_contexts(context, names),
+            self._no_cost if cost is None else as_weights(cost, "linear_cost", self.model.input_names),
+        )
+
+    def _solve_one(self, sign: int, context: Any, cost: Any, solver: str) -> Result:
+        routes = self._routes_for(sign)
+        contexts, costs = self._read(context, cost)
+        if len(contexts) != 1 or len(costs) != 1:
+            raise InputError(
+                f"Got {len(contexts)} rows of context and {len(costs)} of linear_cost. Give one of each, or "
+                f"use Problem.{'minimize' if sign > 0 else 'maximize'}_batch for many."
+            )
+        return self._solve(routes, sign, contexts, costs, solver, warm=True)[0]
+
+    def _solve_batch(
+        self, sign: int, context: Any, cost: Any, solver: str, threads: int | None, progress: bool | None
+    ) -> list[Result]:
+        routes, tables = self._routes_for(sign), self._read(context, cost)
+        counts = {len(table) for table in tables} - {1} or {1}
+        count = counts.pop()
+        if counts:
+            raise InputError(
+                f"context has {len(tables[0])} rows but linear_cost has {len(tables[1])}. Give one, or as many."
+            )
+        if count > MAX_BATCH:
+            raise InputError(f"The batch has {count:,} rows; the limit is {MAX_BATCH:,}. Solve it in parts.")
+
+        def solve_run(start: int) -> list[Result]:
+            contexts, costs = (table if len(table) == 1 else table[start : start + _RUN] for table in tables)
+            return self._solve(routes, sign, contexts, costs, solver, warm=False)
+
+        results: list[Result] = []
+        with (
+            ThreadPoolExecutor(thread_count(threads)) as pool,
+            progress_bar("Solving", count, progress, "row") as bar,
+        ):
+            for run in pool.map(solve_run, range(0, count, _RUN)):
+                results += run
+                bar.update(len(run))
+        return results
+
+    def _routes_for(self, sign: int) -> Routes:
+        if sign not in self._routes:
+            self._routes[sign] = Routes(
+                self.statement.program(sign), bool(self.context_names), self.tolerance
+            )
+        return self._routes[sign]
+
+    def _solve(
+        self, routes: Routes, sign: int, contexts: Array, costs: Array, solver: str, warm: bool
+    ) -> list[Result]:
+        statement, names = self.statement, self.model.input_names
+        answers = routes.solve(costs, statement.tunings(contexts), statement.limits(contexts), solver, warm)
+        results = []
+        for k, answer in enumerate(answers):
+            (status, value, bound), (point, node_duals, row_duals) = answer.verdict, answer.candidate
+            context = contexts[k % len(contexts)]
+            certificate = Certificate(statement, sign, context, costs[k % len(costs)], node_duals, row_duals)
+            message = "" if status == OPTIMAL else explain(routes.program, certificate, answer)
+            notes = (
+                outside_data(statement, point, context)
+                if self._may_leave_data and point is not None
+                else self._notes
+            )
+            results.append(
+                Result(
+                    STATUSES[status],
+                    point,
+                    sign * value + 0.0,
+                    sign * bound + 0.0,
+                    answer.solver,
+                    names,
+                    message,
+                    notes,
+                    certificate,
+                    answer.iterations,
+                )
+            )
+        return results
+
+
+def minimize(
+    model: ConvexModel,
+    bounds: Any = None,
+    *,
+    context: Any = None,
+    linear_cost: Any = None,
+    solver: str = "auto",
+    **options: Any,
+) -> Result:
+    """Minimise a convex model once. The arguments are those of `Problem` and `Problem.minimize`."""
+    return Problem(model, bounds, **options).minimize(context, linear_cost, solver)
+
+
+def maximize(
+    model: ConvexModel,
+    bounds: Any = None,
+    *,
+    context: Any = None,
+    linear_cost: Any = None,
+    solver: str = "auto",
+    **options: Any,
+) -> Result:
+    """Maximise a concave model, less the costs. The arguments are those of `minimize`."""
+    return Problem(model, bounds, **options).maximize(context, linear_cost, solver)
