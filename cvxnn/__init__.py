@@ -13,6 +13,7 @@ _HOMES = {
     "NotConvexError": "errors",
     "Result": "result",
     "Status": "result",
+    "fit": "nn",
     "load": "model",
 }
 __all__ = list(_HOMES)
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from cvxnn.errors import NotConvexError as NotConvexError
     from cvxnn.model import ConvexModel as ConvexModel
     from cvxnn.model import load as load
+    from cvxnn.nn import fit as fit
     from cvxnn.result import Result as Result
     from cvxnn.result import Status as Status
 

@@ -1,0 +1,25 @@
+"""The three losses, each as a training objective and as a reported error."""
+
+import numpy as np
+from torch.nn import functional
+
+from cvxnn.arrays import Array
+
+OBJECTIVES = {
+    "squared": functional.mse_loss,
+    "absolute": functional.l1_loss,
+    "logistic": functional.binary_cross_entropy_with_logits,
+}
+METRICS = {"squared": "RMSE", "absolute": "MAE", "logistic": "log loss"}
+
+
+def row_losses(loss: str, predicted: Array, targets: Array) -> Array:
+    """The loss of each row and output."""
+    if loss == "logistic":
+        return np.logaddexp(0, predicted * (1 - 2 * targets))
+    return (predicted - targets) ** 2 if loss == "squared" else abs(predicted - targets)
+
+
+def error(loss: str, losses: Array) -> Array:
+    """Row losses summed up as the metric of each output."""
+    return np.sqrt(losses.mean(axis=0)) if loss == "squared" else losses.mean(axis=0)
