@@ -16,6 +16,7 @@ _HOMES = {
     "Limit": "solve",
     "Problem": "solve",
     "check": "solve",
+    "fit": "nn",
     "load": "model",
     "load_result": "solve",
     "maximize": "solve",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from cvxnn.errors import NotConvexError as NotConvexError
     from cvxnn.model import ConvexModel as ConvexModel
     from cvxnn.model import load as load
+    from cvxnn.nn import fit as fit
     from cvxnn.result import Result as Result
     from cvxnn.result import Status as Status
     from cvxnn.solve import Limit as Limit
