@@ -104,7 +104,9 @@ def _check_limits(shapes: Mapping[str, tuple[int, ...]]) -> None:
                 "columns. Give a sample of the rows or fewer columns, with one row for each observation."
             )
     if (cells := sum(int(np.prod(shape)) for shape in shapes.values())) > MAX_CELLS:
-        raise InputError(f"The data holds {cells:,} numbers; the limit is {MAX_CELLS:,}. Give a sample of it.")
+        raise InputError(
+            f"The data holds {cells:,} numbers; the limit is {MAX_CELLS:,}. Give a sample of it."
+        )
 
 
 def _check_order(given: Mapping[str, Any]) -> None:
@@ -180,7 +182,9 @@ def _digest(table: Array, start: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return digest
 
 
-def held_out_rows(X: Any, y: Any, context: Any = None, *, validation: Any = VALIDATION, seed: int = 0) -> Mask:
+def held_out_rows(
+    X: Any, y: Any, context: Any = None, *, validation: Any = VALIDATION, seed: int = 0
+) -> Mask:
     """True for each given row that `fit`, with the same arguments, holds out. Rows with gaps are False.
 
     >>> x = np.arange(40.0)

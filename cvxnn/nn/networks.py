@@ -14,7 +14,7 @@ from cvxnn.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import default_names
 from cvxnn.nn import options
-from cvxnn.nn.layers import K, ContextNetwork, ConvexLayer, kinks_on_rows, randomize, to_numpy
+from cvxnn.nn.layers import ContextNetwork, ConvexLayer, K, kinks_on_rows, randomize, to_numpy
 from cvxnn.nn.scaling import Scaling, in_users_units
 
 _SAMPLE_ROWS = 256
@@ -85,7 +85,11 @@ class ICNN(nn.Module):
         before = None
         for k, layer in enumerate(self._layers):
             last = k == len(self.hidden)
-            randomize(layer.raw_input, (0.01 if last else K["a1"] if k else K["a0"]) * self.n_inputs**-0.5, generator)
+            randomize(
+                layer.raw_input,
+                (0.01 if last else K["a1"] if k else K["a0"]) * self.n_inputs**-0.5,
+                generator,
+            )
             if k:
                 randomize(layer.raw_hidden, K["wo"] / K["ogain"] if last else K["w0"] / K["wgain"], generator)
             values = layer(inputs, before, layer.bias.zero_())
@@ -113,7 +117,9 @@ class ICNN(nn.Module):
         vector for a network without a context."""
         self._check(context, "context", self.n_context)
         sizes, layers = self.tuning_sizes, self._layers
-        parts = [(layer.bias.new_ones(sum(sizes[3 * k : 3 * k + 2])), layer.bias) for k, layer in enumerate(layers)]
+        parts = [
+            (layer.bias.new_ones(sum(sizes[3 * k : 3 * k + 2])), layer.bias) for k, layer in enumerate(layers)
+        ]
         base = torch.cat([part for pair in parts for part in pair])
         if self.context_network is None or context is None:
             return base
@@ -128,7 +134,10 @@ class ICNN(nn.Module):
             return self._on_rows(inputs, context)
         if context is not None:
             shape = torch.broadcast_tensors(inputs[..., 0], context[..., 0])[0].shape
-            inputs, context = inputs.expand(*shape, -1), context.expand(*shape, -1).reshape(-1, self.n_context)
+            inputs, context = (
+                inputs.expand(*shape, -1),
+                context.expand(*shape, -1).reshape(-1, self.n_context),
+            )
         outputs = self._on_rows(inputs.reshape(-1, self.n_inputs), context)
         return outputs.reshape(*inputs.shape[:-1], self.n_outputs)
 
@@ -140,7 +149,9 @@ class ICNN(nn.Module):
                 values = layer(inputs, self.activation(values), layer.bias)
             return values
         sizes, layers = self.tuning_sizes, self._layers
-        parts = [(layer.bias.new_ones(sum(sizes[3 * k : 3 * k + 2])), layer.bias) for k, layer in enumerate(layers)]
+        parts = [
+            (layer.bias.new_ones(sum(sizes[3 * k : 3 * k + 2])), layer.bias) for k, layer in enumerate(layers)
+        ]
         base = torch.cat([part for pair in parts for part in pair])
         pieces = self.context_network(context, base).split(sizes, dim=1)
         values = first(inputs * pieces[0].relu(), None, pieces[2])
@@ -177,7 +188,9 @@ class ICNN(nn.Module):
             curvature=self.curvature,
             input_center=np.zeros(self.n_inputs),
             input_names=options.as_names(input_names, "input_names", default_names("x", self.n_inputs)),
-            context_names=options.as_names(context_names, "context_names", default_names("c", self.n_context)),
+            context_names=options.as_names(
+                context_names, "context_names", default_names("c", self.n_context)
+            ),
             output_names=options.as_names(output_names, "output_names", default_names("y", self.n_outputs)),
             context_path=None if self.context_network is None else self.context_network.freeze(),
             leak=self.leak,
@@ -224,7 +237,9 @@ class PICNN(ICNN):
         self._start(generator)
 
 
-def _signed_layers(directions: Sequence[int], hidden: Sequence[int], curvature: Sequence[str]) -> list[ConvexLayer]:
+def _signed_layers(
+    directions: Sequence[int], hidden: Sequence[int], curvature: Sequence[str]
+) -> list[ConvexLayer]:
     """Layers whose signs give each output its curvature and each input its direction.
 
     A concave output rises where its hidden units fall. So when monotone outputs differ in curvature, the
@@ -236,7 +251,9 @@ def _signed_layers(directions: Sequence[int], hidden: Sequence[int], curvature: 
     split = any(directions) and len(set(curvature)) > 1
     if split and min(hidden, default=2) < 2:
         raise InputError("Monotone outputs of both curvatures need at least 2 units in every hidden layer.")
-    sides = [signs[0] * (1 - 2 * (torch.arange(units) % 2 if split else torch.zeros(units))) for units in hidden]
+    sides = [
+        signs[0] * (1 - 2 * (torch.arange(units) % 2 if split else torch.zeros(units))) for units in hidden
+    ]
     layers = []
     for k, side in enumerate([*sides, signs]):
         last = k == len(hidden)

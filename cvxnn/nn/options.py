@@ -46,7 +46,9 @@ def as_curvatures(curvature: Any, outputs: int, choices: Sequence[str] = CURVATU
     listed = isinstance(curvature, Iterable) and not isinstance(curvature, str | Mapping)
     words = list(curvature) if listed else [curvature] * outputs
     if len(words) != outputs:
-        raise InputError(f"curvature has {len(words)} words for {outputs} outputs. Give one, or one for each.")
+        raise InputError(
+            f"curvature has {len(words)} words for {outputs} outputs. Give one, or one for each."
+        )
     return tuple(str(as_choice(word, "curvature", choices)) for word in words)
 
 

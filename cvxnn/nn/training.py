@@ -7,9 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cvxnn.arrays import as_count
-from cvxnn.errors import InputError, NoSolutionError
-from cvxnn.nn.options import MAX_SEED, MAX_STEPS
 from cvxnn.progress import progress_bar
 
 T = dict(b1=0.9, b2=0.99, ema=0.02, clip=3.0, checks=25, warm=0.03, pat=1.0, pw=1.0)

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.result import Status
-from cvxnn.solve.passes import Work, backward, forward, new_work, row_value, seed
+from cvxnn.solve.passes import Work, add_row, backward, forward, new_work, row_value
 from cvxnn.solve.program import OBJECTIVE, ROUNDING_SHARE, Candidate, Instance, Program
+from cvxnn.solve.vectors import clear
 
 OPTIMAL, FEASIBLE, INFEASIBLE, FAILED = range(4)
 STATUSES = (Status.OPTIMAL, Status.FEASIBLE, Status.INFEASIBLE, Status.FAILED)
@@ -47,7 +48,7 @@ def _is_feasible(program: Program, limits: Array, x: Array, tolerance: float, wo
     for i in range(len(x)):
         feasible &= program.lower[i] <= x[i] <= program.upper[i]
     for row in range(1, len(limits)):
-        feasible &= row_value(program, row, work) - limits[row] <= tolerance * program.row_scales[row]
+        feasible &= row_value(program, row, work.values) - limits[row] <= tolerance * program.row_scales[row]
     return feasible
 
 
@@ -71,33 +72,29 @@ def judge(
     """
     cost, tuning, limits = instance
     adjoints = work.adjoints
-    for node in range(len(adjoints)):
-        adjoints[node] = 0
+    clear(adjoints)
     value = bound = scale = size = 0
     feasible = False
     if has_point:
         forward(program, tuning, x, work)
         feasible = _is_feasible(program, limits, x, tolerance, work)
         scale, size = objective_scale(program, cost)
-        value = row_value(program, OBJECTIVE, work)
-        seed(program, OBJECTIVE, 1 + 0 * rounding, work)
+        value = row_value(program, OBJECTIVE, work.values)
+        add_row(program, OBJECTIVE, 1 + 0 * rounding, work.adjoints)
         for i in range(len(x)):
             value += cost[i] * x[i]
             adjoints[i] += cost[i]
         for k in range(len(program.curvatures)):  # a square lies above its tangent at x
-            along = 0
-            for i in range(len(x)):
-                along += program.directions[k, i] * x[i]
+            along = row_value(program, len(limits) + k, work.values)
             value += program.curvatures[k] * along * along
             bound -= program.curvatures[k] * along * along
-            for i in range(len(x)):
-                adjoints[i] += 2 * program.curvatures[k] * along * program.directions[k, i]
+            add_row(program, len(limits) + k, 2 * program.curvatures[k] * along, adjoints)
     for row in range(1, len(limits)):
         if row_duals[row] > 0:
-            seed(program, row, row_duals[row], work)
+            add_row(program, row, row_duals[row], work.adjoints)
             bound -= row_duals[row] * limits[row]
             size += row_duals[row] * (program.row_sizes[row] + abs(limits[row]))
-    bound += backward(program, tuning, node_duals, work) - rounding * size
+    bound += backward(program, tuning, node_duals, node_duals[:0], work) - rounding * size
     for i in range(len(x)):
         bound += adjoints[i] * (program.lower[i] if adjoints[i] > 0 else program.upper[i])
 

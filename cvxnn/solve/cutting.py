@@ -11,10 +11,11 @@ from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.solve import master as simplex
 from cvxnn.solve.checker import FAILED, FEASIBLE, ROUNDING, judge, objective_scale
-from cvxnn.solve.master import FREE, NO_POINT, SOLVED, Master, add_multiple, dot
-from cvxnn.solve.passes import Work, backward, forward, row_value, seed
+from cvxnn.solve.master import FREE, NO_POINT, SOLVED, Master
+from cvxnn.solve.passes import Work, add_row, backward, forward, row_value
 from cvxnn.solve.pool import CUTS, FIXED, LINEAR, Pool, add_cut
 from cvxnn.solve.program import OBJECTIVE, Instance, Program
+from cvxnn.solve.vectors import add_multiple, clear, copy, dot
 
 _EXACT = 1e-12  # relative to a row's scale: where the search stops, far inside the checker's tolerance
 
@@ -44,7 +45,6 @@ def search(
     work: Work,
     budget: int,
     x: Array,
-    knobs: Array,
 ) -> tuple[int, int]:
     """Leave the best point in `x` and its duals in `master`. Returns the outcome and the queries made."""
     cost, tuning, limits = instance
@@ -68,11 +68,11 @@ def search(
         _to_inputs(program, query, x)
         forward(program, tuning, x, work)
         if queries == 1:
-            origin = row_value(program, OBJECTIVE, work)
+            origin = row_value(program, OBJECTIVE, work.values)
             for k in range(counts[FIXED] + counts[CUTS]):
                 row = pool.owners[k]
                 master.sides[k] = pool.sides[k] + pool.factors[k] * (limits[row] if row else origin)
-        query[d] = (row_value(program, OBJECTIVE, work) - origin) / unit
+        query[d] = (row_value(program, OBJECTIVE, work.values) - origin) / unit
         for node in range(len(active_nodes)):
             active_nodes[node] = np.inf if work.values[node] > 0 else 0.0
 
@@ -81,7 +81,7 @@ def search(
             row_scale = program.row_scales[row] if row and program.row_scales[row] > 0 else unit
             noise = _EXACT + ROUNDING * program.row_sizes[row] / row_scale
             if row:
-                excess = (row_value(program, row, work) - limits[row]) / row_scale
+                excess = (row_value(program, row, work.values) - limits[row]) / row_scale
                 if excess <= 10 * noise:
                     continue
                 if row <= counts[LINEAR]:  # the master holds these, so only the first query can break them
@@ -90,10 +90,9 @@ def search(
                 miss = max(miss, excess)
             elif queries > 1 and step == 1 and query[d] - master.point[d] <= noise:
                 continue
-            for node in range(len(work.adjoints)):
-                work.adjoints[node] = 0.0
-            seed(program, row, 1.0, work)
-            constant = backward(program, tuning, active_nodes, work)
+            clear(work.adjoints[: len(active_nodes)])
+            add_row(program, row, 1.0, work.adjoints)
+            constant = backward(program, tuning, active_nodes, active_nodes, work)
             limit = limits[row] if row else origin
             cut = add_cut(program, pool, master, row, row_scale, limit, constant, work.adjoints, queries == 1)
             separated |= cut != FREE
@@ -104,8 +103,7 @@ def search(
         finished = queries > 1 and step == 1 and not separated
         if improved or finished:
             best_value, best_miss = value, miss
-            for i in range(d):
-                best[i] = query[i]
+            copy(best, query)
         if finished:
             return SOLVED, queries
 
@@ -129,12 +127,12 @@ def search(
             _to_inputs(program, best, x)
             return SOLVED, queries
 
-        if not separated or best_miss == np.inf or (warm and queries <= knobs[4]):
+        if not separated or best_miss == np.inf or (warm and queries == 1):
             step = 1.0
         elif step == 1:
-            step = knobs[0]
+            step = 0.2
         else:
-            step = min(step * knobs[1], 0.9) if improved else max(step * knobs[2], knobs[3])
+            step = min(step * 1.3, 0.9) if improved else max(step * 0.85, 0.02)
         for i in range(d):
             query[i] = master.point[i] if step == 1 else best[i] + step * (master.point[i] - best[i])
     _to_inputs(program, best, x)
@@ -145,10 +143,8 @@ def search(
 def _collect_duals(
     program: Program, pool: Pool, master: Master, has_point: bool, node_duals: Array, row_duals: Array
 ) -> None:
-    for node in range(len(node_duals)):
-        node_duals[node] = 0.0
-    for row in range(len(row_duals)):
-        row_duals[row] = 0.0
+    clear(node_duals)
+    clear(row_duals)
     # The duals on t add up to one, which sets the unit of them all.
     total = 0.0
     for j in range(len(master.active)):
@@ -168,20 +164,19 @@ def _collect_duals(
 def solve_many(
     program: Program,
     pool: Pool,
+    master: Master,
+    work: Work,
     costs: Array,
     tunings: Array,
     limits: Array,
     tolerance: float,
-    budget: int,
-    knobs: Array,
-    master: Master,
-    work: Work,
     answers: Array,
 ) -> None:
     """Solve and check instances one after another. Each of the three tables has one row, or one for each.
 
-    Returns a row for each: status, value, bound, queries, then the point, row duals and node duals.
+    Fills a row of `answers` for each: status, value, bound, queries, then the point, row duals and node duals.
     """
+    budget = 1000 + 200 * len(program.lower)
     rows_at = 4 + len(program.lower)
     nodes_at = rows_at + len(program.row_scales)
     for k in range(len(answers)):
@@ -190,7 +185,7 @@ def solve_many(
         x, row_duals, node_duals = answer[4:rows_at], answer[rows_at:nodes_at], answer[nodes_at:]
         spent = np.int64(0)
         for _ in range(3):  # a fresh factorisation of the same cuts mends most failed checks
-            outcome, queries = search(program, instance, pool, master, work, budget - spent, x, knobs)
+            outcome, queries = search(program, instance, pool, master, work, budget - spent, x)
             has_point = outcome != NO_POINT
             if has_point:
                 simplex.refine_duals(master)

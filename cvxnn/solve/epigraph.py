@@ -10,7 +10,7 @@ from scipy import sparse
 from cvxnn.arrays import Array, list_names
 from cvxnn.errors import InputError
 from cvxnn.solve.checker import objective_scale
-from cvxnn.solve.program import Candidate, Instance, Program, layer_parts, node_ranges
+from cvxnn.solve.program import Candidate, Instance, Program, layer_parts
 
 # The solvers' own tolerances are too loose for the checker.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -48,7 +48,7 @@ class Epigraph:
         """Unless `retuned`, every instance must have the usual tuning."""
         self.program = program
         d = len(program.lower)
-        self.middles, radii, sizes = node_ranges(program)
+        self.middles, radii, sizes = program.ranges.copy()
         self.units = np.where(radii > 0, radii, np.where(sizes > 0, sizes, 1.0))
         self.units[:d] = radii[:d]
         plain = program.leaks == 0
@@ -65,47 +65,51 @@ class Epigraph:
             nodes, matrix, sources, centers, factors, biases = layer_parts(program, layer)
             leak, units = program.leaks[nodes.start], self.units[nodes]
             matrix = matrix.T / units[:, None]
-            slopes = sparse.csr_array(matrix * self.units[sources])
-            before = slopes @ cp.multiply(tuning[factors], scaled[sources])
-            before += (matrix * (self.middles[sources] - centers)) @ tuning[factors] + tuning[biases] / units
+            before = tuning[biases] / units
+            if len(sources):
+                slopes = sparse.csr_array(matrix * self.units[sources])
+                before = slopes @ cp.multiply(tuning[factors], scaled[sources]) + before
+                before += (matrix * (self.middles[sources] - centers)) @ tuning[factors]
             after = scaled[nodes] + self.middles[nodes] / units
             rules = [after == before] if leak == 1 else [after >= before]
             self.layers.append((nodes, leak, rules + ([after >= leak * before] if 0 < leak < 1 else [])))
 
-        entries = program.row_weights, program.row_nodes, program.row_starts
-        rows = sparse.csr_array(entries, shape=(len(program.row_scales), len(plain)))
-        self.row_offsets = rows @ self.middles
+        entries, count = (program.row_weights, program.row_nodes, program.row_starts), len(program.row_scales)
+        rows = sparse.csr_array(entries, shape=(len(program.row_starts) - 1, len(plain)))
         self.row_units = np.where(program.row_scales > 0, program.row_scales, 1.0)
-        rows = sparse.diags_array(1 / self.row_units) @ rows @ sparse.diags_array(self.units)
-        self.cost, self.share = cp.Parameter(d), cp.Parameter(nonneg=True)
-        self.sides = cp.Parameter(len(self.row_units))
+        factors = np.concatenate((1 / self.row_units, np.sqrt(program.curvatures / self.row_units[0])))
+        self.offsets = factors * (rows @ self.middles)
+        rows = sparse.diags_array(factors) @ rows @ sparse.diags_array(self.units)
+        self.cost, self.share, self.sides = cp.Parameter(d), cp.Parameter(nonneg=True), cp.Parameter(count)
         objective = (rows[[0]] @ scaled)[0]
         if len(program.curvatures):
-            factor = np.sqrt(program.curvatures / self.row_units[0])[:, None] * program.directions
-            objective += cp.sum_squares((factor * self.units[:d]) @ scaled[:d])
-        self.tilt = 2 * (program.curvatures * (program.directions @ self.middles[:d])) @ program.directions
+            objective += cp.sum_squares(rows[count:] @ scaled + self.offsets[count:])
         network = [rule for _, _, rules in self.layers for rule in rules]
         self.optimum = cp.Problem(cp.Minimize(self.share * objective + self.cost @ scaled[:d]), network)
         self.least_miss = None
         if len(self.row_units) > 1:
-            excess, miss = rows[1:] @ scaled - self.sides[1:], cp.Variable()
+            excess, miss = rows[1:count] @ scaled - self.sides[1:], cp.Variable()
             self.optimum = cp.Problem(self.optimum.objective, [*network, excess <= 0])
             self.least_miss = cp.Problem(cp.Minimize(miss), [*network, excess <= miss])
 
-    def solve(self, instance: Instance, solver: str) -> Candidate | str:
+    def solve(self, instance: Instance, solver: str, warm: bool) -> Candidate | str:
         """The optimum, or multipliers which show that there is no point; failing both, what went wrong."""
         program, d = self.program, len(self.program.lower)
         scale = objective_scale(program, instance.cost)[0] or 1.0
         self.share.value = program.row_scales[0] / scale
-        self.cost.value = (instance.cost + self.tilt) * self.units[:d] / scale
-        self.sides.value = (instance.limits - self.row_offsets) / self.row_units
+        self.cost.value = instance.cost * self.units[:d] / scale
+        self.sides.value = instance.limits / self.row_units - self.offsets[: len(self.row_units)]
         if self.tuning is not None:
             self.tuning.value = instance.tuning
-        trouble = _run(self.optimum, solver)
+        trouble = _run(self.optimum, solver, warm)
         if not trouble:
             point = self.middles[:d] + self.units[:d] * self.scaled.value[:d]
             return Candidate(np.clip(point, program.lower, program.upper), *self._duals(self.optimum, scale))
-        if self.least_miss is not None and not _run(self.least_miss, solver) and self.least_miss.value > 0:
+        if (
+            self.least_miss is not None
+            and not _run(self.least_miss, solver, warm)
+            and self.least_miss.value > 0
+        ):
             return Candidate(None, *self._duals(self.least_miss, 1.0))
         return trouble
 
@@ -120,12 +124,12 @@ class Epigraph:
         return node_duals, row_duals
 
 
-def _run(problem: cp.Problem, solver: str) -> str:
+def _run(problem: cp.Problem, solver: str, warm: bool) -> str:
     """Solve, and return what went wrong, if anything. The checker judges accuracy, not the solver."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            problem.solve(solver=solver, **_OPTIONS.get(solver, {}))
+            problem.solve(solver=solver, warm_start=warm, **_OPTIONS.get(solver, {}))
     except Exception as error:  # each solver raises its own types, for licences and size limits too
         return f"{solver} raised: {error}"
     return "" if problem.status in cp.settings.SOLUTION_PRESENT else f"{solver} ended as {problem.status}."

@@ -15,6 +15,7 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
 from cvxnn.solve.program import Indices
+from cvxnn.solve.vectors import add_multiple, copy, dot
 
 SOLVED, NO_POINT, STALLED = range(3)
 FREE = np.int64(-1)  # not a Python int, for which numba would compile each function again
@@ -56,22 +57,6 @@ def new_master(normals: Array, hessian: Array) -> Master:
         np.empty(n),
         np.empty((2, n)),
     )
-
-
-@lean_subroutine
-def dot(a: Array, b: Array) -> float:
-    """Over the length of `a`. Faster than BLAS at these sizes."""
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
-
-
-@lean_subroutine
-def add_multiple(target: Array, factor: float, source: Array) -> None:
-    """Over the length of `target`."""
-    for i in range(len(target)):
-        target[i] += factor * source[i]
 
 
 @lean_subroutine
@@ -144,8 +129,7 @@ def _pivot(master: Master, slot: int, row: int, dual: float) -> None:
         pivot[i] = directions[slot, i] * factor
     for j in range(len(rates)):
         add_multiple(directions[j], -rates[j], pivot)
-    for i in range(len(rates)):
-        directions[slot, i] = pivot[i]
+    copy(directions[slot], pivot)
     master.active[slot], master.duals[slot] = row, dual
 
 

@@ -15,10 +15,10 @@ _LEAVE_DATA = "To search outside the data, where the model is only guessing, giv
 
 def explain(program: Program, certificate: Certificate, answer: Answer) -> str:
     """Why an answer is not optimal, and what to try."""
-    if answer.verdict.status == INFEASIBLE:
+    if answer.status == INFEASIBLE:
         return _conflict(program, certificate)
     remedy = "Try another solver, tighter bounds, or inputs in better scaled units."
-    if answer.verdict.status == FEASIBLE:
+    if answer.status == FEASIBLE:
         return f"The point is feasible, but its gap is above the tolerance. {remedy}"
     return f"{answer.trouble or f'The answer of the {answer.solver} solver failed its check.'} {remedy}"
 

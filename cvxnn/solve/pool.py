@@ -8,6 +8,7 @@ from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
 from cvxnn.solve.master import FREE, Master, new_master
 from cvxnn.solve.program import Indices, Program
+from cvxnn.solve.vectors import copy
 
 FIXED, CUTS, LINEAR, CLOCK = range(4)
 
@@ -37,8 +38,13 @@ def new_pool(program: Program) -> tuple[Pool, Master]:
     """The fixed rows of a program, with room for cuts."""
     d, nodes = len(program.lower), len(program.leaks)
     middle, radius = (program.lower + program.upper) / 2, (program.upper - program.lower) / 2
-    quadratic = 2 * (program.directions.T * program.curvatures) @ program.directions
-    quadratic /= program.row_scales[0] or 1
+    rows, count = len(program.row_scales) - 1, len(program.row_starts) - 1
+    row_of, on_x = np.arange(count).repeat(np.diff(program.row_starts)), program.row_nodes < d
+    dense = np.zeros((count, d))
+    dense[row_of[on_x], program.row_nodes[on_x]] = program.row_weights[on_x]
+    linear = row_of[(row_of > 0) & ~on_x].min(initial=rows + 1) - 1
+    slopes, squared = dense[1 : linear + 1], dense[rows + 1 :]
+    quadratic = 2 * (squared.T * program.curvatures) @ squared / (program.row_scales[0] or 1)
     hessian = quadratic * np.outer(radius, radius)
     axes, reach, curvatures = np.eye(d), np.ones(d), hessian.diagonal().copy()
     if np.count_nonzero(hessian) > np.count_nonzero(curvatures):
@@ -47,18 +53,12 @@ def new_pool(program: Program) -> tuple[Pool, Master]:
         curvatures[curvatures < 1e-12 * curvatures[-1]] = 0
         axes, reach = np.vstack((vectors.T, axes)), np.concatenate((1.01 * abs(vectors).sum(axis=0), reach))
 
-    rows = len(program.row_scales) - 1
-    row_of = np.repeat(np.arange(-1, rows), np.diff(program.row_starts))
-    linear = row_of[(row_of >= 0) & (program.row_nodes >= d)].min(initial=rows)
-    entries = slice(program.row_starts[1], program.row_starts[linear + 1])
-    slopes = np.zeros((linear, d))
-    slopes[row_of[entries], program.row_nodes[entries]] = program.row_weights[entries]
     lengths = np.linalg.norm(slopes * radius, axis=1)
     lengths = np.where(lengths > 0, lengths, program.row_scales[1 : linear + 1])
     lengths[lengths == 0] = 1
 
     box = 2 * len(axes)
-    fixed, cuts = box + linear, ROOM[0] + ROOM[1] * d + 4 * (rows - linear)
+    fixed, cuts = box + linear, 32 + 3 * d + 4 * (rows - linear)
     normals, sides, factors = np.zeros((d + 1, fixed + cuts)), np.zeros(fixed + cuts), np.zeros(fixed + cuts)
     normals[:d, 0:box:2], normals[:d, 1:box:2], sides[:box] = axes.T, -axes.T, reach.repeat(2)
     normals[:d, box:fixed], sides[box:fixed] = (slopes * radius).T / lengths, -(slopes @ middle) / lengths
@@ -80,9 +80,6 @@ def new_pool(program: Program) -> tuple[Pool, Master]:
         radius * (quadratic @ middle),
     )
     return pool, new_master(normals, hessian if hessian.any() else np.zeros((0, 0)))
-
-
-ROOM = [64, 8]
 
 
 @lean_subroutine
@@ -132,7 +129,5 @@ def add_cut(
         master.normals[i, k] = factor * normal[i]
     pool.sides[k], pool.factors[k], pool.owners[k], master.sides[k] = -factor * constant, factor, row, side
     pool.last_used[k] = counts[CLOCK] + 1
-    kept = pool.node_duals[k - counts[FIXED]]
-    for node in range(len(kept)):
-        kept[node] = adjoints[node]
+    copy(pool.node_duals[k - counts[FIXED]], adjoints)
     return k

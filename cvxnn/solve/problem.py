@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_array
+from cvxnn.arrays import Array
 from cvxnn.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import as_contexts
@@ -178,7 +178,7 @@ class Problem:
         answers = routes.solve(costs, statement.tunings(contexts), statement.limits(contexts), solver, warm)
         results = []
         for k, answer in enumerate(answers):
-            (status, value, bound), (point, node_duals, row_duals) = answer.verdict, answer.candidate
+            status, value, bound, point, node_duals, row_duals, route, iterations, _ = answer
             context = contexts[k % len(contexts)]
             certificate = Certificate(statement, sign, context, costs[k % len(costs)], node_duals, row_duals)
             message = "" if status == OPTIMAL else explain(routes.program, certificate, answer)
@@ -193,12 +193,12 @@ class Problem:
                     point,
                     sign * value + 0.0,
                     sign * bound + 0.0,
-                    answer.solver,
+                    route,
                     names,
                     message,
                     notes,
                     certificate,
-                    answer.iterations,
+                    iterations,
                 )
             )
         return results

@@ -1,122 +1,171 @@
-"""Which solver takes a program, and the handing over from one to the next."""
+"""Which method takes a program, and the handing over from one to the next."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, Verdict, check_candidate
+from cvxnn.solve.band import new_band
+from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, check_candidate
 from cvxnn.solve.cutting import solve_many
+from cvxnn.solve.interior import follow_path, new_interior
 from cvxnn.solve.passes import new_work
-from cvxnn.solve.pool import Pool, new_pool
+from cvxnn.solve.pool import new_pool
 from cvxnn.solve.program import Candidate, Instance, Program
 
-if TYPE_CHECKING:
-    from cvxnn.solve.epigraph import Epigraph
-
-NATIVE = "native"
-KNOBS = np.array([0.3, 1.0, 1.0, 0.1, 1.0])
+NATIVE, CUTS, INTERIOR = "native", "cutting planes", "interior point"
 
 
 class Answer(NamedTuple):
-    """A candidate, what the checker made of it, and where it came from."""
+    """A candidate with the checker's verdict. It has a point only if the checker found it feasible."""
 
-    verdict: Verdict
-    candidate: Candidate
+    status: int
+    value: float
+    bound: float
+    point: Array | None
+    node_duals: Array
+    row_duals: Array
     solver: str
     iterations: int = 0
     trouble: str = ""
 
 
 class Routes:
-    """A program with what each route has prepared for it. Threads may share it."""
+    """A program with what each method has prepared for it. Threads may share it.
+
+    Args:
+        retuned: Whether instances may have another tuning than the usual one.
+    """
 
     def __init__(self, program: Program, retuned: bool, tolerance: float) -> None:
         self.program, self.retuned, self.tolerance = program, retuned, tolerance
-        d = len(program.lower)
-        self._prefer_native = d <= 64
-        self._budget = 1000 + 200 * d
-        # A solve takes one out and puts it back, so that no two threads hold the same one.
-        self._pools: list[Pool] = []
-        self._epigraphs: list[Epigraph] = []
+        self.plans = _plans(program)
+        """For each of the package's own solver names, the methods to try in turn."""
+        # A solve takes its room out and puts it back, so that no two threads hold the same.
+        self._idle: dict[str, list[Any]] = {CUTS: [], INTERIOR: [], "cvxpy": []}
 
     def solve(
         self, costs: Array, tunings: Array, limits: Array, solver: str, warm: bool = True
     ) -> list[Answer]:
-        """Solve instances in turn. Each table has one row, or one for each instance."""
-        count = max(len(costs), len(tunings), len(limits))
-        answers: list[Answer | None] = [None] * count
-        if solver == NATIVE or (solver == "auto" and self._prefer_native):
-            answers[:] = self._solve_native(costs, tunings, limits, warm)
-        settled = []
-        for k, answer in enumerate(answers):
-            if answer is None or (solver != NATIVE and answer.verdict.status not in (OPTIMAL, INFEASIBLE)):
-                instance = Instance(*(table[k % len(table)] for table in (costs, tunings, limits)))
-                answer = self._hand_over(instance, solver, answer)
-            settled.append(answer)
-        return settled
+        """Solve instances in turn. Each table has one row, or one for each instance.
 
-    def _solve_native(self, costs: Array, tunings: Array, limits: Array, warm: bool) -> Iterator[Answer]:
-        program = self.program
+        Unless `warm`, the answers do not depend on earlier calls.
+        """
+        plan = self.plans[solver] if solver in ("auto", NATIVE) else [_cvxpy_name(solver)]
+        if plan[0] == CUTS:
+            answers, plan = self._cut(costs, tunings, limits, warm), plan[1:]
+        else:
+            answers = [_NO_ANSWER] * max(len(costs), len(tunings), len(limits))
+        for k, answer in enumerate(answers):
+            for method in plan:
+                if answer.status in (OPTIMAL, INFEASIBLE):
+                    break
+                tables = [table[k % len(table)][None] for table in (costs, tunings, limits)]
+                instance = Instance(*(table[0] for table in tables))
+                if method == CUTS:
+                    new = self._cut(tables[0], tables[1], tables[2], warm)[0]
+                else:
+                    new = (
+                        self._follow(instance)
+                        if method == INTERIOR
+                        else self._hand_over(instance, method, warm)
+                    )
+                if (
+                    new.status in (OPTIMAL, INFEASIBLE)
+                    or answer.status == FAILED
+                    or new.value - new.bound < answer.value - answer.bound
+                ):
+                    answers[k] = answer = new
+        return answers
+
+    def prepare(self) -> None:
+        """Make the first method's room now, so that the first solve need not."""
+        if self.plans["auto"][0] in self._idle:
+            method = self.plans["auto"][0]
+            self._idle[method].append(self._take(method))
+
+    def _take(self, method: str, warm: bool = True) -> Any:
         try:
-            pool = self._pools.pop() if warm else (*new_pool(program), new_work(program))
+            return self._idle[method].pop() if warm else self._make(method)
         except IndexError:
-            pool = (*new_pool(program), new_work(program))
-        table = np.empty(
-            (
-                max(len(costs), len(tunings), len(limits)),
-                4 + len(program.lower) + len(program.row_scales) + len(program.leaks),
-            )
-        )
-        solve_many(
-            program,
-            pool[0],
-            costs,
-            tunings,
-            limits,
-            self.tolerance,
-            self._budget,
-            KNOBS,
-            pool[1],
-            pool[2],
-            table,
-        )
-        if warm:
-            self._pools.append(pool)
+            return self._make(method)
+
+    def _make(self, method: str) -> Any:
+        program = self.program
+        if method == CUTS:
+            return *new_pool(program), new_work(program)
+        if method == INTERIOR:
+            return new_interior(program), new_band(program), new_work(program)
+        from cvxnn.solve.epigraph import Epigraph
+
+        return Epigraph(program, self.retuned)
+
+    def _cut(self, costs: Array, tunings: Array, limits: Array, warm: bool) -> list[Answer]:
+        program, room = self.program, self._take(CUTS, warm)
         rows_at = 4 + len(program.lower)
         nodes_at = rows_at + len(program.row_scales)
-        for k, (status, value, bound, queries) in enumerate(table[:, :4].tolist()):
-            point = table[k, 4:rows_at] if status in (OPTIMAL, FEASIBLE) else None
-            candidate = Candidate(point, table[k, nodes_at:], table[k, rows_at:nodes_at])
-            yield Answer(Verdict(int(status), value, bound), candidate, NATIVE, int(queries))
-
-    def _hand_over(self, instance: Instance, solver: str, earlier: Answer | None) -> Answer:
-        """Try cvxpy's solvers until one passes the check, and keep the best answer."""
-        from cvxnn.solve.epigraph import Epigraph, solver_name
-
-        names = ["CLARABEL", "HIGHS"] if len(self.program.curvatures) else ["HIGHS", "CLARABEL"]
-        names = names if solver == "auto" else [solver_name(solver)]
-        try:
-            epigraph = self._epigraphs.pop()
-        except IndexError:
-            epigraph = Epigraph(self.program, self.retuned)
-        answers = [] if earlier is None else [earlier]
-        for name in names:
-            found = epigraph.solve(instance, name)
-            if isinstance(found, str):
-                nothing = Candidate(None, np.zeros(0), np.zeros(0))
-                answers.append(Answer(Verdict(FAILED, np.nan, -np.inf), nothing, name, trouble=found))
-                continue
-            verdict = check_candidate(self.program, instance, found, self.tolerance)
+        table = np.empty((max(len(costs), len(tunings), len(limits)), nodes_at + len(program.leaks)))
+        solve_many(program, *room, costs, tunings, limits, self.tolerance, table)
+        if warm:
+            self._idle[CUTS].append(room)
+        answers = []
+        for row in table:
+            status, value, bound, queries = row[:4].tolist()
+            point = row[4:rows_at] if status in (OPTIMAL, FEASIBLE) else None
             answers.append(
-                Answer(verdict, found._replace(point=None) if verdict.status == FAILED else found, name)
+                Answer(
+                    int(status),
+                    value,
+                    bound,
+                    point,
+                    row[nodes_at:],
+                    row[rows_at:nodes_at],
+                    NATIVE,
+                    int(queries),
+                )
             )
-            if verdict.status in (OPTIMAL, INFEASIBLE):
-                answers = answers[-1:]
-                break
-        self._epigraphs.append(epigraph)
-        return min(
-            answers[::-1],
-            key=lambda answer: np.nan_to_num(answer.verdict.value - answer.verdict.bound, nan=np.inf),
+        return answers
+
+    def _follow(self, instance: Instance) -> Answer:
+        program, room = self.program, self._take(INTERIOR)
+        x, node_duals, row_duals = (
+            np.zeros_like(like) for like in (program.lower, program.leaks, program.row_scales)
         )
+        steps, has_point = follow_path(program, instance, *room, self.tolerance, x, node_duals, row_duals)
+        self._idle[INTERIOR].append(room)
+        return self._judge(
+            instance, Candidate(x if has_point else None, node_duals, row_duals), NATIVE, steps
+        )
+
+    def _hand_over(self, instance: Instance, solver: str, warm: bool) -> Answer:
+        epigraph = self._take("cvxpy")
+        found = epigraph.solve(instance, solver, warm)
+        self._idle["cvxpy"].append(epigraph)
+        if isinstance(found, str):
+            return _NO_ANSWER._replace(solver=solver, trouble=found)
+        return self._judge(instance, found, solver, 0)
+
+    def _judge(self, instance: Instance, candidate: Candidate, solver: str, iterations: int) -> Answer:
+        verdict = check_candidate(self.program, instance, candidate, self.tolerance)
+        point = None if verdict.status == FAILED else candidate.point
+        return Answer(*verdict, point, candidate.node_duals, candidate.row_duals, solver, iterations)
+
+
+_NO_ANSWER = Answer(FAILED, np.nan, -np.inf, None, np.zeros(0), np.zeros(0), "")
+
+
+def _cvxpy_name(solver: str) -> str:
+    from cvxnn.solve.epigraph import solver_name
+
+    return solver_name(solver)
+
+
+def _plans(program: Program) -> dict[str, list[str]]:
+    """Order the methods by their speed on a program of this shape (docs/solving.md has the measurements)."""
+    d = len(program.lower)
+    squared = program.row_nodes[program.row_starts[len(program.row_scales)] :]
+    general = ["CLARABEL", "HIGHS"] if len(program.curvatures) else ["HIGHS", "CLARABEL"]
+    native = [CUTS, INTERIOR] if d <= 12 else [INTERIOR, CUTS]
+    if len(squared) and squared.max() >= d:  # the master holds squares of the variables only
+        native = [INTERIOR]
+    return {NATIVE: native, "auto": [*(native if d <= 64 else [INTERIOR]), *general]}

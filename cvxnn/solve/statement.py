@@ -9,7 +9,8 @@ import numpy as np
 from cvxnn.arrays import Array, find_name, fold_name
 from cvxnn.errors import InputError, NotConvexError
 from cvxnn.model import ConvexModel
-from cvxnn.solve.program import Indices, Program, ProgramBuilder
+from cvxnn.solve.builder import ProgramBuilder
+from cvxnn.solve.program import Indices, Program
 
 MAX_INPUTS = 2048
 MAX_MAGNITUDE = 1e100
@@ -174,12 +175,17 @@ class Statement:
                 f"curvature {other!r}."
             )
         builder = ProgramBuilder(self.lower, self.upper)
-        outputs = [builder.add_network(*pair) for pair in zip(columns.models, columns.inputs_of, strict=True)]
+        outputs = [
+            builder.add_network(*pair).nodes for pair in zip(columns.models, columns.inputs_of, strict=True)
+        ]
         nodes = np.concatenate((np.arange(model.n_inputs), *outputs))
         builder.add_row(outputs[0], sign * self.objective)
         for terms in self.rows[0]:
             builder.add_row(nodes, terms[: len(nodes)])
-        return builder.build(*split_quadratic(self.quadratic))
+        if self.quadratic.any():
+            for direction, curvature in zip(*split_quadratic(self.quadratic), strict=True):
+                builder.add_square(nodes[: model.n_inputs], direction, curvature)
+        return builder.build()
 
 
 def split_quadratic(matrix: Array) -> tuple[Array, Array]:
