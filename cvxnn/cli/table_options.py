@@ -15,7 +15,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon"
 
 
 def add_table_options(parser: argparse.ArgumentParser, *, dates: bool = False) -> None:
-    """Add --decimal, --sheet and the like; with `dates`, also --day-first and --month-first."""
+    """Add --decimal, --sheet and the like; with `dates`, also --day-first, --month-first and --time-unit."""
     group = parser.add_argument_group("reading tables", "Needed only when a message asks for one.")
     add = group.add_argument
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
@@ -30,10 +30,15 @@ def add_table_options(parser: argparse.ArgumentParser, *, dates: bool = False) -
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--skip-rows", type=int, metavar="N", help="leave out the first N lines")
     add("--skip-footer", type=int, metavar="N", help="leave out the last N rows")
-    parser.set_defaults(day_first=None)
+    parser.set_defaults(day_first=None, time_unit=None)
     if dates:
         add("--day-first", action="store_const", const=True, help="01/02/2024 is 1 February")
         add("--month-first", action="store_const", const=False, dest="day_first", help="it is 2 January")
+        add(
+            "--time-unit",
+            metavar="UNIT",
+            help="of numeric times: milliseconds, seconds, minutes, hours, days",
+        )
 
 
 def load_table(

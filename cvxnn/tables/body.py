@@ -35,7 +35,7 @@ class Body:
         self.clock_cells: list[str] = []
         # Columns in which a word cannot be a row's own label.
         self._wordless = self.numeric | {i for i in range(self.width) if self._holds_no_words(i)}
-        self._watched = [i for i in range(self.width) if i not in used and (i == 0 or i not in self.numeric)]
+        self._watched = set(range(self.width)) - set(used) - (self.numeric - {0})
         self._repeats = {self._key(cells) for cells in [layout.header or [], *(r[1] for r in layout.skipped)]}
         usual = Counter(map(len, layout.sample)).most_common(1)
         self._may_shift = layout.source.separator == "," or layout.source.spaced
@@ -89,7 +89,9 @@ class Body:
             self.skipped.append((line, cells))
             return False
         for column, cell in enumerate(cells[: self.width]):
-            if SUMMARY.search("\n" + cell) and not any(map(is_number, cells[:column])):
+            if is_number(cell) or DATE_LIKE.match(cell):
+                break
+            if SUMMARY.search("\n" + cell):
                 if column in self._wordless:
                     self.skipped.append((line, cells))
                     return False
@@ -116,9 +118,10 @@ class Body:
             _RULE.fullmatch("".join(words)[:40]) and len(words[0]) > 2
         )
 
-    @staticmethod
-    def _key(cells: Sequence[str]) -> tuple[str, ...]:
-        return tuple(fold_name(clean_name(cell.lstrip("\ufeff").strip('"'))) for cell in filled(cells))
+    def _key(self, cells: Sequence[str]) -> tuple[str, ...]:
+        # Files that were joined end to end keep their byte-order marks, and so the quotes after them.
+        bare = [cell.lstrip("\ufeff").strip('"') for cell in filled(cells)]
+        return tuple(fold_name(clean_name(cell, self.layout.source)) for cell in bare)
 
     def check_width(self, line: int, cells: list[str]) -> None:
         """Refuse a row whose numbers may have slid under other columns' names."""
@@ -132,7 +135,9 @@ class Body:
             return
         check_limit(source.label, len(cells), MAX_COLUMNS, "columns")
         self.widest = max(self.widest, len(cells) if filled(cells[self.width :]) else 0)
-        for column in range(max(self.used + self.clock) + 1, self.width + 1 if self._may_shift else 0):
+        # Tabs that are doubled to line up a column also push cells to the right.
+        may_shift = self._may_shift or (source.separator == "\t" and "" in cells[: self.width])
+        for column in range(max(self.used + self.clock) + 1, self.width + 1 if may_shift else 0):
             if not is_number(cells[column]):
                 return
             if column not in self.numeric:

@@ -9,15 +9,16 @@ from itertools import islice
 
 from cvxnn.arrays import fold_name
 from cvxnn.errors import InputError
-from cvxnn.tables.cells import DATE_LIKE, filled, is_number, is_text, unguard
+from cvxnn.tables.cells import DATE_LIKE, StoredNumber, filled, is_number, is_text, unguard
 from cvxnn.tables.options import MAX_COLUMNS, check_limit
-from cvxnn.tables.source import Row, Source
+from cvxnn.tables.source import WIDE_SPACES, Row, Source
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[^\s]*[/%°℃℉²³µμ€$£¥][^\s]*|[-–1]|deg ?[cfk]?|[kmg]?(wh?|j|pa|hz|v|a|g|m|s|l|n|bar|btu)"
     r"|[cfkht]|m[23]|cm|ft|in|lbs?|psi|rpm|ppm|gpm|cfm|rt|mph|sec|min|hrs?|days?|eur|usd|gbp|units?",
     re.IGNORECASE,
 )
+_NO_NAME = re.compile(r"\s*[-+]?(\d|inf(inity)?\s*$)|[-=:\s]*$", re.IGNORECASE)  # a spoilt number, a rule
 _SAMPLE_ROWS = 300
 _SAMPLE_CELLS = 50_000
 
@@ -37,12 +38,16 @@ class Sample:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.rows: list[Row] = []
+        self.fault: InputError | None = None  # counts only if this source is the one chosen
         size = 0
-        for line, cells in islice((row for row in source.rows() if filled(row[1])), _SAMPLE_ROWS):
-            self.rows.append((line, cells))
-            size += len(cells)
-            if size > _SAMPLE_CELLS and (len(self.rows) > 20 or len(cells) > MAX_COLUMNS):
-                break
+        try:
+            for line, cells in islice((row for row in source.rows() if filled(row[1])), _SAMPLE_ROWS):
+                self.rows.append((line, cells))
+                size += len(cells)
+                if size > _SAMPLE_CELLS and (len(self.rows) > 20 or len(cells) > MAX_COLUMNS):
+                    break
+        except InputError as fault:
+            self.fault = fault
 
     @cached_property
     def body(self) -> list[list[str]]:
@@ -60,10 +65,26 @@ class Sample:
         return width
 
     @cached_property
-    def digits(self) -> float:
-        """Characters in a row that belong to numbers: most under the right separator."""
-        total = sum(len(cell.strip()) for cells in self.body for cell in cells if is_number(cell))
-        return total / max(1, len(self.body))
+    def likelihood(self) -> float:
+        """How well the separator suits: the characters a row that become numbers, weighted.
+
+        Commas and spaces also occur inside cells, so other separators count for more. So does one that
+        cuts a row of words into as many cells as the rows of numbers have.
+        """
+        parted = sum(any(cell.endswith((",", ";")) for cell in cells) for cells in self.body)
+        if not self.body or (self.source.spaced and 2 * parted > len(self.body)):
+            return 0.0
+        digits = sum(len(cell.strip()) for cells in self.body for cell in cells if is_number(cell))
+        weight = 1.0 if self.source.spaced else 1.2 if self.source.separator == "," else 2.0
+        headed = any(
+            len(cells) == self.width and not any(map(is_number, cells)) for _, cells in self.rows[:30]
+        )
+        if self.source.separator == WIDE_SPACES and headed:
+            joined = any(
+                " " in cell and is_number(cell.split()[0]) for cells in self.body for cell in filled(cells)
+            )
+            weight = 1.0 if joined else 1.5
+        return digits / len(self.body) * weight * (2 if headed else 1)
 
     @cached_property
     def numeric(self) -> list[int]:
@@ -88,9 +109,11 @@ def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
     ]
 
 
-def clean_name(cell: str) -> str:
+def clean_name(cell: str, source: Source) -> str:
     """A header's cell as a column name."""
-    return unguard(cell.strip())
+    if type(cell) is StoredNumber:
+        return cell.removesuffix(".0")
+    return cell.strip() if source.separator is None else unguard(cell.strip())
 
 
 def is_units(cells: Sequence[str]) -> bool:
@@ -103,14 +126,15 @@ def named_header(sample: Sample, wanted: Sequence[str]) -> Header | None:
     """The row that holds most of the wanted names; of equal rows, the last before the numbers begin."""
     keys = set(map(fold_name, wanted))
     words = {key for key in keys if not key.isdigit()}
-    best, places = None, []
+    best: Header | None = None
+    places: list[int] = []
     for index, (_, cells) in enumerate(sample.rows if words else ()):
         numbers_began = any(i < len(cells) and is_number(cells[i]) for i in places)
         if best and numbers_began and best.matches == len(keys):
             break
         places = [] if numbers_began else places
         for names in filter(sample.fits, (cells, sample.uncomment(cells))):
-            folded = [fold_name(clean_name(name)) for name in names]
+            folded = [fold_name(clean_name(name, sample.source)) for name in names]
             matches = len(keys.intersection(folded))
             later = best is not None and bool(places) and best.index < index and matches == best.matches
             if words.intersection(folded) and (best is None or matches > best.matches or later):
@@ -157,16 +181,16 @@ def first_data_row(sample: Sample) -> int:
 
 
 def _is_names(cells: list[str], numeric: list[int]) -> bool:
+    """Whether most numeric columns have a word here, and none a number."""
     # A result written beside a table without a header begins 1, 2, ... and goes on with words.
-    above = [cells[i] for i in numeric if i < len(cells) and cells[i] != str(i + 1)]
+    numbered = next((i for i, cell in enumerate(cells) if cell != str(i + 1)), 0)
+    numbered = numbered if numbered > 1 else 0
+    above = [cells[i] for i in numeric if numbered <= i < len(cells)]
     words = [cell for cell in above if is_text(cell)]
-    if not words or any(map(is_number, above)) or any(map(DATE_LIKE.match, cells)):
+    if any(map(is_number, above)) or any(map(DATE_LIKE.match, cells)) or all(map(_NO_NAME.match, words)):
         return False
-    numbered = sum(cell == str(i + 1) for i, cell in enumerate(cells))
-    if numbered and (cells[0] != "1" or cells[numbered - 1] != str(numbered) or numbered == 1 < len(words)):
-        return False
-    spoilt_numbers = all(re.match(r"\s*[-+]?(\d|inf(inity)?\s*$)", word, re.IGNORECASE) for word in words)
-    return not spoilt_numbers and 2 * (len(words) + numbered) >= len(numeric)
+    unnamed_index = not cells[0].strip()
+    return 2 * (len(words) + numbered) + unnamed_index > len(numeric)
 
 
 def _may_be_names(cells: list[str], sample: Sample) -> bool:

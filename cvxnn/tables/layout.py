@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from cvxnn.arrays import list_names
 from cvxnn.errors import InputError
 from cvxnn.tables.cells import DATE_LIKE, filled, is_number, is_text
 from cvxnn.tables.header import (
@@ -45,12 +44,8 @@ class Layout:
 
 def find_layout(path: str, wanted: Sequence[str], options: TableOptions) -> Layout:
     """Choose the sheet or separator that shows the `wanted` names above numbers."""
-    samples, faults = [], []
-    for source in _sources(path, options):
-        try:
-            samples.append(Sample(source))
-        except InputError as fault:
-            faults.append(fault)
+    samples = [Sample(source) for source in _sources(path, options)]
+    faults = [sample.fault for sample in samples if sample.fault]
     found = [
         (sample, None if options.header is False else named_header(sample, wanted))
         for sample in samples
@@ -59,14 +54,17 @@ def find_layout(path: str, wanted: Sequence[str], options: TableOptions) -> Layo
     if not found:
         raise faults[0] if faults else InputError(f"{path} is empty. Give a file with a table in it.")
     sample, header = max(found, key=lambda pair: _merit(*pair))
-    if faults and (not sample.digits or (wanted and header is None)):
-        raise faults[0]
+    if sample.fault or (faults and not sample.likelihood):
+        raise sample.fault or faults[0]
     if sample.source.separator is None:
         _check_one_sheet(found, _merit(sample, header))
     if header is None and options.header is not False:
         header = guessed_header(sample, options.header)
     if _may_be_decimal_commas(sample, header, options):
-        if header is None:
+        above = first_data_row(sample) - 1
+        if header is None and above >= 0 and options.header is not False:
+            header = Header(above, sample.rows[above][1])
+        if header is None or header.cells[0].startswith("# "):
             line, cells = next(row for row in sample.rows if len(row[1]) == 2 and is_number(row[1][0]))
             raise InputError(
                 f"{sample.source.place(line)}: {','.join(cells)!r} could be two numbers or one with a "
@@ -92,16 +90,16 @@ def _sources(path: str, options: TableOptions) -> list[Source]:
     return text_sources(path, options)
 
 
-def _merit(sample: Sample, header: Header | None) -> tuple[bool, int, bool, float]:
-    return sample.digits > 0, header.matches if header else 0, sample.width > 1, sample.digits
+def _merit(sample: Sample, header: Header | None) -> tuple[int, bool, bool, float]:
+    return header.matches if header else 0, sample.likelihood > 0, sample.width > 1, sample.likelihood
 
 
-def _check_one_sheet(found: list[tuple[Sample, Header | None]], best: tuple[bool, int, bool, float]) -> None:
+def _check_one_sheet(found: list[tuple[Sample, Header | None]], best: tuple[int, bool, bool, float]) -> None:
     equals = [sample.source.label for sample, header in found if _merit(sample, header)[:3] == best[:3]]
     if len(equals) > 1:
         path = equals[0].rpartition(", sheet ")[0]
-        sheets = [label.rpartition(", sheet ")[2][1:-1] for label in equals]
-        raise InputError(f"{path}: the table could be on sheet {list_names(sheets)}. Choose with --sheet.")
+        sheets = ", ".join(label.rpartition(", sheet ")[2] for label in equals)
+        raise InputError(f"{path}: the table could be on any of the sheets {sheets}. Choose with --sheet.")
 
 
 def _may_be_decimal_commas(sample: Sample, header: Header | None, options: TableOptions) -> bool:
@@ -125,7 +123,7 @@ def _lay_out(sample: Sample, header: Header | None, options: TableOptions) -> La
         while start < min(len(sample.rows) - 1, header.index + 4) and _is_subheader(sample, start):
             start += 1
         skipped = sample.rows[: header.index] + sample.rows[header.index + 1 : start]
-        names = [clean_name(cell) for cell in header.cells]
+        names = [clean_name(cell, sample.source) for cell in header.cells]
     check_limit(sample.source.label, len(names), MAX_COLUMNS, "columns")
     below = {id(cells) for _, cells in sample.rows[start:]}
     return Layout(
@@ -145,6 +143,8 @@ def _is_subheader(sample: Sample, index: int) -> bool:
     above = [cells[i] for i in sample.numeric if i < len(cells)]
     if any(is_number(cell) and cell.strip() != "1" for cell in cells) or any(map(DATE_LIKE.match, cells)):
         return False
+    if len(dashes := filled(cells)) > 1 and set(dashes) == {"-"}:
+        return True
     if any(map(is_number, cells)):
         return sum(map(is_text, above)) > 1 and is_units([cell for cell in above if is_text(cell)])
     return is_units(above) or sum(is_text(cell) and not cell.strip()[0].isdigit() for cell in above) > 1

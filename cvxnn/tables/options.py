@@ -14,6 +14,8 @@ MAX_NUMBERS = 200_000_000
 MAX_WORKBOOK_BYTES = 2**30
 MAX_WORKBOOK_CELLS = 25_000_000
 
+TIME_UNITS = {"milliseconds": 1e-3, "seconds": 1.0, "minutes": 60.0, "hours": 3600.0, "days": 86400.0}
+
 
 @dataclass(frozen=True)
 class TableOptions:
@@ -30,12 +32,15 @@ class TableOptions:
     skip_rows: int | None = None  # lines at the top
     skip_footer: int | None = None  # non-empty rows at the end
     day_first: bool | None = None
+    time_unit: str | None = None  # of a time column of numbers
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise InputError(f"--separator must be one character, 'tab' or 'space'; got {self.separator!r}.")
         if self.decimal is not None:
             as_choice(self.decimal, "--decimal", (".", ","))
+        if self.time_unit is not None:
+            as_choice(self.time_unit, "--time-unit", list(TIME_UNITS))
         for label, count in (("--skip-rows", self.skip_rows), ("--skip-footer", self.skip_footer)):
             as_count(count or 0, label, 0, MAX_ROWS)
         try:

@@ -16,8 +16,8 @@ from cvxnn.tables.header import numeric_columns
 from cvxnn.tables.layout import Layout, find_layout
 from cvxnn.tables.options import TableOptions
 from cvxnn.tables.table import Origin, Table, file_stamp
-from cvxnn.tables.times import is_compact_dates, parse_times
-from cvxnn.tables.totals import ends_in_sum, summary_rows
+from cvxnn.tables.times import is_compact_dates, numbers_as_seconds, parse_times
+from cvxnn.tables.trim import trim
 
 
 def read_table(
@@ -50,7 +50,7 @@ def read_table(
         if not used and not clock:
             raise _no_columns(layout, optional)
         body = Body(layout, used, clock, options.decimal)
-        _trim(body, options)
+        trim(body, options)
         values = body.values
         if columns is None:
             values, used = _numeric_part(body)
@@ -59,14 +59,14 @@ def read_table(
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the file's permissions.") from error
     blank = np.isnan(values) if times is None else np.column_stack([np.isnan(values), np.isnan(times)])
-    kept = np.ones(len(values), bool) if gaps else ~blank.any(axis=1)
-    gappy = [layout.names[i] for i, gap in zip(used + clock[:1], blank.any(axis=0), strict=True) if gap]
+    kept = np.ones(len(values), bool) if gaps else np.asarray(~blank.any(axis=1))
+    gappy = [layout.names[i] for j, i in enumerate(used + clock[:1]) if blank[:, j].any()]
     if not kept.any():
         raise InputError(
             f"Every row of {layout.source.label} has a gap in {list_names(gappy)}. "
             "Fill the gaps, or use other columns."
         )
-    others = [] if columns is not None else [i for i in range(body.width) if i not in used + clock]
+    others = [] if columns is not None else sorted(set(range(body.width)) - {*used, *clock})
     left_out = [layout.names[i] for i in others if _has_content(layout, i)]
     return Table(
         names=tuple(layout.names[i] for i in used),
@@ -121,39 +121,6 @@ def _sample_mark(layout: Layout) -> str:
     return "," if marked and layout.source.separator == ";" and all("," in cell for cell in marked) else "."
 
 
-def _trim(body: Body, options: TableOptions) -> None:
-    """Take out footers and totals, and stop at a first or last row that may not be data."""
-    source, lines = body.layout.source, body.lines
-    end = len(lines)
-    while end and int(lines[end - 1]) in body.wordy:
-        end -= 1
-    end = end or len(lines)
-    for line in lines[:end][np.isin(lines[:end], list(body.wordy))].tolist():
-        body.check_width(line, body.wordy[line])
-    labels = {int(np.searchsorted(lines, line)): label for line, label in body.labels.items()}
-    extra = summary_rows(body.values[:end], {row: label for row, label in labels.items() if row < end})
-    body.skipped += [(int(lines[row]), [labels[row]]) for row in extra]
-    body.skipped += [(line, body.wordy[line]) for line in lines[end:].tolist()]
-    if extra := [*extra, *range(end, len(lines))]:
-        body.values, body.lines = np.delete(body.values, extra, axis=0), np.delete(lines, extra)
-        body.clock_cells = np.delete(np.array(body.clock_cells, object), extra).tolist() if body.clock else []
-    values, lines = body.values, body.lines
-    if not len(lines):
-        raise InputError(f"{source.label} has no rows of data. Give a table with numbers below its header.")
-    if options.skip_footer is None and not any(body.clock_cells[-1:]) and ends_in_sum(values):
-        raise InputError(
-            f"{source.place(lines[-1])} is the sum of the rows above it. "
-            "Give --skip-footer 1 if it is a total, or --skip-footer 0 if it is data."
-        )
-    if options.skip_rows is None and body.layout.header is None and body.width == 2:
-        first = next(cells for _, cells in body.layout.rows() if filled(cells))
-        if filled(first) == [str(len(lines) - 1), "2"]:
-            raise InputError(
-                f"{source.place(lines[0])} ({' '.join(first)}) is the count of rows and columns below it. "
-                f"Give --skip-rows {lines[0]} to leave it out, or --skip-rows 0 if it is data."
-            )
-
-
 def _numeric_part(body: Body) -> tuple[Array, list[int]]:
     """The columns in which at least half the rows have numbers."""
     numeric = 2 * np.isfinite(body.values).sum(axis=0) >= len(body.values)
@@ -183,14 +150,16 @@ def _check_numbers(values: Array, used: Sequence[int], body: Body) -> None:
 
 def _times(body: Body, options: TableOptions) -> tuple[Array, bool]:
     layout, cells = body.layout, body.clock_cells
+    name = layout.names[body.clock[0]]
     if len(body.clock) == 1 and body.clock[0] in body.numeric and not is_compact_dates(cells):
         stored = layout.source.separator is None and not has_marks(_cells(layout, body.clock[0]))
         if body.mark is None and not stored and has_marks(cells):
             body.mark = find_mark(layout, body.clock)
         seconds = parse_column(cells, "." if stored else body.mark or ".")
         _check_numbers(seconds[:, None], body.clock, body)
-        return seconds, False
-    name = layout.names[body.clock[0]]
+        return numbers_as_seconds(
+            seconds, options.time_unit, f"{layout.source.label}, column {name!r}"
+        ), False
     return parse_times(
         cells, options.day_first, lambda row: f"{layout.source.place(body.lines[row])}, column {name!r}"
     )

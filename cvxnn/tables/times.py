@@ -10,9 +10,10 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.errors import InputError
 from cvxnn.tables.cells import parse_number
+from cvxnn.tables.options import TIME_UNITS
 
 _CLOCK = re.compile(
-    r"(?<![\d:])T?(\d+):(\d\d?)(?::(\d\d?(?:[.,]\d+)?))?(?: ?([AaPp])\.?[Mm]\b\.?)?"
+    r"(?:(?<=\d)T|(?<![\d:]))(\d+):(\d\d?)(?::(\d\d?(?:[.,]\d+)?))?(?: ?([AaPp])\.?[Mm]\b\.?)?"
     r" ?(?:(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?|([A-Z]{3,4}|Z)\b)?"
 )
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)[日.]?")
@@ -21,7 +22,23 @@ _COMPACT = re.compile(
     r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])(?:[T _]?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?)?"
 )
 _DURATION = re.compile(r"(\d+) days?")
+_STORED_DATES = {  # the years 2000 to 2050
+    "days": (36_526, 54_789, "a spreadsheet's dates"),
+    "milliseconds": (0.946e12, 2.525e12, "milliseconds since 1970"),
+}
 _EPOCH = date(1970, 1, 1).toordinal()
+
+
+def numbers_as_seconds(numbers: Array, unit: str | None, place: str) -> Array:
+    """Times in `unit`, or else in seconds unless they look like dates that a program stored as numbers."""
+    known = numbers[~np.isnan(numbers)]
+    for other, (low, high, kind) in _STORED_DATES.items():
+        if unit is None and known.size and low <= known.min() and known.max() <= high:
+            raise InputError(
+                f"{place}: times such as {known[0]:.15g} could be seconds or {kind}. "
+                f"Give --time-unit seconds or --time-unit {other}."
+            )
+    return numbers * TIME_UNITS[unit or "seconds"]
 
 
 def is_compact_dates(cells: Sequence[str]) -> bool:
@@ -74,8 +91,8 @@ def _split(cell: str) -> tuple[str, float, str]:
     clock = _CLOCK.search(cell)
     if clock is None:
         if compact := _COMPACT.fullmatch(cell.removesuffix(".0")):
-            hours, minutes, rest = (int(part or 0) for part in compact.groups()[3:])
-            return "-".join(compact.groups()[:3]), 3600 * hours + 60 * minutes + rest, ""
+            h, m, s = (int(part or 0) for part in compact.groups()[3:])
+            return "-".join(compact.groups()[:3]), 3600 * h + 60 * m + s, ""
         return cell, 0.0, ""
     day = (cell[: clock.start()] + cell[clock.end() :]).strip(" ,_-@")
     hours, minutes, rest, half, sign, zone_hours, zone_minutes, zone = clock.groups("")

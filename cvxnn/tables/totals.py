@@ -12,10 +12,8 @@ _STATISTIC = (
     r"average|avg|mean|median|min|minimum|max|maximum|std|stdev|std\.? dev|count|rows"
     r"|mittelwert|moyenne|平均值?"
 )
-SUMMARY = re.compile(
-    rf"\n *(?:{_TOTAL}|{_STATISTIC})(?: *[:(].*|[ .]*| (?:\d{{4}}|of .*|for .*))$", re.I | re.M
-)
-_IS_TOTAL = re.compile(rf"\s*(?:{_TOTAL})", re.IGNORECASE)
+SUMMARY = re.compile(rf"\n *(?:\w+ )?(?:{_TOTAL}|{_STATISTIC})s?(?!\w)", re.IGNORECASE)
+_IS_TOTAL = re.compile(rf"\s*(?:{_TOTAL})(?: *[:(].*|[ .]*)$", re.IGNORECASE)
 
 
 def summary_rows(values: Array, labels: Mapping[int, str]) -> list[int]:
@@ -29,7 +27,9 @@ def summary_rows(values: Array, labels: Mapping[int, str]) -> list[int]:
         end -= 1
     found, start, data_labels = [], 0, set()
     for row in sorted(row for row in labels if row < end):
-        if _IS_TOTAL.match(labels[row]) and _equals_statistic(values[row], values[start:row], sums_only=True):
+        if re.search(_TOTAL, labels[row], re.IGNORECASE) and _equals_statistic(
+            values[row], values[start:row], sums_only=True
+        ):
             found.append(row)
         else:
             data_labels.add(labels[row])
@@ -51,7 +51,7 @@ def ends_in_sum(values: Array) -> bool:
         with np.errstate(over="ignore"):
             if not np.isclose(last, above.sum(), rtol=1e-4, atol=0):
                 return False
-        terms += np.count_nonzero(above)
+        terms += int(np.count_nonzero(above))
         largest |= abs(last) > np.abs(above).max(initial=0)
     return largest and len(values) > 3 and terms >= 5
 

@@ -31,14 +31,12 @@ def workbook_sources(path: str, options: TableOptions) -> list[Source]:
                 by_position = {str(i): name for i, name in enumerate(names, 1)}
                 wanted = options.sheet if options.sheet in names else by_position.get(options.sheet)
                 names = [wanted or names[find_name(options.sheet, names, "sheet")]]
-            return [
-                Source(f"{path}, sheet {name!r}", partial(_rows, book.get_sheet_by_name(name), options))
-                for name in names
-            ]
+            loaded = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError) as error:
         raise InputError(
             f"{path} is damaged, or is not an xlsx workbook ({error}). Save it again as xlsx or CSV."
         ) from error
+    return [Source(f"{path}, sheet {name!r}", partial(_rows, loaded[name], options)) for name in names]
 
 
 def _check_size(path: str) -> None:

@@ -140,7 +140,11 @@ def _joined(table: Table, new_rows: Iterator[list[Any]], count: int, workbook: b
 
 
 def _sheet_text(cell: str, mark: str) -> str:
-    return spell_number(float(cell), mark) if type(cell) is StoredNumber else guard(cell)
+    return (
+        spell_number(float(cell), mark).removesuffix(mark + "0")
+        if type(cell) is StoredNumber
+        else guard(cell)
+    )
 
 
 def _value(cell: str, mark: str, from_sheet: bool) -> Any:
