@@ -84,7 +84,7 @@ class Sample:
                 " " in cell and is_number(cell.split()[0]) for cells in self.body for cell in filled(cells)
             )
             weight = 1.0 if joined else 1.5
-        return digits / len(self.body) * weight * (2 if headed else 1)
+        return digits / len(self.body) * weight * (10 if headed else 1)
 
     @cached_property
     def numeric(self) -> list[int]:

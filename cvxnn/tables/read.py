@@ -122,8 +122,11 @@ def _sample_mark(layout: Layout) -> str:
 
 
 def _numeric_part(body: Body) -> tuple[Array, list[int]]:
-    """The columns in which at least half the rows have numbers."""
+    """The columns in which at least half the rows have numbers, but for the row numbers of pandas and R."""
     numeric = 2 * np.isfinite(body.values).sum(axis=0) >= len(body.values)
+    if body.layout.header and not body.layout.header[0] and body.used[:1] == [0]:
+        first = body.values[:, 0]
+        numeric[0] &= not (np.array_equal(first, first.round()) and len(np.unique(first)) == len(first))
     if not numeric.any():
         raise _no_columns(body.layout, ())
     used = [i for i, stays in zip(body.used, numeric, strict=True) if stays]
@@ -173,7 +176,7 @@ def _notes(body: Body, kept: NDArray[np.bool_], gappy: list[str], left_out: list
         shown = [f"{line} ({' '.join(filled(cells))[:30]!r})" for line, cells in skipped[:4]]
         notes.append(f"Skipped as not data in {label}: {_lines(shown, len(skipped))}.")
     if left_out:
-        notes.append(f"Left out, as mostly not numbers: {list_names(left_out)}.")
+        notes.append(f"Left out, as text, mostly empty or row numbers: {list_names(left_out)}.")
     if len(dropped := body.lines[~kept]):
         notes.append(
             f"Dropped {len(dropped):,} of {len(kept):,} rows for gaps in {list_names(gappy)}: "

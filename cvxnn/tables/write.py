@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -157,7 +158,9 @@ def _value(cell: str, mark: str, from_sheet: bool) -> Any:
 
 
 def _write_text(stream: IO[str], header: list[str], rows: Iterator[list[Any]], separator: str) -> None:
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    # The writer quotes a carriage return only if its own line ending has one.
+    lines = SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n"))
+    writer = csv.writer(lines, delimiter=separator, lineterminator="\r\n")
     writer.writerow(map(guard, header))
     writer.writerows(rows)
     stream.flush()
