@@ -56,12 +56,17 @@ def main() -> None:
             for stem, extra in [("small", ""), ("plain", ""), ("commas", ""), ("dated", ", time='time'")]
         }
         write = f"write_table({str(folder / 'out.csv')!r}, {{'y': table.values[:, 0] / 3}}, beside=table)"
+        book = str(folder / "book.xlsx")
+        columns = f"import numpy; v = numpy.random.default_rng(0).normal(size=(20, {arguments.rows // 50}))"
+        restart = "; start = time.perf_counter()"
         cases = {
             "small (100 rows)": ("", read["small"]),
             "plain": ("", read["plain"]),
             "decimal commas": ("", read["commas"]),
             "dates and gaps": ("", read["dated"]),
-            "write beside": (read["plain"] + "; start = time.perf_counter()", write),
+            "write beside": (read["plain"] + restart, write),
+            "xlsx write, 1/50": (columns, f"write_table({book!r}, dict(zip({_NAMES}, v)))"),
+            "xlsx read, 1/50": ("", f"read_table({book!r}, {_NAMES})"),
         }
         for label, (before, timed) in cases.items():
             if not arguments.only or any(word in label for word in arguments.only):

@@ -28,7 +28,7 @@ FORMS = {
     "spaces": "  flow  cost\n   1.5  1200\n -2.25    30\n     4   7.5\n",
     "spaces and decimal commas": "flow cost\n1,5 1200\n-2,25 30\n4 7,5\n",
     "spaces and quotes": '"site name" "flow" "cost"\n"a b" 1.5 1200\n"c" -2.25 30\n"d" 4 7.5\n',
-    "aligned words": "site name  flow  cost\nnorth 1    1.5   1200\nsouth 2  -2.25   30\nwest 3     4   7.5\n",
+    "aligned": "site name  flow  cost\nnorth 1    1.5   1200\nsouth 2  -2.25   30\nwest 3     4   7.5\n",
     "row numbers": ",flow,cost\n0,1.5,1200\n1,-2.25,30\n2,4,7.5\n",
     "savetxt": "# flow cost\n" + ROWS.replace(",", " "),
     "separator line": "sep=;\nflow;cost\n" + ROWS.replace(",", ";"),
