@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -140,7 +141,11 @@ def _joined(table: Table, new_rows: Iterator[list[Any]], count: int, workbook: b
 
 
 def _sheet_text(cell: str, mark: str) -> str:
-    return spell_number(float(cell), mark) if type(cell) is StoredNumber else guard(cell)
+    return (
+        spell_number(float(cell), mark).removesuffix(mark + "0")
+        if type(cell) is StoredNumber
+        else guard(cell)
+    )
 
 
 def _value(cell: str, mark: str, from_sheet: bool) -> Any:
@@ -153,7 +158,9 @@ def _value(cell: str, mark: str, from_sheet: bool) -> Any:
 
 
 def _write_text(stream: IO[str], header: list[str], rows: Iterator[list[Any]], separator: str) -> None:
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    # The writer quotes a carriage return only if its own line ending has one.
+    lines = SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n"))
+    writer = csv.writer(lines, delimiter=separator, lineterminator="\r\n")
     writer.writerow(map(guard, header))
     writer.writerows(rows)
     stream.flush()
