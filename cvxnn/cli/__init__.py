@@ -1,6 +1,7 @@
 """The `cvxnn` command. Each module beside this one adds its commands, and imports the rest when it runs."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -8,7 +9,13 @@ from importlib import import_module
 from cvxnn import __version__
 from cvxnn.errors import CvxnnError, NoSolutionError
 
-_COMMANDS: tuple[str, ...] = ()
+_COMMANDS: tuple[str, ...] = (
+    "demo",
+    "fit",
+    "predict",
+    "solve",
+    "check",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CvxnnError as error:
         print(f"cvxnn: {error}", file=sys.stderr)
         return 1 if isinstance(error, NoSolutionError) else 2
+    except BrokenPipeError:  # the reader has gone, as with `| head`; keep the final flush quiet too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         print("cvxnn: interrupted.", file=sys.stderr)
         return 130

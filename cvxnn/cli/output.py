@@ -25,7 +25,7 @@ def announce_compiling() -> AbstractContextManager[None]:
     """Within this block, say so if kernels have to be compiled."""
     from cvxnn.jit import on_compile
 
-    return on_compile(lambda: remark("Compiling the solver for this machine; later runs start at once."))
+    return on_compile(lambda: remark("Compiling the solver for this machine. Later runs start at once."))
 
 
 def print_json(content: dict[str, Any]) -> None:

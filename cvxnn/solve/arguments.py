@@ -10,7 +10,8 @@ import numpy as np
 from cvxnn.arrays import Array, as_array, as_matrix, find_name, list_names
 from cvxnn.errors import InputError
 from cvxnn.model import ConvexModel
-from cvxnn.solve.statement import MAX_INPUTS, Columns, Statement
+from cvxnn.solve.columns import Columns
+from cvxnn.solve.statement import MAX_INPUTS, Statement
 
 MAX_ROWS = 20_000
 

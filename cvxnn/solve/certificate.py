@@ -15,8 +15,9 @@ from cvxnn.model import ContextPath, ConvexModel
 from cvxnn.result import Result, Status
 from cvxnn.solve.arguments import require_model
 from cvxnn.solve.checker import STATUSES, as_fractions, check_candidate, objective_scale
+from cvxnn.solve.columns import Columns
 from cvxnn.solve.program import Candidate, Instance
-from cvxnn.solve.statement import Columns, Statement
+from cvxnn.solve.statement import Statement
 
 FORMAT_VERSION = 1
 TOLERANCE = 1e-8
@@ -33,6 +34,39 @@ class Certificate(NamedTuple):
     cost: Array
     node_duals: Array
     row_duals: Array
+
+    @property
+    def objective_name(self) -> str:
+        """The output's name where it alone is the objective."""
+        weights, model = self.statement.objective.tolist(), self.statement.columns.models[0]
+        alone = sorted(weights) == [0] * (len(weights) - 1) + [1]
+        if not alone or self.cost.any() or self.statement.quadratic.any():
+            return "objective"
+        return model.output_names[weights.index(1)] + " (log odds)" * (model.link == "logit")
+
+    def outputs(self, point: Array) -> dict[str, float]:
+        """Every model's outputs at a point, in this context."""
+        columns = self.statement.columns
+        values = columns.table(point[None], self.context[None])[0, columns.outputs]
+        return dict(zip(columns.names[columns.outputs], values.tolist(), strict=True))
+
+    def describe(self) -> list[str]:
+        """The problem in words: the objective, then a line for each condition."""
+        statement, columns = self.statement, self.statement.columns
+        terms = np.zeros(len(columns.names))
+        terms[: len(self.cost) + len(statement.objective)] = *(self.sign * self.cost), *statement.objective
+        quadratic = f" {'+' if self.sign > 0 else '-'} a quadratic cost" * bool(statement.quadratic.any())
+        ranges = zip(statement.lower, columns.names, statement.upper, strict=False)
+        return [
+            f"{'Minimise' if self.sign > 0 else 'Maximise'} {columns.spell(terms)}{quadratic} with",
+            *(
+                f"{name} = {value:.8g}"
+                for name, value in zip(columns.context_names, self.context, strict=True)
+            ),
+            *(f"{low:.8g} <= {name} <= {high:.8g}" for low, name, high in ranges),
+            *map(columns.describe, statement.terms, statement.sides),
+            *["inside the region of the training data"] * statement.within_data,
+        ]
 
     def instance(self, exact: bool = False) -> Instance:
         """The numbers that the context and cost put into the program; with `exact`, as fractions."""

@@ -56,8 +56,13 @@ def _conflict(program: Program, certificate: Certificate) -> str:
 def outside_data(statement: Statement, point: Array, context: Array) -> tuple[str, ...]:
     """A note if the point lies outside some model's region."""
     columns = statement.columns
-    for model, inputs, conditions in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
-        if model.region and not model.region.contains(np.concatenate((point[inputs], context[conditions]))):
+    for k, model in enumerate(columns.models):
+        own = (
+            (point[columns.inputs_of[k]], context[columns.context_of[k]])
+            if k
+            else (point, context[: model.n_context])
+        )
+        if model.region and not model.region.contains(np.concatenate(own)):
             why = (
                 _out_of_range(statement, point, context)
                 or "each value was seen, but nothing like them together"

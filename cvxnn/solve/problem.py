@@ -77,7 +77,11 @@ class Problem:
             other.region for other in self.statement.columns.models
         )
         self._no_cost = np.zeros((1, model.n_inputs))
+        self._latest: tuple[bytes | None, Array, Array] = None, self._no_cost, self._no_cost
         self._routes: dict[int, Routes] = {}
+        bends = (self.statement.objective * model.bends).tolist()
+        if min(bends) >= 0 or max(bends) <= 0:
+            self._routes_for(1 if min(bends) >= 0 else -1).prepare()
 
     def minimize(self, context: Any = None, linear_cost: Any = None, solver: str = "auto") -> Result:
         """The least value and where it is, with a checked bound. Each solve starts from the one before.
@@ -174,25 +178,26 @@ class Problem:
     def _solve(
         self, routes: Routes, sign: int, contexts: Array, costs: Array, solver: str, warm: bool
     ) -> list[Result]:
-        statement, names = self.statement, self.model.input_names
-        answers = routes.solve(costs, statement.tunings(contexts), statement.limits(contexts), solver, warm)
+        statement, names, key = self.statement, self.model.input_names, contexts.tobytes()
+        latest = self._latest
+        if key != latest[0]:
+            latest = key, statement.tunings(contexts), statement.limits(contexts)
+            self._latest = latest if warm else self._latest
         results = []
-        for k, answer in enumerate(answers):
+        for k, answer in enumerate(routes.solve(costs, latest[1], latest[2], solver, warm)):
             status, value, bound, point, node_duals, row_duals, route, iterations, _ = answer
-            context = contexts[k % len(contexts)]
+            context, notes = contexts[k % len(contexts)], self._notes
             certificate = Certificate(statement, sign, context, costs[k % len(costs)], node_duals, row_duals)
             message = "" if status == OPTIMAL else explain(routes.program, certificate, answer)
-            notes = (
-                outside_data(statement, point, context)
-                if self._may_leave_data and point is not None
-                else self._notes
-            )
+            if self._may_leave_data and point is not None:
+                notes = outside_data(statement, point, context)
+            value, bound = sign * value + 0.0, sign * bound + 0.0
             results.append(
                 Result(
                     STATUSES[status],
                     point,
-                    sign * value + 0.0,
-                    sign * bound + 0.0,
+                    value,
+                    bound,
                     route,
                     names,
                     message,

@@ -57,26 +57,25 @@ class Routes:
         else:
             answers = [_NO_ANSWER] * max(len(costs), len(tunings), len(limits))
         for k, answer in enumerate(answers):
-            for method in plan:
-                if answer.status in (OPTIMAL, INFEASIBLE):
-                    break
-                tables = [table[k % len(table)][None] for table in (costs, tunings, limits)]
-                instance = Instance(*(table[0] for table in tables))
-                if method == CUTS:
-                    new = self._cut(tables[0], tables[1], tables[2], warm)[0]
-                else:
-                    new = (
-                        self._follow(instance)
-                        if method == INTERIOR
-                        else self._hand_over(instance, method, warm)
-                    )
-                if (
-                    new.status in (OPTIMAL, INFEASIBLE)
-                    or answer.status == FAILED
-                    or new.value - new.bound < answer.value - answer.bound
-                ):
-                    answers[k] = answer = new
+            if answer.status not in _PROVEN:
+                instance = Instance(*(table[k % len(table)] for table in (costs, tunings, limits)))
+                answers[k] = self._try_in_turn(plan, instance, answer, warm)
         return answers
+
+    def _try_in_turn(self, plan: list[str], instance: Instance, best: Answer, warm: bool) -> Answer:
+        """The first answer that the checker proves, or else the one with the least gap."""
+        for method in plan:
+            if method == CUTS:
+                answer = self._cut(instance.cost[None], instance.tuning[None], instance.limits[None], warm)[0]
+            elif method == INTERIOR:
+                answer = self._follow(instance)
+            else:
+                answer = self._hand_over(instance, method, warm)
+            if answer.status in _PROVEN:
+                return answer
+            if best.status == FAILED or answer.value - answer.bound < best.value - best.bound:
+                best = answer
+        return best
 
     def prepare(self) -> None:
         """Make the first method's room now, so that the first solve need not."""
@@ -109,7 +108,8 @@ class Routes:
         if warm:
             self._idle[CUTS].append(room)
         answers = []
-        for row in table:
+        for k in range(len(table)):
+            row = table[k]
             status, value, bound, queries = row[:4].tolist()
             point = row[4:rows_at] if status in (OPTIMAL, FEASIBLE) else None
             answers.append(
@@ -151,6 +151,7 @@ class Routes:
         return Answer(*verdict, point, candidate.node_duals, candidate.row_duals, solver, iterations)
 
 
+_PROVEN = (OPTIMAL, INFEASIBLE)
 _NO_ANSWER = Answer(FAILED, np.nan, -np.inf, None, np.zeros(0), np.zeros(0), "")
 
 

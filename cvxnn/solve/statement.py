@@ -1,82 +1,18 @@
 """What a user asks of some models, in plain arrays: its convexity rules, and the program it becomes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from cvxnn.arrays import Array, find_name, fold_name
+from cvxnn.arrays import Array
 from cvxnn.errors import InputError, NotConvexError
-from cvxnn.model import ConvexModel
 from cvxnn.solve.builder import ProgramBuilder
-from cvxnn.solve.program import Indices, Program
+from cvxnn.solve.columns import Columns
+from cvxnn.solve.program import Program
 
 MAX_INPUTS = 2048
 MAX_MAGNITUDE = 1e100
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """The quantities that a limit can name: `[inputs, every model's outputs, context]`.
-
-    The first model gives the inputs. The others take theirs from it by name, and may add to the context.
-    """
-
-    models: tuple[ConvexModel, ...]
-
-    @cached_property
-    def context_names(self) -> tuple[str, ...]:
-        names: dict[str, str] = {}
-        inputs = {fold_name(name) for name in self.models[0].input_names}
-        for name in (name for model in self.models[1:] for name in model.context_names):
-            if fold_name(name) in inputs:
-                raise NotConvexError(
-                    f"{name!r} is an input of this problem but context of a limit's model, which is not "
-                    "convex in its context. Fit that model again with this column as an input."
-                )
-            names.setdefault(fold_name(name), name)
-        for name in self.models[0].context_names:
-            names.pop(fold_name(name), None)
-        return (*self.models[0].context_names, *names.values())
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        outputs = [name for model in self.models for name in model.output_names]
-        return (*self.models[0].input_names, *outputs, *self.context_names)
-
-    @cached_property
-    def outputs(self) -> slice:
-        return slice(self.models[0].n_inputs, len(self.names) - len(self.context_names))
-
-    @cached_property
-    def inputs_of(self) -> list[Indices]:
-        """For each model, where its inputs are among the problem's."""
-        return [_places(model.input_names, self.models[0].input_names, "input") for model in self.models]
-
-    @cached_property
-    def context_of(self) -> list[Indices]:
-        """For each model, where its context is in the problem's."""
-        return [_places(model.context_names, self.context_names, "context") for model in self.models]
-
-    def describe(self, terms: Array, side: float) -> str:
-        """A row `terms · columns ≤ side` as the user would write it."""
-        used = np.flatnonzero(terms)
-        sign = -1 if len(used) and terms[used[0]] < 0 else 1
-        parts = [
-            f"{'+' if sign * terms[i] > 0 else '-'} {'' if abs(terms[i]) == 1 else f'{abs(terms[i]):.8g}*'}"
-            + self.names[i]
-            for i in used
-        ]
-        return f"{' '.join(parts).removeprefix('+ ') or 0} {'<=' if sign > 0 else '>='} {sign * side + 0:.8g}"
-
-
-def _places(names: Sequence[str], among: Sequence[str], what: str) -> Indices:
-    if names == among:
-        return np.arange(len(names))
-    return np.array(
-        [find_name(name, among, f"{what} of the problem called") for name in names], dtype=np.int64
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,11 +93,18 @@ class Statement:
         """The program's tunings for rows of context."""
         models = self.columns.models
         if len(models) == 1:
-            return models[0].tuning(contexts).reshape(len(contexts), -1)
+            return models[0].tuning(contexts[0])[None] if len(contexts) == 1 else models[0].tuning(contexts)
         parts = [
             model.tuning(contexts[:, own]) for model, own in zip(models, self.columns.context_of, strict=True)
         ]
         return np.hstack([np.broadcast_to(part, (len(contexts), part.shape[-1])) for part in parts])
+
+    def evaluate(self, sign: int, points: Array, contexts: Array, cost: Array) -> tuple[Array, Array]:
+        """The objective at rows of inputs, and whether each meets the rows. `contexts` has a row for each."""
+        table, (terms, sides, _) = self.columns.table(points, contexts), self.rows
+        costs = points @ cost + ((points @ self.quadratic) * points).sum(axis=1)
+        value = table[:, len(cost) : len(cost) + len(self.objective)] @ self.objective + sign * costs
+        return value, (table @ terms.T - sides <= 1e-8 * abs(table) @ abs(terms).T).all(axis=1)
 
     def program(self, sign: int) -> Program:
         """The program that minimises (`sign` 1) or maximises (−1) the objective."""

@@ -1,0 +1,132 @@
+"""Pictures of a fitted model: predicted against measured, and the objective around an optimum."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cvxnn.arrays import Array, as_matrix
+from cvxnn.model import ConvexModel
+from cvxnn.plots.canvas import BLUE, GREY, ORANGE, RED, panels, plain
+from cvxnn.result import Result
+
+_MOST_POINTS = 5000
+_MOST_PANELS = 12
+
+
+def plot_fit(model: ConvexModel, X: Any, y: Any, context: Any = None, held_out: Any = None) -> Figure:
+    """Predicted against measured, a panel for each output. `held_out` marks rows that were not trained on."""
+    figure, axes = panels(min(model.n_outputs, _MOST_PANELS), size=(4.6, 4.2))
+    _draw_fit(axes, model, X, y, context, held_out)
+    return figure
+
+
+def plot_optimum(result: Result) -> Figure:
+    """The objective along each free input through the optimum, after a map if there are just two.
+
+    Of many inputs, the twelve that move the objective most are drawn.
+    """
+    free = _free_inputs(result)
+    figure, axes = panels(len(free) + (len(free) == 2), columns=3 if len(free) in (2, 5, 6, 9) else 4)
+    _draw_optimum(axes, result, free)
+    return figure
+
+
+def plot_overview(result: Result, X: Any, y: Any, context: Any = None, held_out: Any = None) -> Figure:
+    """The first output's fit beside the panels of `plot_optimum`."""
+    free = _free_inputs(result)
+    figure, axes = panels(
+        1 + len(free) + (len(free) == 2), columns=2 if len(free) < 4 else 4, size=(4.8, 3.7)
+    )
+    _draw_fit(axes[:1], result.certificate.statement.columns.models[0], X, y, context, held_out)
+    _draw_optimum(axes[1:], result, free)
+    return figure
+
+
+def _draw_fit(axes: list[Axes], model: ConvexModel, X: Any, y: Any, context: Any, held_out: Any) -> None:
+    inputs, measured = as_matrix(X, "X", model.input_names, gaps=True), as_matrix(y, "y", gaps=True)
+    contexts = (
+        as_matrix(context, "context", model.context_names, gaps=True) if model.n_context else inputs[:, :0]
+    )
+    rows = np.flatnonzero(~np.isnan(inputs.sum(axis=1) + contexts.sum(axis=1) + measured.sum(axis=1)))
+    rows = np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
+    predict = model.predict_proba if model.link == "logit" else model.predict
+    predicted, measured = (
+        predict(inputs[rows], contexts[rows]).reshape(len(rows), model.n_outputs),
+        measured[rows],
+    )
+    held = np.zeros(len(rows), bool) if held_out is None else np.asarray(held_out)[rows]
+    for k, panel in enumerate(axes):
+        name = plain(model.output_names[k])
+        for chosen, colour, label in ((~held, BLUE, "trained on"), (held, ORANGE, "held out")):
+            panel.scatter(
+                measured[chosen, k], predicted[chosen, k], s=7, c=colour, alpha=0.55, lw=0, label=label
+            )
+        panel.axline((float(predicted[:, k].sum()) / max(len(rows), 1),) * 2, slope=1, color=GREY, lw=1)
+        panel.set(
+            xlabel=f"measured {name}", ylabel="probability of 1" if model.link == "logit" else "predicted"
+        )
+        if held.any() and (report := model.report):
+            errors = f"{report.held_out_error[k]:.3g} (linear fit {report.linear_error[k]:.3g})"
+            panel.set_title(f"Held-out {report.metric} {errors}", fontsize=11)
+            panel.legend(frameon=False, markerscale=2, loc="upper left")
+
+
+def _objective(result: Result, moved: dict[int, Array]) -> tuple[Array, Array]:
+    """The objective and feasibility with some inputs moved away from the optimum."""
+    certificate, shape = result.certificate, next(iter(moved.values())).shape
+    points = np.tile(result.x, (int(np.prod(shape)), 1))
+    for index, values in moved.items():
+        points[:, index] = values.ravel()
+    contexts = np.tile(certificate.context, (len(points), 1))
+    value, allowed = certificate.statement.evaluate(certificate.sign, points, contexts, certificate.cost)
+    return value.reshape(shape), allowed.reshape(shape)
+
+
+def _sweep(result: Result, index: int, count: int) -> Array:
+    statement = result.certificate.statement
+    return np.union1d(np.linspace(statement.lower[index], statement.upper[index], count), result.x[index])
+
+
+def _free_inputs(result: Result) -> list[int]:
+    statement = result.certificate.statement
+    free = np.flatnonzero(statement.lower < statement.upper).tolist() or [0]
+    free.sort(key=lambda index: -np.ptp(_objective(result, {index: _sweep(result, index, 3)})[0]))
+    return sorted(free[:_MOST_PANELS])
+
+
+def _draw_optimum(axes: list[Axes], result: Result, free: list[int]) -> None:
+    certificate = result.certificate
+    name, model = plain(certificate.objective_name), certificate.statement.columns.models[0]
+    barred = "outside the data or a limit" if certificate.statement.within_data else "breaks a limit"
+    mark = "optimum" if result.status == "optimal" else "best found"
+    if len(free) == 2:
+        panel, *axes = axes
+        grid = np.meshgrid(*(_sweep(result, index, 160) for index in free))
+        value, allowed = _objective(result, dict(zip(free, grid, strict=True)))
+        filled = panel.contourf(
+            *grid, value, levels=14, cmap="viridis_r" if certificate.sign > 0 else "viridis"
+        )
+        panel.figure.colorbar(filled, ax=panel)
+        if not allowed.all():
+            panel.contourf(*grid, ~allowed, levels=[0.5, 1.5], colors="white", alpha=0.7)
+        panel.plot(*result.x[free], "*", color=RED, markersize=14, markeredgecolor="white", clip_on=False)
+        panel.set(xlabel=plain(result.names[free[0]]), ylabel=plain(result.names[free[1]]))
+        panel.set_title(f"{name}\n(pale: {barred})" if not allowed.all() else name, fontsize=11)
+    for panel, index in zip(axes, free, strict=True):
+        sweep = _sweep(result, index, 300)
+        value, allowed = _objective(result, {index: sweep})
+        panel.plot(
+            sweep, value, ":", color=GREY, label=barred if certificate.statement.rows[1].size else None
+        )
+        panel.plot(sweep, np.where(allowed, value, np.nan), color=BLUE, lw=2, label="model")
+        if model.report and model.link != "logit":
+            error = abs(certificate.statement.objective) @ model.report.held_out_error
+            label = f"± held-out {model.report.metric}"
+            panel.fill_between(
+                sweep, value - error, value + error, allowed, color=BLUE, alpha=0.15, lw=0, label=label
+            )
+        panel.plot(result.x[index], result.value, "*", color=RED, markersize=13, clip_on=False, label=mark)
+        panel.set(xlabel=plain(result.names[index]), ylabel=name)
+    axes[0].legend(frameon=False, fontsize=8)

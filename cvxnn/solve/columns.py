@@ -1,0 +1,84 @@
+"""The named quantities of a problem with one or more models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cvxnn.arrays import Array, find_name, fold_name
+from cvxnn.errors import NotConvexError
+from cvxnn.model import ConvexModel
+from cvxnn.solve.program import Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The quantities that a limit can name: `[inputs, every model's outputs, context]`.
+
+    The first model gives the inputs. The others take theirs from it by name, and may add to the context.
+    """
+
+    models: tuple[ConvexModel, ...]
+
+    @cached_property
+    def context_names(self) -> tuple[str, ...]:
+        names: dict[str, str] = {}
+        inputs = {fold_name(name) for name in self.models[0].input_names}
+        for name in (name for model in self.models[1:] for name in model.context_names):
+            if fold_name(name) in inputs:
+                raise NotConvexError(
+                    f"{name!r} is an input of this problem but context of a limit's model, which is not "
+                    "convex in its context. Fit that model again with this column as an input."
+                )
+            names.setdefault(fold_name(name), name)
+        for name in self.models[0].context_names:
+            names.pop(fold_name(name), None)
+        return (*self.models[0].context_names, *names.values())
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        outputs = [name for model in self.models for name in model.output_names]
+        return (*self.models[0].input_names, *outputs, *self.context_names)
+
+    @cached_property
+    def outputs(self) -> slice:
+        return slice(self.models[0].n_inputs, len(self.names) - len(self.context_names))
+
+    @cached_property
+    def inputs_of(self) -> list[Indices]:
+        """For each model, where its inputs are among the problem's."""
+        return [_places(model.input_names, self.models[0].input_names, "input") for model in self.models]
+
+    @cached_property
+    def context_of(self) -> list[Indices]:
+        """For each model, where its context is in the problem's."""
+        return [_places(model.context_names, self.context_names, "context") for model in self.models]
+
+    def table(self, points: Array, contexts: Array) -> Array:
+        """The value of every column, for rows of inputs and of context."""
+        parts = zip(self.models, self.inputs_of, self.context_of, strict=True)
+        outputs = [model.predict(points[:, own], contexts[:, given]) for model, own, given in parts]
+        return np.column_stack((points, *outputs, contexts))
+
+    def spell(self, terms: Array) -> str:
+        """The sum `terms · columns` as the user would write it."""
+        parts = [
+            ("+ " if weight > 0 else "- ") + ("" if abs(weight) == 1 else f"{abs(weight):.8g}*") + name
+            for weight, name in zip(terms, self.names, strict=True)
+            if weight
+        ]
+        return " ".join(parts).removeprefix("+ ") or "0"
+
+    def describe(self, terms: Array, side: float) -> str:
+        """The row `terms · columns ≤ side` as the user would write it."""
+        sign = -1 if terms[np.argmax(terms != 0)] < 0 else 1
+        return f"{self.spell(sign * terms)} {'<=' if sign > 0 else '>='} {sign * side + 0:.8g}"
+
+
+def _places(names: Sequence[str], among: Sequence[str], what: str) -> Indices:
+    if names == among:
+        return np.arange(len(names))
+    return np.array(
+        [find_name(name, among, f"{what} of the problem called") for name in names], dtype=np.int64
+    )
