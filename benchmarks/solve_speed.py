@@ -25,7 +25,8 @@ SHAPES = [
     "256:64x64",
     "256:256x256",
 ]
-MODES = ("cold", "cost", "context")
+# cold: the first solve of a prepared problem. one-off: the same, with the preparation timed too.
+MODES = ("cost", "context", "cold", "one-off")
 
 
 def trained_model(shape, cache=None):
@@ -56,21 +57,22 @@ def instances(model, mode, count):
     return list(zip(drift * (mode != "cost"), prices * (mode != "context"), strict=True))
 
 
-def measure(build, solve, cases, cold, seconds):
+def measure(build, solve, cases, mode, seconds):
     """Mean ms per solve over the cases that fit in the time, and their values. The first only warms up."""
     state, times, values = build(), [], []
     for k, case in enumerate(cases):
+        state = build() if mode == "cold" else state
         start = time.perf_counter()
-        values.append(solve(build() if cold else state, case, k))
+        values.append(solve(build() if mode == "one-off" else state, case, k))
         times.append(time.perf_counter() - start)
-        if k >= 3 and sum(times[1:]) > seconds:
+        if k >= 2 and sum(times[1:]) > seconds:
             break
     return 1000 * np.mean(times[1:]), np.array(values)
 
 
 def compare(model, mode, with_cvxpy, seconds):
     box = np.full(model.n_inputs, -1.0), np.full(model.n_inputs, 1.0)
-    cases, cold, routes = instances(model, mode, 200), mode == "cold", []
+    cases, routes = instances(model, mode, 200), []
 
     def ours(solver):
         def solve(problem, case, _):
@@ -79,7 +81,7 @@ def compare(model, mode, with_cvxpy, seconds):
             routes.append(result.solver)
             return result.value
 
-        return measure(lambda: cvxnn.Problem(model, box), solve, cases, cold, seconds)
+        return measure(lambda: cvxnn.Problem(model, box), solve, cases, mode, seconds)
 
     row = {"auto": ours("auto")}
     route = "/".join(sorted(set(routes)))
@@ -90,7 +92,7 @@ def compare(model, mode, with_cvxpy, seconds):
             lambda peer=peer: peer(lp),
             lambda state, case, k: state.solve(case, mode != "cost" or k == 0),
             data,
-            cold,
+            mode,
             seconds,
         )
     if with_cvxpy:

@@ -71,18 +71,8 @@ def new_band(program: Program) -> Band:
         np.empty(len(joints)),
         np.zeros(shape),
         np.empty(len(joints)),
-        np.empty((3, max(sizes.max(), max(inputs) ** 2, program.layers[:, 4].max(), shape[1]))),
+        np.empty((2, max(sizes.max(), max(inputs) ** 2))),
     )
-
-
-@lean_subroutine
-def _couple(band: Band, a: int, b: int, value: float) -> None:
-    """Add to the Hessian's entry for two nodes, if it lies in the half that is stored."""
-    i, j = band.places[a], band.places[b]
-    if i == j:
-        band.diagonal[i] += value
-    elif i > j:
-        band.matrix[i, band.matrix.shape[1] + j - i] += value
 
 
 @lean_subroutine
@@ -136,17 +126,34 @@ def add_networks(program: Program, tuning: Array, slopes: Array, bends: Array, b
         hessian = band.scratch[1, : n * n].reshape((n, n))
         multiply(scaled, jacobian.T, hessian)
         for i in range(n):
+            place, row = band.places[inputs[i]], hessian[i]
             for j in range(n):
-                _couple(band, inputs[i], inputs[j], hessian[i, j])
+                behind = place - band.places[np.uint64(inputs[j])]
+                if behind > 0:
+                    band.matrix[place, np.uint64(band.matrix.shape[1] - behind)] += row[j]
+                elif behind == 0:
+                    band.diagonal[place] += row[j]
 
 
 @lean_subroutine
 def add_outer(program: Program, row: int, factor: float, band: Band) -> None:
     """Add a multiple of a row's weights times their transpose to the Hessian."""
-    for a in range(program.row_starts[row], program.row_starts[row + 1]):
-        for b in range(program.row_starts[row], program.row_starts[row + 1]):
-            value = factor * program.row_weights[a] * program.row_weights[b]
-            _couple(band, program.row_nodes[a], program.row_nodes[b], value)
+    entries, dense, width = (
+        range(program.row_starts[row], program.row_starts[row + 1]),
+        band.vector,
+        band.matrix.shape[1],
+    )
+    first, last = len(dense), 0
+    for k in entries:
+        place = band.places[program.row_nodes[k]]
+        first, last = min(first, place), max(last, place)
+    clear(dense[first : last + 1])
+    for k in entries:
+        dense[band.places[program.row_nodes[k]]] = program.row_weights[k]
+    for i in range(first, last + 1):
+        if dense[i] != 0:
+            add_multiple(band.matrix[i, width + first - i :], factor * dense[i], dense[first:])
+            band.diagonal[i] += factor * dense[i] ** 2
 
 
 @lean_subroutine

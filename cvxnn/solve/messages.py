@@ -36,15 +36,15 @@ def _conflict(program: Program, certificate: Certificate) -> str:
     in_region = any(labels[row] for row in rows)
     work, duals = new_work(program), (certificate.node_duals, certificate.row_duals)
     judge(program, certificate.instance(), False, program.lower, *duals, 0.0, 0.0, work)
-    region = columns.models[0].region
+    region, data_ends = columns.models[0].region, list[str]()
     for i, slope in enumerate(work.adjoints[: len(program.lower)]):
         end, sign = (program.lower[i], ">=") if slope > 0 else (program.upper[i], "<=")
         from_data = region is not None and end in (region.lower[i], region.upper[i])
         reach = program.upper[i] - program.lower[i] or abs(end) or 1
         if abs(slope) * reach > 1e-7 * shares.max() and not (from_data and in_region):
-            parts.append(
-                f"{columns.names[i]} {sign} {end:.8g}{' (the end of the data)' if from_data else ''}"
-            )
+            (data_ends if from_data else parts).append(f"{columns.names[i]} {sign} {end:.8g}")
+    if data_ends:
+        parts.append(f"the data's ranges ({', '.join(data_ends)})")
     if in_region and len(parts) == 1:
         return (
             "The context lies outside the training data: each value was seen, but nothing like them "

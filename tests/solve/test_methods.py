@@ -1,0 +1,140 @@
+"""Each method against brute force, an independently written LP, and the other methods."""
+
+import itertools
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import cvxnn
+from benchmarks.lp_peers import DirectLP, Highs
+from benchmarks.random_problems import random_problem, random_weights
+from cvxnn.solve.builder import ProgramBuilder
+from cvxnn.solve.checker import FEASIBLE, OPTIMAL, check_candidate
+from cvxnn.solve.program import Candidate, Instance
+from cvxnn.solve.routes import CUTS, INTERIOR, Routes
+
+
+def solve_by(method, problem, **instance):
+    if method in (CUTS, INTERIOR):
+        problem._routes_for(1).plans["native"], method = [method], "native"
+    return problem.minimize(solver=method, **instance)
+
+
+@pytest.mark.parametrize("method", [CUTS, INTERIOR, "HIGHS", "CLARABEL"])
+def test_tiny_networks_equal_brute_force(method):
+    """With one hidden layer the least value is where two of the kinks and edges cross."""
+    for seed in range(12):
+        A, W, b = random_weights(np.random.default_rng(seed), 2, (6,))
+        model = cvxnn.ConvexModel.from_weights(A, W, b)
+        normals, sides = np.vstack((A[0], np.eye(2), np.eye(2))), np.r_[-b[0], -1, -1, 1, 1]
+        pairs = [list(pair) for pair in itertools.combinations(range(10), 2)]
+        points = np.array([np.linalg.lstsq(normals[pair], sides[pair])[0] for pair in pairs]).clip(-1, 1)
+        result = solve_by(method, cvxnn.Problem(model, (-1, 1)))
+        assert result.status == "optimal"
+        assert result.value == pytest.approx(model.predict(points).min(), abs=1e-9)
+        assert result.value == pytest.approx(model.predict(result.x)[0], abs=1e-14)
+
+
+@pytest.mark.parametrize("seed", range(64))
+def test_random_problems_agree_with_cvxpy(seed):
+    model, options, cost, spread = random_problem(seed, most_inputs=40, widest=24)
+    problem = cvxnn.Problem(model, **options)
+    fast = problem.minimize(linear_cost=cost)
+    general = problem.minimize(
+        linear_cost=cost, solver="CLARABEL" if "quadratic_cost" in options else "HIGHS"
+    )
+    assert (fast.status, fast.solver) == ("optimal", "native")
+    assert abs(fast.value - general.value) <= 1e-7 * spread
+    for method in (CUTS, INTERIOR):
+        alone = solve_by(method, cvxnn.Problem(model, **options), linear_cost=cost)
+        assert alone.bound <= general.value + 1e-8 * spread
+        assert alone.status != "optimal" or abs(alone.value - general.value) <= 1e-7 * spread
+        assert alone.status == "optimal" or method == INTERIOR
+
+
+@pytest.mark.parametrize("method", [CUTS, INTERIOR, "HIGHS"])
+def test_warm_solves_equal_an_lp_written_apart(plant, method):
+    rng = np.random.default_rng(0)
+    lp = DirectLP(plant, -np.ones(2), np.ones(2))
+    problem, peer = cvxnn.Problem(plant, (-1, 1), objective="cost"), Highs(lp)
+    for context in rng.normal(size=(10, 2)).repeat(3, axis=0):
+        cost = rng.normal(size=2) * 0.2
+        result = solve_by(method, problem, context=context, linear_cost=cost)
+        assert result.status == "optimal"
+        assert result.value == pytest.approx(peer.solve(lp.data(context, cost), True), abs=1e-7)
+
+
+@pytest.mark.parametrize("method", [CUTS, INTERIOR, "HIGHS", "CLARABEL"])
+def test_quadratic_costs_give_the_known_point(vee, method):
+    # For a < 1 and b > −2 the gradient is (−1, 2) + 2 Q x.
+    Q = np.array([[2.0, 0.5], [0.5, 1.0]])
+    result = solve_by(method, cvxnn.Problem(vee, (-5, 5), quadratic_cost=Q))
+    assert result.status == "optimal"
+    np.testing.assert_allclose(result.x, np.linalg.solve(2 * Q, [1, -2]), atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_infeasible_problems_are_proven_so(seed):
+    model, options, _, _ = random_problem(seed * 8, most_inputs=30, widest=16)
+    least = cvxnn.minimize(model, options["bounds"], objective="y2")
+    scale = cvxnn.check(least).allowed_gap * 1e8
+    for change, status in ((-1e-4, "infeasible"), (1e-4, "optimal")):
+        limit = cvxnn.Limit("y2", at_most=least.value + change * scale)
+        problem = cvxnn.Problem(model, options["bounds"], objective="y1", limits=limit)
+        for solver in ("native", "HIGHS"):
+            assert problem.minimize(solver=solver).status == status
+
+
+def test_many_inputs_and_few_units_go_to_cvxpy():
+    model = cvxnn.ConvexModel.from_weights(*random_weights(np.random.default_rng(0), 256, (8,)))
+    result = cvxnn.minimize(model, (-1, 1))
+    assert (result.status, result.solver) == ("optimal", "HIGHS")
+
+
+def test_auto_hands_over_when_the_check_fails(vee, monkeypatch):
+    def wrong(routes, instance, *_):
+        return routes._judge(instance, Candidate(np.zeros(2), np.zeros(7), np.zeros(1)), "native", 0)
+
+    monkeypatch.setattr(Routes, "_follow", wrong)
+    problem = cvxnn.Problem(vee, (-5, 5))
+    for plan in problem._routes_for(1).plans.values():
+        plan.remove(CUTS)
+    assert problem.minimize(solver="native").status == "feasible"
+    result = problem.minimize()
+    assert (result.status, result.solver, result.value) == ("optimal", "HIGHS", pytest.approx(3))
+
+
+@pytest.mark.parametrize("solver", ["native", "HIGHS"])
+def test_a_chain_of_networks_equals_nested_cvxpy(solver):
+    rng, horizon = np.random.default_rng(3), 30
+    A, W, b = random_weights(rng, 2, (6, 5))
+    for weights in A:
+        weights[:, 0] = 0.3 * abs(weights[:, 0])
+    model = cvxnn.ConvexModel.from_weights(A, W, b)
+    builder = ProgramBuilder(-np.ones(horizon), np.ones(horizon))
+    start = builder.add_constants(np.zeros(1), np.ones(1))
+    states = [start.nodes]
+    for t in range(horizon):
+        states.append(builder.add_network(model, np.r_[states[-1], t], (np.zeros(1), np.ones(1))).nodes)
+    builder.add_row(np.concatenate(states[1:]), np.ones(horizon))
+    program, prices = builder.build(), rng.normal(size=horizon) * 0.2
+    tuning = program.usual_tuning.copy()
+    tuning[start.tuning] = 0.4
+    (answer,) = Routes(program, True, 1e-8).solve(prices[None], tuning[None], np.zeros((1, 1)), solver)
+
+    points, last = cp.Variable((horizon, 2)), cp.Variable(1)
+    after = cp.hstack((points[1:, 0], last))
+    rules = [points[0, 0] == 0.4, cp.abs(points[:, 1]) <= 1, cvxnn.to_cvxpy(model, points) <= after]
+    expected = cp.Problem(cp.Minimize(cp.sum(after) + prices @ points[:, 1]), rules).solve(solver="HIGHS")
+    assert (answer.status, answer.value) == (OPTIMAL, pytest.approx(expected, abs=1e-7))
+
+
+def test_the_checker_finds_no_bound_for_a_program_that_is_not_convex(vee):
+    builder = ProgramBuilder(-np.ones(2), np.ones(2))
+    builder.add_row(builder.add_network(vee, np.arange(2)).nodes, -np.ones(1))
+    program, candidate = builder.build(), Candidate(np.zeros(2), np.zeros(7), np.zeros(1))
+    instance = Instance(np.zeros(2), program.usual_tuning, np.zeros(1))
+    for exact in (False, True):
+        verdict = check_candidate(program, instance, candidate, 1e-8, exact)
+        assert (verdict.status, verdict.bound) == (FEASIBLE, -np.inf)
