@@ -88,7 +88,8 @@ def main():
         saving = 1 - sum(result.value for result in results) / model.predict(logged, contexts).sum()
         optimal = sum(result.status == "optimal" for result in results)
         print(
-            f"optimal: {optimal:,}; worst gap {max(result.gap for result in results):.1e}; predicted saving {saving:.1%}"
+            f"optimal: {optimal:,}; worst gap {max(result.gap for result in results):.1e}; "
+            f"predicted saving {saving:.1%}"
         )
 
         command("solve the whole log", "solve", chiller, "--contexts", log, "--out", folder / "best.csv")

@@ -10,7 +10,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "check",
         help="check a saved result against its model",
-        description="Check a saved result against its model, with no solver. Exits 0 if it holds and 1 if not.",
+        description="Check a saved result against its model, with no solver. Exits 1 if it fails.",
     )
     add = parser.add_argument
     add("file", metavar="RESULT", help="a file from cvxnn solve --save")

@@ -93,11 +93,14 @@ def run(arguments: argparse.Namespace) -> int:
     print_quality(model)
     print("\nBest settings for " + " and ".join(f"{name} {value:g}" for name, value in _TODAY.items()))
     print_result(result)
-    print(f"The simulated plant itself would use {plant_power(*result.x, **_TODAY):.6g} there.")
+    print(
+        f"The simulated plant itself would use {plant_power(result.x[0], result.x[1], **_TODAY):.6g} there."
+    )
     settings = " ".join(f"--set {name}={value:g}" for name, value in _TODAY.items())
     print(
         f"\nSaved the table, the model, the result and {picture}. The same by hand:\n"
-        f"  cvxnn fit {table} --target {_TARGET} --inputs {' '.join(_INPUTS)} --context {' '.join(_CONTEXT)} --out {saved}\n"
+        f"  cvxnn fit {table} --target {_TARGET} --inputs {' '.join(_INPUTS)} "
+        f"--context {' '.join(_CONTEXT)} --out {saved}\n"
         f"  cvxnn solve {saved} {settings} --save {proof}\n"
         f"  cvxnn check {proof} {saved} --exact"
     )

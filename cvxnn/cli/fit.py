@@ -26,7 +26,7 @@ def register(commands: Commands) -> None:
         type=str.lower,
         choices=["convex", "concave", "auto"],
         default=["convex"],
-        help="convex to minimise (the default), concave to maximise, or auto; one word, or one for each target",
+        help="convex to minimise (the default), concave to maximise, or auto; once, or for each target",
     )
     add("--increasing", default=[], help="inputs that can only raise the targets", **columns)
     add("--decreasing", default=[], help="inputs that can only lower them", **columns)

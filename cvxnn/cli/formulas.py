@@ -1,4 +1,4 @@
-"""Reading what users type in options: `COL=VALUE`, `COL=LOW:HIGH`, and limits such as `water <= 0.5*cement`."""
+"""What users type in options: `COL=VALUE`, `COL=LOW:HIGH`, and limits such as `water <= 0.5*cement`."""
 
 import math
 import re

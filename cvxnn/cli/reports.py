@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def quality(model: ConvexModel) -> dict[str, Any] | None:
     """The fit report, for `--json`."""
-    return model.report and {"outputs": model.output_names, **asdict(model.report)}
+    return {"outputs": model.output_names, **asdict(model.report)} if model.report else None
 
 
 def print_quality(model: ConvexModel) -> None:
@@ -55,7 +55,8 @@ def print_result(result: Result) -> None:
         print(f"Predicted {result.certificate.objective_name}: {result.value:.6g}")
         where = " inside the data's region" * statement.within_data
         print(
-            f"Proof: under the model, no input{where} gives {'less' if least else 'more'} than {result.bound:.6g} (gap {result.gap:.1e})."
+            f"Proof: under the model, no input{where} gives {'less' if least else 'more'} than "
+            f"{result.bound:.6g} (gap {result.gap:.1e})."
         )
     if result.message:
         print(result.message)

@@ -19,8 +19,8 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "solve",
         help="find the best inputs under a model, with proof",
-        description="Find the best inputs under a model, with proof. Without bounds the search stays inside the "
-        "region of the training data.",
+        description="Find the best inputs under a model, with proof. Without bounds the search stays "
+        "inside the region of the training data.",
     )
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
@@ -33,7 +33,7 @@ def register(commands: Commands) -> None:
     add(
         "--objective",
         metavar="SUM",
-        help='for several outputs: one of them, or a sum such as "gas + 2*power"',
+        help='for several outputs: one of them, a sum such as "gas + 2*power", or 0',
     )
     add("--cost", metavar="COL=PRICE", help="a price for each unit of an input", **many)
     add("--quadratic-cost", metavar="COL=WEIGHT", help="a price for the square of an input", **many)
@@ -117,7 +117,7 @@ def _read_problem(arguments: argparse.Namespace) -> tuple[Problem, dict[str, flo
     for name in inputs:
         if name in values and bounds.setdefault(name, values[name]) != values.pop(name):
             raise InputError(f"{name!r} has both --set and --bound. Keep one.")
-    objective = None
+    objective: dict[str, float] | None = None
     if arguments.objective is not None and arguments.objective.strip() == "0":
         objective = {}
     elif arguments.objective is not None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,15 +13,13 @@ from numpy.typing import ArrayLike
 from cvxnn.arrays import Array, as_array, as_choice, as_matrix, list_names
 from cvxnn.errors import InputError, NotConvexError
 from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn.model import storage
 from cvxnn.model.context import ContextPath
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
 
-FORMAT_VERSION = 1
 CURVATURES = ("convex", "concave")
 _CHUNK_CELLS = 2**19
-_LAYERS = ("input_weights", "hidden_weights", "biases")
-_SETTINGS = ("curvature", "leak", "link", "input_names", "context_names", "output_names")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +61,7 @@ class ConvexModel:
     report: FitReport | None = None
 
     def __post_init__(self) -> None:
-        for name in _LAYERS:
+        for name in storage.LAYERS:
             layers = tuple(_frozen(array, f"{name}[{k}]") for k, array in enumerate(getattr(self, name)))
             object.__setattr__(self, name, layers)
         for name in ("input_center", "output_scale"):
@@ -261,57 +257,22 @@ class ConvexModel:
         return np.exp(-np.logaddexp(0, -self.predict(X, context)))
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """The header and arrays of the model's file."""
-        header = {name: getattr(self, name) for name in _SETTINGS}
-        header["report"] = self.report and asdict(self.report)
-        arrays = {"input_center": self.input_center}
-        layers = {name: getattr(self, name) for name in _LAYERS}
-        if self.output_scale is not None:
-            arrays["output_scale"] = self.output_scale
-        if path := self.context_path:
-            arrays |= {"context/center": path.center, "context/spread": path.spread}
-            layers |= {"context/weights": path.weights, "context/biases": path.biases}
-        if self.region:
-            arrays |= {f"region/{name}": array for name, array in asdict(self.region).items()}
-        arrays |= {f"{name}/{k}": array for name, group in layers.items() for k, array in enumerate(group)}
-        return header, arrays
+        """The header and arrays of the model's file, for files that hold a model among other things."""
+        return storage.to_archive(self)
 
     @classmethod
     def from_archive(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
         """The reverse of `to_archive`."""
-        arrays = {name: _frozen(array, name) for name, array in arrays.items()}
-
-        def layers(name: str) -> tuple[Array, ...]:
-            return tuple(
-                arrays[f"{name}/{k}"] for k in range(sum(key.startswith(f"{name}/") for key in arrays))
-            )
-
-        def tuples(content: dict[str, Any]) -> dict[str, Any]:
-            return {key: tuple(item) if isinstance(item, list) else item for key, item in content.items()}
-
-        parts = tuples({name: header[name] for name in _SETTINGS})
-        parts.update({name: layers(name) for name in _LAYERS})
-        if header["context_names"]:
-            scaling = arrays["context/center"], arrays["context/spread"]
-            parts["context_path"] = ContextPath(*scaling, layers("context/weights"), layers("context/biases"))
-        if any(name.startswith("region/") for name in arrays):
-            parts["region"] = Region(*(arrays[f"region/{field.name}"] for field in fields(Region)))
-        if header["report"]:
-            parts["report"] = FitReport(**tuples(header["report"]))
-        return cls(input_center=arrays["input_center"], output_scale=arrays.get("output_scale"), **parts)
+        return cls(**storage.read_parts(header, arrays))
 
     def save(self, path: FilePath) -> None:
         """Write the model to one file, atomically. `cvxnn.load` reads it back."""
-        write_archive(path, "model", FORMAT_VERSION, *self.to_archive())
+        write_archive(path, "model", storage.FORMAT_VERSION, *self.to_archive())
 
     @cached_property
     def fingerprint(self) -> str:
         """A SHA-256 digest of the names, weights and region, by which a saved result knows its model."""
-        header, arrays = self.to_archive()
-        digest = hashlib.sha256(json.dumps([header[name] for name in _SETTINGS]).encode())
-        for name in sorted(arrays):
-            digest.update(name.encode() + arrays[name].astype("<f8").tobytes())
-        return digest.hexdigest()
+        return storage.fingerprint(self)
 
     def __repr__(self) -> str:
         outputs = dict(zip(self.output_names, self.curvature, strict=True))
@@ -323,7 +284,7 @@ class ConvexModel:
 
 def load(path: FilePath) -> ConvexModel:
     """Read a model that `ConvexModel.save` wrote. No code in the file is ever run."""
-    with read_archive(path, "model", FORMAT_VERSION) as (header, arrays):
+    with read_archive(path, "model", storage.FORMAT_VERSION) as (header, arrays):
         return ConvexModel.from_archive(header, arrays)
 
 

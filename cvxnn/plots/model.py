@@ -73,7 +73,7 @@ def _draw_fit(axes: list[Axes], model: ConvexModel, X: Any, y: Any, context: Any
             panel.legend(frameon=False, markerscale=2, loc="upper left")
 
 
-def _objective(result: Result, moved: dict[int, Array]) -> tuple[Array, Array]:
+def _objective(result: Result, moved: dict[int, Array]) -> tuple[Array, Any]:
     """The objective and feasibility with some inputs moved away from the optimum."""
     certificate, shape = result.certificate, next(iter(moved.values())).shape
     points = np.tile(result.x, (int(np.prod(shape)), 1))

@@ -49,7 +49,7 @@ def state(
     within_data: bool | None,
 ) -> Statement:
     """Check the arguments of `Problem`."""
-    limits = list(limits) if isinstance(limits, list | tuple) else [limits]
+    limits = list(limits) if isinstance(limits, Sequence) else [limits]
     if not all(isinstance(limit, Limit) for limit in limits):
         raise InputError("limits must be a list of cvxnn.Limit, such as [cvxnn.Limit('y2', at_most=1)].")
     models = [model, *(limit.model for limit in limits if limit.model is not None)]

@@ -6,7 +6,7 @@ multiple of those before it: an output through its network's Jacobian, a variabl
 For one network that is a Cholesky factorisation; for a chain it is a Riccati recursion.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Band(NamedTuple):
 
 def new_band(program: Program) -> Band:
     """Order a program's joints, and make room for their equations."""
-    d, order, groups, inputs = len(program.lower), {}, [], []
+    d, order, groups, inputs = len(program.lower), {}, list[Any](), []
     feeding = None
     for _, source, sources, node, width, _ in program.layers.tolist():
         feeding = program.sources[source : source + sources].tolist() if feeding is None else feeding
@@ -53,12 +53,12 @@ def new_band(program: Program) -> Band:
     places = np.zeros(len(program.leaks), np.int64)
     places[joints] = np.arange(len(joints))
     first = np.arange(len(joints))
-    for group in [*groups, *np.split(program.row_nodes, program.row_starts[1:-1])[1:]]:
+    for group in groups + np.split(program.row_nodes, program.row_starts[1:-1])[1:]:
         if len(group):
             coupled = places[group]
             first[coupled.max()] = min(first[coupled.max()], coupled.min())
     reach = np.arange(len(joints)) - np.minimum.accumulate(first[::-1])[::-1]
-    sizes = inputs * program.layers[:, 4]
+    sizes = np.array(inputs) * program.layers[:, 4]
     shape = len(joints), max(int(reach.max()), 1)
     return Band(
         joints,

@@ -163,7 +163,7 @@ def check(result: Result, *, exact: bool = False, tolerance: float = TOLERANCE) 
         )
     shown = {
         Status.OPTIMAL: f"The point is feasible, and none is better by more than {abs(value - bound):.3g}.",
-        Status.FEASIBLE: f"The point is feasible, but a better one by {abs(value - bound):.3g} is not ruled out.",
+        Status.FEASIBLE: f"The point is feasible, but may miss the best by {abs(value - bound):.3g}.",
         Status.INFEASIBLE: "No point meets all the bounds and limits.",
     }
     return Check(not fault, status, value, bound, allowed, exact, fault or shown[status])

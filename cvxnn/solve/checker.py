@@ -73,7 +73,7 @@ def judge(
     cost, tuning, limits = instance
     adjoints = work.adjoints
     clear(adjoints)
-    value = bound = scale = size = 0
+    value = bound = scale = size = 0 * rounding  # a zero of the arithmetic in use
     feasible = False
     if has_point:
         forward(program, tuning, x, work)

@@ -174,7 +174,7 @@ def solve_many(
 ) -> None:
     """Solve and check instances one after another. Each of the three tables has one row, or one for each.
 
-    Fills a row of `answers` for each: status, value, bound, queries, then the point, row duals and node duals.
+    Fills a row of `answers` for each: status, value, bound, queries, point, row duals, node duals.
     """
     budget = 1000 + 200 * len(program.lower)
     rows_at = 4 + len(program.lower)
@@ -183,7 +183,7 @@ def solve_many(
         instance = Instance(costs[k % len(costs)], tunings[k % len(tunings)], limits[k % len(limits)])
         answer = answers[k]
         x, row_duals, node_duals = answer[4:rows_at], answer[rows_at:nodes_at], answer[nodes_at:]
-        spent = np.int64(0)
+        spent = 0
         for _ in range(3):  # a fresh factorisation of the same cuts mends most failed checks
             outcome, queries = search(program, instance, pool, master, work, budget - spent, x)
             has_point = outcome != NO_POINT

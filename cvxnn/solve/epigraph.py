@@ -77,9 +77,9 @@ class Epigraph:
         entries, count = (program.row_weights, program.row_nodes, program.row_starts), len(program.row_scales)
         rows = sparse.csr_array(entries, shape=(len(program.row_starts) - 1, len(plain)))
         self.row_units = np.where(program.row_scales > 0, program.row_scales, 1.0)
-        factors = np.concatenate((1 / self.row_units, np.sqrt(program.curvatures / self.row_units[0])))
-        self.offsets = factors * (rows @ self.middles)
-        rows = sparse.diags_array(factors) @ rows @ sparse.diags_array(self.units)
+        shrink = np.concatenate((1 / self.row_units, np.sqrt(program.curvatures / self.row_units[0])))
+        self.offsets = shrink * (rows @ self.middles)
+        rows = sparse.diags_array(shrink) @ rows @ sparse.diags_array(self.units)
         self.cost, self.share, self.sides = cp.Parameter(d), cp.Parameter(nonneg=True), cp.Parameter(count)
         objective = (rows[[0]] @ scaled)[0]
         if len(program.curvatures):
@@ -103,12 +103,12 @@ class Epigraph:
             self.tuning.value = instance.tuning
         trouble = _run(self.optimum, solver, warm)
         if not trouble:
-            point = self.middles[:d] + self.units[:d] * self.scaled.value[:d]
+            point = self.middles[:d] + self.units[:d] * np.asarray(self.scaled.value)[:d]
             return Candidate(np.clip(point, program.lower, program.upper), *self._duals(self.optimum, scale))
         if (
             self.least_miss is not None
             and not _run(self.least_miss, solver, warm)
-            and self.least_miss.value > 0
+            and np.asarray(self.least_miss.value) > 0
         ):
             return Candidate(None, *self._duals(self.least_miss, 1.0))
         return trouble

@@ -2,7 +2,8 @@
 
 Each ReLU's output `on` lies above 0 and above p, with the slack `off = on − p`; its dual is a slope from 0
 to 1. Holding each ReLU's adjoint fixed during a step leaves equations in the variables and outputs alone
-(`band.py`). Steps follow Mehrotra's predictor and corrector. One network takes about fifteen, a chain up to fifty.
+(`band.py`). Steps follow Mehrotra's predictor and corrector. One network takes about fifteen steps, and a
+chain up to fifty.
 
 All pairs of a slack and its dual share one table. Pair j is node j's `off` with its slope, and pair
 `nodes + j` is its `on` with one less the slope. For a variable they are the distances to its lower and upper
@@ -210,9 +211,8 @@ def _aim(
         pulls[k] = np.inf
     target, trust = products / count * (predicted / products) ** 3, min(1.0, 2 * primal, 2 * dual)
     # A ReLU that hardly matters is left as smooth as it is, and not smoothed further.
-    for j in range(np.uint64(d), np.uint64(n)):
-        k = j + np.uint64(n)
-        pulls[j] = pulls[k] = (slacks[j] * duals[j] + slacks[k] * duals[k]) / 2
+    for j in range(d, n):
+        pulls[j] = pulls[n + j] = (slacks[j] * duals[j] + slacks[n + j] * duals[n + j]) / 2
     for k in range(len(slacks)):
         wanted = target / weights[k] if target < pulls[k] * weights[k] else pulls[k]
         pull = (wanted - trust * slack_steps[k] * dual_steps[k]) / duals[k] - slacks[k]

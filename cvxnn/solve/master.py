@@ -8,7 +8,7 @@ With no Hessian nothing is ever free, and this is the dual simplex method with a
 The last variable, t, stands for the network's part of the objective; the others lie in [−1, 1].
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from cvxnn.solve.program import Indices
 from cvxnn.solve.vectors import add_multiple, copy, dot
 
 SOLVED, NO_POINT, STALLED = range(3)
-FREE = np.int64(-1)  # not a Python int, for which numba would compile each function again
+FREE = cast(int, np.int64(-1))  # not a Python int, for which numba would compile callees again
 
 _PIVOT = 1e-11  # smaller pivots, relative to their direction, are rounding noise
 _FLAT = 1e-12  # so are smaller curvatures, relative to the largest
@@ -178,9 +178,9 @@ def _leaving(master: Master, slack: float) -> int:
     """Harris's ratio test: of the duals that reach zero first, give or take `slack`, the best pivot."""
     rates, duals, limit, slot = master.rates, master.duals, np.inf, FREE
     for j in range(len(rates)):
-        if master.active[j] != FREE and rates[j] > 0 and duals[j] + slack < limit * rates[j]:
-            if rates[j] ** 2 > _PIVOT**2 * dot(master.directions[j], master.directions[j]):
-                limit, slot = (duals[j] + slack) / rates[j], j
+        blocks = master.active[j] != FREE and rates[j] > 0 and duals[j] + slack < limit * rates[j]
+        if blocks and rates[j] ** 2 > _PIVOT**2 * dot(master.directions[j], master.directions[j]):
+            limit, slot = (duals[j] + slack) / rates[j], j
     for j in range(len(rates)):
         if (
             slot != FREE

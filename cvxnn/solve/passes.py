@@ -24,7 +24,8 @@ class Work(NamedTuple):
 
 def new_work(program: Program) -> Work:
     count = len(program.leaks) + int(program.layers[:, 2].max()) + 1
-    return Work(*np.zeros((3, count), program.leaks.dtype), np.empty(count, np.int64))
+    values, adjoints, amounts = np.zeros((3, count), program.leaks.dtype)
+    return Work(values, adjoints, amounts, np.empty(count, np.int64))
 
 
 @lean_subroutine
@@ -125,7 +126,8 @@ def backward(program: Program, tuning: Array, duals: Array, needed: Array, work:
     clipped into that range, so the result is valid whatever `duals` holds. Returns the constant, or −∞ if
     some λ is negative. The slopes are left in the first adjoints, and each node's ν in the others.
     """
-    constant = broken = 0
+    constant: float = 0
+    broken = 0
     for index in range(len(program.layers) - 1, -1, -1):
         node = program.layers[index, 3]
         out, wanted, leak = work.adjoints[node:], duals[node:], program.leaks[node]

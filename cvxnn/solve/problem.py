@@ -72,7 +72,7 @@ class Problem:
         self.context_names = self.statement.columns.context_names
         """The model's context columns, then any that only the limits' models need."""
         partly = bounds is not None and within_data is None and self.statement.within_data
-        self._notes = (_PARTLY_BOUNDED,) if partly else ()
+        self._notes: tuple[str, ...] = (_PARTLY_BOUNDED,) if partly else ()
         self._may_leave_data = not self.statement.within_data and any(
             other.region for other in self.statement.columns.models
         )
@@ -149,7 +149,8 @@ class Problem:
         count = counts.pop()
         if counts:
             raise InputError(
-                f"context has {len(tables[0])} rows but linear_cost has {len(tables[1])}. Give one, or as many."
+                f"context has {len(tables[0])} rows but linear_cost has {len(tables[1])}. "
+                "Give one, or as many."
             )
         if count > MAX_BATCH:
             raise InputError(f"The batch has {count:,} rows; the limit is {MAX_BATCH:,}. Solve it in parts.")

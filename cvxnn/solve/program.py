@@ -1,6 +1,6 @@
 """The one kind of program that the solvers and the checker work on."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from cvxnn.arrays import Array
 
 Indices: TypeAlias = NDArray[np.int64]
 
-OBJECTIVE = np.int64(0)
+OBJECTIVE = cast(int, np.int64(0))
 """The objective's row."""
 ROUNDING_SHARE = 1e-6
 """A scale is at least this share of the terms that were added up, or rounding alone would fail a check."""

@@ -101,10 +101,11 @@ class Routes:
 
     def _cut(self, costs: Array, tunings: Array, limits: Array, warm: bool) -> list[Answer]:
         program, room = self.program, self._take(CUTS, warm)
+        pool, master, work = room
         rows_at = 4 + len(program.lower)
         nodes_at = rows_at + len(program.row_scales)
         table = np.empty((max(len(costs), len(tunings), len(limits)), nodes_at + len(program.leaks)))
-        solve_many(program, *room, costs, tunings, limits, self.tolerance, table)
+        solve_many(program, pool, master, work, costs, tunings, limits, self.tolerance, table)
         if warm:
             self._idle[CUTS].append(room)
         answers = []
@@ -128,10 +129,13 @@ class Routes:
 
     def _follow(self, instance: Instance) -> Answer:
         program, room = self.program, self._take(INTERIOR)
+        state, band, work = room
         x, node_duals, row_duals = (
             np.zeros_like(like) for like in (program.lower, program.leaks, program.row_scales)
         )
-        steps, has_point = follow_path(program, instance, *room, self.tolerance, x, node_duals, row_duals)
+        steps, has_point = follow_path(
+            program, instance, state, band, work, self.tolerance, x, node_duals, row_duals
+        )
         self._idle[INTERIOR].append(room)
         return self._judge(
             instance, Candidate(x if has_point else None, node_duals, row_duals), NATIVE, steps

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -99,7 +100,7 @@ class Statement:
         ]
         return np.hstack([np.broadcast_to(part, (len(contexts), part.shape[-1])) for part in parts])
 
-    def evaluate(self, sign: int, points: Array, contexts: Array, cost: Array) -> tuple[Array, Array]:
+    def evaluate(self, sign: int, points: Array, contexts: Array, cost: Array) -> tuple[Array, Any]:
         """The objective at rows of inputs, and whether each meets the rows. `contexts` has a row for each."""
         table, (terms, sides, _) = self.columns.table(points, contexts), self.rows
         costs = points @ cost + ((points @ self.quadratic) * points).sum(axis=1)
