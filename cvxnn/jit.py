@@ -41,7 +41,8 @@ def kernel(function: F, **options: Any) -> F:
 def subroutine(function: F, **options: Any) -> F:
     """Let kernels call a function. Called from Python it stays plain Python, for any type of number."""
     # Unlike register_jitable, this compiles once for all callers.
-    compiled = numba.njit(**_OPTIONS | options | {"no_cpython_wrapper": True})(function)
+    options["no_cpython_wrapper"] = True
+    compiled = numba.njit(**_OPTIONS, **options)(function)
     infer_global(function, numba.typeof(compiled))
     _SUBROUTINES.append(compiled)  # numba holds it only weakly
     return function
