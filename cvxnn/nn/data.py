@@ -1,26 +1,24 @@
-"""The rows given to `fit`: checked, named, cleared of gaps, and split."""
+"""The rows given to `fit`: checked, named and cleared of gaps."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array, as_count, as_matrix, column_names, list_names
+from cvxnn.arrays import Array, as_matrix, column_names, list_names
 from cvxnn.errors import InputError
 from cvxnn.model.convex import default_names
-from cvxnn.nn.options import MAX_COLUMNS, MAX_SEED, as_names
+from cvxnn.nn.options import MAX_COLUMNS, as_names
 
 Mask: TypeAlias = NDArray[np.bool_]
 
-VALIDATION = 0.15
 MIN_ROWS = 10
 MAX_ROWS = 50_000_000
 MAX_CELLS = 500_000_000
-_MIN_HELD_OUT = 3
-_FEW_SETTINGS = 50
 # Squares of the columns must neither overflow nor vanish.
 _LARGEST = 1e100
 
@@ -40,7 +38,7 @@ class Rows:
 def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, None)) -> Rows:
     """Check the data. `names` holds the user's input, context and output names, or None for each."""
     given = {"X": X, "context": context, "y": y}
-    _check_limits({label: _shape(data) for label, data in given.items()})
+    _check_limits({label: _shape(data) for label, data in given.items() if data is not None})
     if X is None or y is None:
         raise InputError("fit needs both X, the inputs, and y, the targets; got None.")
     parts = {"X": as_matrix(X, "X", gaps=True), "y": as_matrix(y, "y", gaps=True)}
@@ -58,17 +56,12 @@ def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, 
     _check_limits({label: part.shape for label, part in parts.items()})
     _check_order(given)
     inputs, contexts, outputs = (
-        as_names(own, keyword, column_names(given[label]) or default_names(stem, parts[label].shape[1]))
+        _names(own, keyword, given[label], default_names(stem, parts[label].shape[1]))
         for own, keyword, label, stem in zip(
             names, ("input_names", "context_names", "output_names"), given, "xcy", strict=True
         )
     )
     every = (*inputs, *contexts, *outputs)
-    if repeated := [name for name in dict.fromkeys(every) if every.count(name) > 1]:
-        raise InputError(
-            f"{list_names(repeated)} names more than one column of X, context and y. "
-            "Use each column once, under a name of its own."
-        )
     table = np.concatenate([parts[label] for label in given], axis=1)
     gaps = np.isnan(table)
     used = ~gaps.any(axis=1)
@@ -89,6 +82,17 @@ def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, 
     return Rows(table[:, : -len(outputs)], table[:, -len(outputs) :], used, inputs, contexts, outputs)
 
 
+def _names(chosen: Any, keyword: str, data: Any, default: tuple[str, ...]) -> tuple[str, ...]:
+    own = column_names(data) or default
+    names = as_names(chosen, keyword, own)
+    if own is not default and names != own and sorted(names) == sorted(own):
+        raise InputError(
+            f"{keyword} names columns by position, but the table's order is {list_names(own)}. "
+            f"Reorder the table, and leave {keyword} out."
+        )
+    return names
+
+
 def _shape(data: Any) -> tuple[int, ...]:
     """The shape as far as it can be known without converting anything."""
     if isinstance(data, Mapping):
@@ -103,7 +107,7 @@ def _check_limits(shapes: Mapping[str, tuple[int, ...]]) -> None:
                 f"{label} has shape {shape}, but fit takes up to {MAX_ROWS:,} rows and {MAX_COLUMNS:,} "
                 "columns. Give a sample of the rows or fewer columns, with one row for each observation."
             )
-    if (cells := sum(int(np.prod(shape)) for shape in shapes.values())) > MAX_CELLS:
+    if (cells := sum(math.prod(shape) for shape in shapes.values())) > MAX_CELLS:
         raise InputError(
             f"The data holds {cells:,} numbers; the limit is {MAX_CELLS:,}. Give a sample of it."
         )
@@ -121,77 +125,25 @@ def _check_order(given: Mapping[str, Any]) -> None:
             )
 
 
-def split(rows: Rows, validation: Any, seed: int) -> Mask:
-    """Which complete rows to hold out."""
-    if not isinstance(validation, Real):
-        return _chosen_split(rows, validation)
-    if not 0 < float(validation) <= 0.5:
-        raise InputError(f"validation, the share of rows held out, must be in (0, 0.5]; got {validation!r}.")
-    group, sizes = _groups(rows)
-    quota = max(_MIN_HELD_OUT, round(float(validation) * len(group)))
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    # A setting that fills much of the log, such as an idle plant, would crowd out all the others.
-    order = order[sizes[order] <= max(quota / 2, np.median(sizes))]
-    count = max(_MIN_HELD_OUT, np.searchsorted(sizes[order].cumsum(), quota) + 1)
-    held = np.zeros(len(sizes), dtype=bool)
-    held[order[: min(count, len(sizes) // 2)]] = True
-    return held[group]
-
-
-def _chosen_split(rows: Rows, validation: Any) -> Mask:
-    mask = np.asarray(validation)
-    if mask.dtype != bool or mask.shape != rows.used.shape:
+def check_distinct(rows: Rows) -> None:
+    names = Counter((*rows.input_names, *rows.context_names, *rows.output_names))
+    if repeated := [name for name, count in names.items() if count > 1]:
         raise InputError(
-            f"validation must be a share of the rows, such as {VALIDATION}, or True or False for each of "
-            f"the {len(rows.used):,} rows; got {mask.dtype} values of shape {mask.shape}."
+            f"More than one column of X, context and y is called {list_names(repeated)}. Use each column "
+            "once, or rename with input_names, context_names or output_names."
         )
-    held = mask[rows.used]
-    if not held.any() or (~held).sum() < MIN_ROWS // 2:
-        raise InputError(
-            f"validation holds out {held.sum():,} of {len(held):,} complete rows. "
-            f"Hold out at least one, and leave at least {MIN_ROWS // 2} to train on."
-        )
-    return held
 
 
-def _groups(rows: Rows) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The group of each row and the size of each group. Rows with the same inputs and context stay together."""
-    settings = _digest(rows.points, np.zeros(len(rows.points), dtype=np.uint64))
-    _, group, sizes = np.unique(settings, return_inverse=True, return_counts=True)
-    if len(sizes) == 1:
-        raise InputError("Every row has the same inputs and context. Give rows in which they vary.")
-    if len(sizes) < _FEW_SETTINGS and len(np.unique(_digest(rows.targets, settings))) >= 1.5 * len(sizes):
-        # A few settings measured again and again: the repeats are new measurements, and no setting can be spared.
-        return np.arange(len(group)), np.ones(len(group), dtype=np.intp)
-    if len(sizes) < MIN_ROWS:
-        raise InputError(
-            f"fit needs at least {MIN_ROWS} different rows; these {len(group):,} repeat only {len(sizes)} "
-            "settings. Give more."
-        )
-    return group, sizes
-
-
-def _digest(table: Array, start: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """A 64-bit hash of each row, far cheaper to sort than the rows."""
-    digest = start.copy()
-    for column in table.T:
-        digest ^= (column + 0.0).view(np.uint64)  # adding 0.0 turns −0.0 into 0.0
-        for shift in (32, 29):
-            digest ^= digest >> np.uint64(shift)
-            digest *= np.uint64(0x9E3779B97F4A7C15)
-    return digest
-
-
-def held_out_rows(
-    X: Any, y: Any, context: Any = None, *, validation: Any = VALIDATION, seed: int = 0
-) -> Mask:
-    """True for each given row that `fit`, with the same arguments, holds out. Rows with gaps are False.
-
-    >>> x = np.arange(40.0)
-    >>> int(held_out_rows(x, x**2).sum())
-    6
-    """
-    rows = read_rows(X, y, context)
-    held = np.zeros_like(rows.used)
-    held[rows.used] = split(rows, validation, as_count(seed, "seed", 0, MAX_SEED))
-    return held
+def check_labels(rows: Rows, training: Mask) -> None:
+    """The logistic loss needs 0 and 1, and some of each to train on."""
+    for name, labels in zip(rows.output_names, rows.targets.T, strict=True):
+        if (other := labels[(labels != 0) & (labels != 1)]).size:
+            raise InputError(
+                f"loss='logistic' needs labels 0 and 1, but {name!r} holds {other[0]:g}. "
+                "Recode the two classes as 0 and 1, or use loss='squared'."
+            )
+        if not np.ptp(labels[training]):
+            raise InputError(
+                f"loss='logistic' needs both classes, but {name!r} is {labels[training][0]:g} in every "
+                "training row. Give more rows of the other class."
+            )

@@ -1,4 +1,7 @@
-"""The two building blocks of the networks: a sign-constrained layer and the context path."""
+"""The building blocks of the networks: sign-constrained layers and the context path.
+
+Values flow through them with one column for each row of data. A slice of the tuning is then contiguous.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,12 +9,16 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from cvxnn.arrays import Array
+from cvxnn.errors import InputError
 from cvxnn.model import ContextPath
 
-K = dict(wgain=4.0, ogain=4.0, cgain=1.0, a0=1.0, a1=1.0, w0=1.0, wo=0.1, again=1.0, c0=1.0)
+# An optimiser's step moves every weight of a unit at once. These fixed factors shrink the steps of units with
+# many like-signed inputs, so that one learning rate suits every parameter.
+HIDDEN_GAIN = 4.0
+_INNER_GAIN = 0.25
+_TUNING_GAIN = 3.0
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -21,8 +28,16 @@ def to_numpy(tensor: Tensor) -> Array:
 def randomize(parameter: Tensor, spread: float, generator: torch.Generator | None) -> None:
     """Fill with normal draws, made on the CPU in float32 so that a seed gives one start everywhere."""
     draws = torch.randn(parameter.shape, generator=generator, dtype=torch.float32, device="cpu")
-    with torch.no_grad():
-        parameter.copy_(draws * spread)
+    parameter.detach().copy_(draws * spread)
+
+
+def kinks_on_data(values: Tensor, lowest: float, generator: torch.Generator | None) -> Tensor:
+    """Biases that put each unit's kink at a random quantile, from `lowest` up, of its row of `values`."""
+    count = values.shape[1]
+    first = int(lowest * (count - 1))
+    shape = (len(values), 1)
+    ranks = torch.randint(first, max(first + 1, count - 1), shape, generator=generator, device="cpu")
+    return -values.sort(dim=1).values.gather(1, ranks.to(values.device))[:, 0]
 
 
 class ConvexLayer(nn.Module):
@@ -34,7 +49,7 @@ class ConvexLayer(nn.Module):
     """
 
     input_signs: Tensor | None
-    hidden_factors: Tensor | None
+    hidden_factors: Tensor
 
     def __init__(self, input_signs: Tensor, hidden_factors: Tensor | None) -> None:
         super().__init__()
@@ -42,8 +57,9 @@ class ConvexLayer(nn.Module):
         self.bias = nn.Parameter(input_signs.new_zeros(len(input_signs)))
         if hidden_factors is not None:
             self.raw_hidden = nn.Parameter(torch.zeros_like(hidden_factors))
-        self.register_buffer("input_signs", input_signs if input_signs.any() else None)
-        self.register_buffer("hidden_factors", hidden_factors)
+        # The signs follow from the constructor's arguments; no state dict or weight averaging may change them.
+        self.register_buffer("input_signs", input_signs if input_signs.any() else None, persistent=False)
+        self.register_buffer("hidden_factors", hidden_factors, persistent=False)
 
     def input_weight(self) -> Tensor:
         """`A`, of shape (units, inputs)."""
@@ -55,53 +71,85 @@ class ConvexLayer(nn.Module):
         return self.raw_hidden.abs() * self.hidden_factors
 
     def forward(self, inputs: Tensor, before: Tensor | None, bias: Tensor) -> Tensor:
-        total = torch.addmm(bias, inputs, self.input_weight().T)
-        return total if before is None else torch.addmm(total, before, self.hidden_weight().T)
+        total = torch.addmm(bias, self.input_weight(), inputs)
+        return total if before is None else torch.addmm(total, self.hidden_weight(), before)
+
+
+def signed_layers(
+    directions: Sequence[int], hidden: Sequence[int], curvature: Sequence[str]
+) -> list[ConvexLayer]:
+    """Layers whose signs give each output its curvature and each input its direction (1, −1, or 0 for free).
+
+    A concave output rises where its hidden units fall. So when monotone outputs differ in curvature, the
+    hidden units are split into two sides that do not mix, one for each curvature.
+    """
+    direction = torch.tensor(directions, dtype=torch.get_default_dtype())
+    signs = direction.new_tensor([1 if word == "convex" else -1 for word in curvature])
+    split = any(directions) and len(set(curvature)) > 1
+    if split and min(hidden, default=2) < 2:
+        raise InputError("Monotone outputs of both curvatures need at least 2 units in every hidden layer.")
+    sides = [signs[0].repeat(units) for units in hidden]
+    for side in sides if split else ():
+        side[1::2] *= -1
+    layers = []
+    for k, side in enumerate([*sides, signs]):
+        last = k == len(hidden)
+        factors = None
+        if k:
+            factors = direction.new_full((len(side), hidden[k - 1]), HIDDEN_GAIN / hidden[k - 1])
+            if split:
+                factors *= 2 * (side[:, None] == sides[k - 1])
+            if last:
+                factors *= signs[:, None]
+        layers.append(ConvexLayer(torch.outer(side.abs() if last else side, direction), factors))
+    return layers
 
 
 class ContextNetwork(nn.Module):
-    """The trainable form of `cvxnn.model.ContextPath`. It starts with an output of zero."""
+    """The trainable form of `cvxnn.model.ContextPath`. It starts with an output of zero.
+
+    Its activation is `|x|`, whose units cannot die. Each freezes into two ReLUs, `relu(x) + relu(−x)`.
+    """
 
     def __init__(self, contexts: int, hidden: Sequence[int], size: int) -> None:
         super().__init__()
         shapes = [(after, before) for before, after in pairwise((contexts, *hidden))]
-        shapes.append((size, contexts + (hidden[-1] if hidden else 0)))
+        shapes.append((size, contexts + sum(hidden[-1:])))
         self.weights = nn.ParameterList(torch.zeros(shape) for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(shape[0]) for shape in shapes)
-        # A step moves every weight of a row at once; this keeps their sum in step with the other layers.
-        self.gain = K["cgain"] * shapes[-1][1] ** -0.5
+        self.gains = [_INNER_GAIN if k else 1.0 for k in range(len(hidden))]
+        self.gains.append(_TUNING_GAIN * shapes[-1][1] ** -0.5)
+
+    def _layers(self) -> list[tuple[Tensor, Tensor, float]]:
+        return list(zip(self.weights, self.biases, self.gains, strict=True))
 
     @torch.no_grad()
     def initialize(self, context: Tensor, generator: torch.Generator | None) -> None:
         features = context
-        *layers, last = zip(self.weights, self.biases, strict=True)
-        for weight, bias in layers:
-            randomize(weight, K["c0"] * weight.shape[1] ** -0.5, generator)
-            features = functional.linear(features, weight)
-            bias.copy_(kinks_on_rows(features, generator))
-            features = (features + bias).relu()
-        for parameter in last:
-            parameter.zero_()
+        for weight, bias, gain in self._layers()[:-1]:
+            randomize(weight, weight.shape[1] ** -0.5 / gain, generator)
+            features = gain * weight @ features
+            bias.copy_(kinks_on_data(features, 0.0, generator))
+            features = (features + bias[:, None]).abs()
+        self.weights[-1].zero_()
+        self.biases[-1].zero_()
 
     def forward(self, context: Tensor, base: Tensor) -> Tensor:
-        """`base` plus the change that each row of context makes."""
+        """`base` (size,) plus the change that each column of `context` makes: (size, rows)."""
         features = context
-        *layers, (weight, bias) = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
-        for layer in layers:
-            features = functional.linear(features, *layer).relu_()
-        if layers:
-            features = torch.cat((context, features), dim=1)
-        return torch.addmm(base.add(bias, alpha=self.gain), features, weight.T, alpha=self.gain)
+        *inner, (weight, bias, gain) = self._layers()
+        for inner_weight, inner_bias, inner_gain in inner:
+            features = torch.addmm(inner_bias[:, None], inner_weight, features, alpha=inner_gain).abs()
+        if inner:
+            features = torch.cat((context, features))
+        return torch.addmm(base.add(bias, alpha=gain)[:, None], weight, features, alpha=gain)
 
     def freeze(self) -> ContextPath:
-        weights, biases = list(map(to_numpy, self.weights)), list(map(to_numpy, self.biases))
-        weights[-1] *= self.gain
-        biases[-1] *= self.gain
+        weights = [gain * to_numpy(weight) for weight, _, gain in self._layers()]
+        biases = list(map(to_numpy, self.biases))
+        biases[-1] *= self.gains[-1]
+        for k, units in enumerate(len(bias) for bias in biases[:-1]):
+            weights[k], biases[k] = np.vstack((weights[k], -weights[k])), np.hstack((biases[k], -biases[k]))
+            weights[k + 1] = np.hstack((weights[k + 1], weights[k + 1][:, -units:]))
         contexts = weights[0].shape[1]
         return ContextPath(np.zeros(contexts), np.ones(contexts), tuple(weights), tuple(biases))
-
-
-def kinks_on_rows(values: Tensor, generator: torch.Generator | None) -> Tensor:
-    """Biases that put each unit's kink on one random row of its `values`, so that no unit starts dead."""
-    rows = torch.randint(len(values), (1, values.shape[1]), generator=generator, device="cpu")
-    return -values.gather(0, rows.to(values.device))[0]

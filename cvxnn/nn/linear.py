@@ -1,14 +1,16 @@
 """The linear fit that every network has to beat."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cvxnn.arrays import Array
+from cvxnn.model import ConvexModel
 
 _ITERATIONS = 50
 _TOLERANCE = 1e-5
-# A unit-variance prior on standardised slopes would be 1; this only keeps separable classes finite.
+# Just enough to keep the slopes finite when a plane separates the classes.
 _LOGISTIC_RIDGE = 0.1
 
 
@@ -31,6 +33,22 @@ def linear_fit(points: Array, targets: Array, loss: str, directions: Sequence[in
                 break
             kept &= ~wrong
     return coefficients
+
+
+def made_linear(model: ConvexModel, coefficients: Array) -> ConvexModel:
+    """A network of the same shape that computes a linear fit: its hidden units no longer reach the outputs."""
+    inputs, outputs = model.n_inputs, model.n_outputs
+    if path := model.context_path:
+        weights, biases = np.zeros_like(path.weights[-1]), np.zeros_like(path.biases[-1])
+        weights[-outputs:, : model.n_context] = coefficients[inputs:-1].T
+        path = replace(path, weights=(*path.weights[:-1], weights), biases=(*path.biases[:-1], biases))
+    return replace(
+        model,
+        input_weights=(*model.input_weights[:-1], coefficients[:inputs].T),
+        hidden_weights=(*model.hidden_weights[:-1], *map(np.zeros_like, model.hidden_weights[-1:])),
+        biases=(*model.biases[:-1], coefficients[-1]),
+        context_path=path,
+    )
 
 
 def _reweighted(design: Array, target: Array, loss: str) -> Array:

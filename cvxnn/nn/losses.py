@@ -23,3 +23,9 @@ def row_losses(loss: str, predicted: Array, targets: Array) -> Array:
 def error(loss: str, losses: Array) -> Array:
     """Row losses summed up as the metric of each output."""
     return np.sqrt(losses.mean(axis=0)) if loss == "squared" else losses.mean(axis=0)
+
+
+def score(losses: Array) -> Array:
+    """The mean of row losses with the worst 1 in 200 capped, so that no freak row decides between models."""
+    rank = len(losses) - 1 - len(losses) // 200
+    return np.minimum(losses, np.partition(losses, rank, axis=0)[rank]).mean(axis=0)

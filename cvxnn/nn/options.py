@@ -11,7 +11,7 @@ from cvxnn.arrays import as_choice, as_count, find_name
 from cvxnn.errors import InputError, NotConvexError
 from cvxnn.model.convex import CURVATURES
 
-MAX_COLUMNS = 2_000
+MAX_COLUMNS = 1_024
 MAX_LAYERS = 64
 MAX_WIDTH = 8_192
 MAX_WEIGHTS = 20_000_000
@@ -29,6 +29,8 @@ def as_widths(widths: Any, label: str) -> tuple[int, ...]:
 def check_size(
     inputs: int, hidden: Sequence[int], outputs: int, contexts: int = 0, context_hidden: Sequence[int] = ()
 ) -> None:
+    inputs, outputs = as_count(inputs, "inputs", 1, MAX_COLUMNS), as_count(outputs, "outputs", 1, MAX_COLUMNS)
+    hidden, context_hidden = as_widths(hidden, "hidden"), as_widths(context_hidden, "context_hidden")
     widths = (*hidden, outputs)
     count = (inputs + 1) * sum(widths) + sum(a * b for a, b in pairwise(widths))
     if contexts:

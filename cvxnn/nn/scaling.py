@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
 from cvxnn.errors import InputError
 from cvxnn.model import ContextPath, ConvexModel
 
 _TAIL = 0.01
-_FARTHEST = 300.0
+_FARTHEST = 1000.0
 _ROUNDING = 8 * np.finfo(np.float64).eps
 
 
@@ -27,11 +28,16 @@ class Scaling:
     spread: Array
 
     @classmethod
-    def of(cls, rows: Array) -> Self:
+    def of(cls, rows: Array, where: NDArray[np.bool_] | None = None) -> Self:
         """The mean and standard deviation of each column, with its outer 1% tails pulled in so that a few
-        far values do not squash the rest. No row ends up more than 300 spreads from the center."""
+        far values do not squash the rest. No row ends up more than 1,000 spreads from the center.
+
+        `rows` has shape (n, columns); `where` picks some of them.
+        """
+        rows = np.asarray(rows, dtype=np.float64)
         center, spread = np.zeros((2, rows.shape[1]))
-        for i, column in enumerate(rows.T):
+        for i in range(rows.shape[1]):
+            column = rows[:, i].copy() if where is None else rows[:, i][where]
             low, high = column.min(), column.max()
             center[i] = low
             if high - low > _ROUNDING * max(-low, high):

@@ -4,21 +4,51 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cvxnn.progress import progress_bar
 
-T = dict(b1=0.9, b2=0.99, ema=0.02, clip=3.0, checks=25, warm=0.03, pat=1.0, pw=1.0)
+_MEMORY = 0.95
+_WARM_UP = 0.03
+_AVERAGED = 0.02
+_SPIKE = 3.0
+_CHECKS = 25
+# A later check within this factor of the lowest loss wins, since a dip in a noisy curve is mostly luck.
+_TIE = 1.05
 
 
 @dataclass(frozen=True)
 class History:
-    """The held-out loss at each check, the steps after which they came, and the step whose weights were kept."""
+    """The steps after which the held-out loss was checked, its values, and the step that was kept."""
 
     steps: tuple[int, ...]
     held_out_loss: tuple[float, ...]
-    best_step: int
+    kept_step: int
+
+
+class _Adam:
+    """Adam on one flat vector. Building a `torch.optim` optimiser takes longer than many whole fits."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self.weights, self.mean, self.square = weights, torch.zeros_like(weights), torch.zeros_like(weights)
+        self.count, self.usual_norm = 0, 0.0
+
+    def step(self, gradient: Tensor, rate: float) -> None:
+        norm = gradient.norm().item()
+        if not math.isfinite(norm):
+            return
+        if norm > _SPIKE * self.usual_norm > 0:
+            gradient *= _SPIKE * self.usual_norm / norm
+            norm = _SPIKE * self.usual_norm
+        self.count += 1
+        share = (1 - _MEMORY) / (1 - _MEMORY**self.count)
+        self.usual_norm += share * (norm - self.usual_norm)
+        gradient += 1e-17  # keeps a dead unit's averages out of the slow subnormal range
+        self.mean.lerp_(gradient, share)
+        self.square.lerp_(gradient.square_(), share)
+        self.weights.addcdiv_(self.mean, self.square.sqrt().add_(1e-10), value=-rate)
 
 
 @torch.inference_mode(False)
@@ -30,51 +60,81 @@ def train(
     *,
     held_out_loss: Callable[[], Tensor | float] | None = None,
     steps: int = 2000,
-    batch_size: int = 128,
+    batch_size: int = 256,
     learning_rate: float = 0.02,
-    weight_decay: float = 0.0,
+    after_step: Callable[[float, float], None] | None = None,
     seed: int = 0,
     progress: bool | None = None,
     label: str = "Training",
 ) -> History:
-    """Train."""
+    """Train a module in place by minibatch Adam, and leave it with a running average of its weights.
+
+    The learning rate warms up, then falls linearly to zero. Spikes in the gradient are clipped.
+
+    Args:
+        loss: The numbers of some rows, on the module's device, to their mean loss.
+        rows: How many rows there are.
+        held_out_loss: Called about 30 times, with the averaged weights in the module. The last weights within
+            5% of the lowest loss are kept, and training stops once that lies far behind.
+        after_step: Called without gradients, with the step's learning rate and loss. It may change
+            parameters in place.
+
+    >>> from cvxnn.nn import ICNN
+    >>> u = torch.linspace(-2, 2, 100)[:, None]
+    >>> network = ICNN(1, hidden=(16,))
+    >>> _ = train(network, lambda i: (network(u[i]) - u[i] ** 2).square().mean(), len(u), steps=300)
+    >>> bool((network(u) - u**2).abs().max() < 0.3)
+    True
+    """
+    steps, rows = as_count(steps, "steps", 1, MAX_STEPS), as_count(rows, "rows", 1, 2**31)
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    flat = nn.utils.parameters_to_vector(parameters).detach()
-    nn.utils.vector_to_parameters(flat, parameters)
-    mean, square, average = torch.zeros_like(flat), torch.zeros_like(flat), flat.clone()
-    best, best_loss, best_step, checks = flat.clone(), math.inf, 0, {}
-    batches = _batches(rows, batch_size, seed, flat.device)
-    every, warm = math.ceil(steps / T["checks"]), math.ceil(steps * T["warm"])
-    typical = math.inf
-    with progress_bar(label, steps, progress, "step") as bar:
-        for step in range(1, steps + 1):
-            gradients = torch.autograd.grad(loss(next(batches)), parameters, materialize_grads=True)
-            gradient = torch.cat([part.reshape(-1) for part in gradients])
-            norm = float(gradient.norm())
-            if norm > T["clip"] * typical:
-                gradient *= T["clip"] * typical / norm
-                norm = T["clip"] * typical
-            typical = norm if step == 1 else 0.95 * typical + 0.05 * norm
-            rate = learning_rate * min(step / warm, (1 - (step - 1) / steps) ** T["pw"])
-            mean.lerp_(gradient, (1 - T["b1"]) / (1 - T["b1"] ** step))
-            square.lerp_(gradient.square_(), (1 - T["b2"]) / (1 - T["b2"] ** step))
-            if weight_decay:
-                flat.mul_(1 - rate * weight_decay)
-            flat.addcdiv_(mean, square.sqrt().add_(1e-12), value=-rate)
-            average.lerp_(flat, min(1.0, 1 / (T["ema"] * step)))
-            bar.update()
-            if held_out_loss and (step % every == 0 or step == steps):
-                current = flat.clone()
-                flat.copy_(average)
+    if len({(parameter.dtype, parameter.device) for parameter in parameters}) != 1:
+        raise InputError("The module needs trainable parameters, all of one dtype and on one device.")
+    if not 0 < learning_rate < math.inf:
+        raise InputError(f"learning_rate must be positive, such as 0.02; got {learning_rate!r}.")
+    size, seed = as_count(batch_size, "batch_size", 1, 2**31), as_count(seed, "seed", 0, MAX_SEED)
+    weights = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+    adam, average, kept = _Adam(weights), weights.clone(), None
+    batches = _batches(rows, size, seed, weights.device)
+    due = _check_steps(steps)
+    checks: dict[int, float] = {}
+    lowest, kept_step = math.inf, steps
+    try:
+        nn.utils.vector_to_parameters(weights, parameters)
+        with progress_bar(label, steps, progress, "step") as bar:
+            for step in range(1, steps + 1):
+                value = loss(next(batches))
+                gradients = torch.autograd.grad(value, parameters, materialize_grads=True)
+                rate = learning_rate * min(step / (_WARM_UP * steps), 1 - (step - 1) / steps)
                 with torch.no_grad():
+                    adam.step(torch.cat([gradient.reshape(-1) for gradient in gradients]), rate)
+                    if after_step:
+                        after_step(rate, value.item())
+                    average.lerp_(weights, min(1.0, 1 / (_AVERAGED * step)))
+                    bar.update()
+                    if held_out_loss is None or step not in due:
+                        continue
+                    nn.utils.vector_to_parameters(average, parameters)
                     checks[step] = float(held_out_loss())
-                flat.copy_(current)
-                if checks[step] < best_loss:
-                    best, best_loss, best_step = average.clone(), checks[step], step
-    nn.utils.vector_to_parameters(best if checks else average, parameters)
-    for parameter in parameters:
-        parameter.data = parameter.data.clone()
-    return History(tuple(checks), tuple(checks.values()), best_step if checks else steps)
+                    nn.utils.vector_to_parameters(weights, parameters)
+                lowest = min(lowest, checks[step])
+                if checks[step] <= lowest + (_TIE - 1) * abs(lowest):
+                    kept, kept_step = average.clone(), step
+                elif step >= max(4 * kept_step, steps // 2):
+                    break
+    finally:
+        nn.utils.vector_to_parameters(average if kept is None else kept, parameters)
+        for parameter in parameters:
+            parameter.data = parameter.data.clone()
+    if not adam.count:
+        raise NoSolutionError("No step had a finite gradient. Check the loss and the data for NaN and inf.")
+    return History(tuple(checks), tuple(checks.values()), kept_step)
+
+
+def _check_steps(steps: int) -> set[int]:
+    """Evenly spaced, with a few more at the start, where a small noisy table is fitted best."""
+    shares = np.concatenate(([0.25, 0.5, 0.75, 1.5], np.arange(1, _CHECKS + 1))) / _CHECKS
+    return set(np.ceil(shares * steps).astype(int).tolist())
 
 
 def _batches(rows: int, size: int, seed: int, device: torch.device) -> Iterator[Tensor]:
