@@ -49,7 +49,7 @@ def fit(
         X: (rows, inputs), as an array, DataFrame or mapping of columns. Rows with NaN are dropped.
         y: (rows,) or (rows, outputs).
         context: (rows, contexts): conditions that are given, not chosen.
-        curvature: "convex", "concave" or "auto" (the better on the held-out rows); one word, or one an output.
+        curvature: "convex", "concave" or "auto" (the better on held-out rows); one word, or one for each.
         hidden: The widths of the hidden layers.
         loss: "squared", "absolute", or "logistic" for labels 0 and 1, which makes the outputs log odds.
         leak: The slope of the activation left of zero, in [0, 1).

@@ -55,7 +55,7 @@ def _chosen_split(rows: Rows, validation: Any) -> Mask:
 
 
 def _groups(rows: Rows) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The group of each row and the size of each group. Rows with the same inputs and context stay together."""
+    """Each row's group, and each group's size. Rows with the same inputs and context stay together."""
     settings = _digest(rows.points, np.zeros(len(rows.points), dtype=np.uint64))
     _, group, sizes = np.unique(settings, return_inverse=True, return_counts=True)
     if len(sizes) == 1:

@@ -18,7 +18,7 @@ from cvxnn.model import ContextPath
 # many like-signed inputs, so that one learning rate suits every parameter.
 HIDDEN_GAIN = 4.0
 _INNER_GAIN = 0.25
-_TUNING_GAIN = 3.0
+_TUNING_GAIN = 2.0
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -57,7 +57,7 @@ class ConvexLayer(nn.Module):
         self.bias = nn.Parameter(input_signs.new_zeros(len(input_signs)))
         if hidden_factors is not None:
             self.raw_hidden = nn.Parameter(torch.zeros_like(hidden_factors))
-        # The signs follow from the constructor's arguments; no state dict or weight averaging may change them.
+        # The signs follow from the constructor's arguments; no loaded state may change them.
         self.register_buffer("input_signs", input_signs if input_signs.any() else None, persistent=False)
         self.register_buffer("hidden_factors", hidden_factors, persistent=False)
 
@@ -109,7 +109,10 @@ class ContextNetwork(nn.Module):
     """The trainable form of `cvxnn.model.ContextPath`. It starts with an output of zero.
 
     Its activation is `|x|`, whose units cannot die. Each freezes into two ReLUs, `relu(x) + relu(−x)`.
+    Units are centred on their starting means, or the first steps would move all gates one way and shut them.
     """
+
+    means: Tensor
 
     def __init__(self, contexts: int, hidden: Sequence[int], size: int) -> None:
         super().__init__()
@@ -117,6 +120,8 @@ class ContextNetwork(nn.Module):
         shapes.append((size, contexts + sum(hidden[-1:])))
         self.weights = nn.ParameterList(torch.zeros(shape) for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(shape[0]) for shape in shapes)
+        self.hidden = list(hidden)
+        self.register_buffer("means", torch.zeros(sum(hidden)))
         self.gains = [_INNER_GAIN if k else 1.0 for k in range(len(hidden))]
         self.gains.append(_TUNING_GAIN * shapes[-1][1] ** -0.5)
 
@@ -126,30 +131,34 @@ class ContextNetwork(nn.Module):
     @torch.no_grad()
     def initialize(self, context: Tensor, generator: torch.Generator | None) -> None:
         features = context
-        for weight, bias, gain in self._layers()[:-1]:
+        for (weight, bias, gain), mean in zip(self._layers(), self.means.split(self.hidden), strict=False):
             randomize(weight, weight.shape[1] ** -0.5 / gain, generator)
             features = gain * weight @ features
             bias.copy_(kinks_on_data(features, 0.0, generator))
             features = (features + bias[:, None]).abs()
+            features -= mean.copy_(features.mean(dim=1))[:, None]
         self.weights[-1].zero_()
         self.biases[-1].zero_()
 
     def forward(self, context: Tensor, base: Tensor) -> Tensor:
         """`base` (size,) plus the change that each column of `context` makes: (size, rows)."""
         features = context
-        *inner, (weight, bias, gain) = self._layers()
-        for inner_weight, inner_bias, inner_gain in inner:
-            features = torch.addmm(inner_bias[:, None], inner_weight, features, alpha=inner_gain).abs()
+        *inner, last = self._layers()
+        for (weight, bias, gain), mean in zip(inner, self.means[:, None].split(self.hidden), strict=True):
+            features = torch.addmm(bias[:, None], weight, features, alpha=gain).abs() - mean
         if inner:
             features = torch.cat((context, features))
+        weight, bias, gain = last
         return torch.addmm(base.add(bias, alpha=gain)[:, None], weight, features, alpha=gain)
 
     def freeze(self) -> ContextPath:
         weights = [gain * to_numpy(weight) for weight, _, gain in self._layers()]
         biases = list(map(to_numpy, self.biases))
         biases[-1] *= self.gains[-1]
-        for k, units in enumerate(len(bias) for bias in biases[:-1]):
+        for k, mean in enumerate(map(to_numpy, self.means.split(self.hidden))):
+            outgoing = weights[k + 1][:, -len(mean) :]
             weights[k], biases[k] = np.vstack((weights[k], -weights[k])), np.hstack((biases[k], -biases[k]))
-            weights[k + 1] = np.hstack((weights[k + 1], weights[k + 1][:, -units:]))
+            weights[k + 1] = np.hstack((weights[k + 1], outgoing))
+            biases[k + 1] -= outgoing @ mean
         contexts = weights[0].shape[1]
         return ContextPath(np.zeros(contexts), np.ones(contexts), tuple(weights), tuple(biases))

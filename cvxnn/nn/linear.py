@@ -36,7 +36,7 @@ def linear_fit(points: Array, targets: Array, loss: str, directions: Sequence[in
 
 
 def made_linear(model: ConvexModel, coefficients: Array) -> ConvexModel:
-    """A network of the same shape that computes a linear fit: its hidden units no longer reach the outputs."""
+    """A network of the same shape that computes a linear fit: no hidden unit reaches an output."""
     inputs, outputs = model.n_inputs, model.n_outputs
     if path := model.context_path:
         weights, biases = np.zeros_like(path.weights[-1]), np.zeros_like(path.biases[-1])

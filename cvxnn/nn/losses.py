@@ -25,7 +25,12 @@ def error(loss: str, losses: Array) -> Array:
     return np.sqrt(losses.mean(axis=0)) if loss == "squared" else losses.mean(axis=0)
 
 
-def score(losses: Array) -> Array:
-    """The mean of row losses with the worst 1 in 200 capped, so that no freak row decides between models."""
+def capped(losses: Array) -> Array:
+    """Row losses with the worst 1 in 200 cut down to the next, so that no freak row picks the model."""
     rank = len(losses) - 1 - len(losses) // 200
-    return np.minimum(losses, np.partition(losses, rank, axis=0)[rank]).mean(axis=0)
+    return np.minimum(losses, np.partition(losses, rank, axis=0)[rank])
+
+
+def score(losses: Array) -> Array:
+    """The figure of each output by which models are compared."""
+    return capped(losses).mean(axis=0)

@@ -65,7 +65,7 @@ def data_notes(job: Regression) -> Iterator[str]:
             "the fit. If they are faults or marks for gaps, remove them."
         )
     if (count := job.held.sum()) < _FEW_HELD_OUT:
-        yield f"With only {count} held out of {len(job.held)} rows, the held-out error is rough and may flatter."
+        yield f"With only {count} held out of {len(job.held)} rows, the held-out error may flatter the model."
 
 
 def _picked(names: Sequence[str], where: NDArray[np.bool_]) -> str:

@@ -13,7 +13,7 @@ from cvxnn.model import ConvexModel
 from cvxnn.nn.data import Mask, Rows
 from cvxnn.nn.layers import to_numpy
 from cvxnn.nn.linear import linear_fit, made_linear
-from cvxnn.nn.losses import OBJECTIVES, row_losses, score
+from cvxnn.nn.losses import OBJECTIVES, capped, row_losses
 from cvxnn.nn.networks import ICNN, PICNN
 from cvxnn.nn.scaling import Scaling, in_users_units
 from cvxnn.nn.training import train
@@ -22,7 +22,7 @@ _CHUNK = 65_536
 _START_ROWS = 1024
 _CHECK_ROWS = 8192
 _LINEAR_ROWS = 100_000
-_DECAY, _MOST_DECAY = 1300.0, 0.2
+_DECAY, _MOST_DECAY = 800.0, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,22 +95,15 @@ class Regression:
         ).to(self.device, torch.float32)
         network.initialize(*self._columns(self.training[:_START_ROWS])[:2], generator)
         rows, objective = len(self.training), OBJECTIVES[self.loss]
-        context_weights = list(network.context_network.weights) if network.context_network else []
 
         def batch_loss(numbers: Tensor) -> Tensor:
             inputs, context, targets = self._columns(self.training.index_select(0, numbers))
             return objective(network(inputs, context), targets)
 
-        def held_out_loss() -> float:
+        def held_out_loss() -> Array:
             predicted = torch.cat([network(*self._columns(part)[:2]) for part in self.checking.split(1024)])
             targets = self._columns(self.checking)[2]
-            return score(row_losses(self.loss, to_numpy(predicted), to_numpy(targets))).mean()
-
-        def decay(rate: float, loss: float) -> None:
-            # Convexity tames the inputs; nothing tames the context. Like a prior, this weighs more when the
-            # data is noisy or scarce.
-            for weight in context_weights:
-                weight.mul_(1 - rate * min(_MOST_DECAY, _DECAY * loss / rows))
+            return capped(row_losses(self.loss, to_numpy(predicted), to_numpy(targets))).mean(axis=1)
 
         train(
             network,
@@ -119,7 +112,8 @@ class Regression:
             held_out_loss=held_out_loss,
             steps=steps,
             batch_size=min(max(256, rows // 400), 1024),
-            after_step=decay if context_weights else None,
+            # Like a prior, the decay weighs more when rows are noisy or few, and nothing when they are exact.
+            weight_decay=lambda loss: min(_MOST_DECAY, _DECAY * abs(loss) ** 0.5 / rows),
             seed=self.seed,
             progress=self.progress,
             label=label,

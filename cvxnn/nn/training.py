@@ -3,20 +3,25 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cvxnn.arrays import Array, as_count
+from cvxnn.errors import InputError, NoSolutionError
+from cvxnn.nn.layers import to_numpy
+from cvxnn.nn.options import MAX_SEED, MAX_STEPS
 from cvxnn.progress import progress_bar
 
 _MEMORY = 0.95
-_WARM_UP = 0.03
+_WARM_UP = 0.15
 _AVERAGED = 0.02
 _SPIKE = 3.0
 _CHECKS = 25
-# A later check within this factor of the lowest loss wins, since a dip in a noisy curve is mostly luck.
-_TIE = 1.05
+# The least and the most, as a share of the lowest held-out loss, that a rise may be put down to chance.
+_CHANCE = (0.03, 0.25)
 
 
 @dataclass(frozen=True)
@@ -58,11 +63,11 @@ def train(
     loss: Callable[[Tensor], Tensor],
     rows: int,
     *,
-    held_out_loss: Callable[[], Tensor | float] | None = None,
+    held_out_loss: Callable[[], Any] | None = None,
     steps: int = 2000,
     batch_size: int = 256,
     learning_rate: float = 0.02,
-    after_step: Callable[[float, float], None] | None = None,
+    weight_decay: float | Callable[[float], float] = 0.0,
     seed: int = 0,
     progress: bool | None = None,
     label: str = "Training",
@@ -74,10 +79,10 @@ def train(
     Args:
         loss: The numbers of some rows, on the module's device, to their mean loss.
         rows: How many rows there are.
-        held_out_loss: Called about 30 times, with the averaged weights in the module. The last weights within
-            5% of the lowest loss are kept, and training stops once that lies far behind.
-        after_step: Called without gradients, with the step's learning rate and loss. It may change
-            parameters in place.
+        held_out_loss: The loss of each held-out row, or their mean. It is called about 30 times, with the
+            averaged weights in the module. The last weights that are within chance of the lowest loss are
+            kept, and training stops once they lie far behind.
+        weight_decay: As in AdamW; or a function from the step's loss to it.
 
     >>> from cvxnn.nn import ICNN
     >>> u = torch.linspace(-2, 2, 100)[:, None]
@@ -98,7 +103,7 @@ def train(
     batches = _batches(rows, size, seed, weights.device)
     due = _check_steps(steps)
     checks: dict[int, float] = {}
-    lowest, kept_step = math.inf, steps
+    lowest, kept_step = np.array([math.inf]), steps
     try:
         nn.utils.vector_to_parameters(weights, parameters)
         with progress_bar(label, steps, progress, "step") as bar:
@@ -108,17 +113,18 @@ def train(
                 rate = learning_rate * min(step / (_WARM_UP * steps), 1 - (step - 1) / steps)
                 with torch.no_grad():
                     adam.step(torch.cat([gradient.reshape(-1) for gradient in gradients]), rate)
-                    if after_step:
-                        after_step(rate, value.item())
+                    if decay := weight_decay(value.item()) if callable(weight_decay) else weight_decay:
+                        weights *= 1 - rate * decay
                     average.lerp_(weights, min(1.0, 1 / (_AVERAGED * step)))
                     bar.update()
                     if held_out_loss is None or step not in due:
                         continue
                     nn.utils.vector_to_parameters(average, parameters)
-                    checks[step] = float(held_out_loss())
+                    losses = to_numpy(torch.as_tensor(held_out_loss())).ravel()
                     nn.utils.vector_to_parameters(weights, parameters)
-                lowest = min(lowest, checks[step])
-                if checks[step] <= lowest + (_TIE - 1) * abs(lowest):
+                checks[step] = float(losses.mean())
+                lowest = losses if checks[step] < lowest.mean() else lowest
+                if math.isfinite(checks[step]) and _within_chance(losses, lowest):
                     kept, kept_step = average.clone(), step
                 elif step >= max(4 * kept_step, steps // 2):
                     break
@@ -129,6 +135,13 @@ def train(
     if not adam.count:
         raise NoSolutionError("No step had a finite gradient. Check the loss and the data for NaN and inf.")
     return History(tuple(checks), tuple(checks.values()), kept_step)
+
+
+def _within_chance(losses: Array, lowest: Array) -> bool:
+    """Later weights are trained better, so they win unless clearly worse: a dip is often luck."""
+    rises = losses - lowest
+    least, most = abs(lowest.mean()) * np.array(_CHANCE)
+    return rises.mean() <= np.clip(1.5 * rises.std() / math.sqrt(len(rises)), least, most)
 
 
 def _check_steps(steps: int) -> set[int]:
