@@ -23,3 +23,14 @@ def row_losses(loss: str, predicted: Array, targets: Array) -> Array:
 def error(loss: str, losses: Array) -> Array:
     """Row losses summed up as the metric of each output."""
     return np.sqrt(losses.mean(axis=0)) if loss == "squared" else losses.mean(axis=0)
+
+
+def capped(losses: Array) -> Array:
+    """Row losses with the worst 1 in 200 cut down to the next, so that no freak row picks the model."""
+    rank = len(losses) - 1 - len(losses) // 200
+    return np.minimum(losses, np.partition(losses, rank, axis=0)[rank])
+
+
+def score(losses: Array) -> Array:
+    """The figure of each output by which models are compared."""
+    return capped(losses).mean(axis=0)
