@@ -1,8 +1,15 @@
-"""How many threads a job uses."""
+"""Where the parts of a job run: on threads, or on the user's executor."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from cvxnn.arrays import as_count
+from cvxnn.errors import InputError
+
+T = TypeVar("T")
 
 
 def thread_count(threads: int | None) -> int:
@@ -10,3 +17,31 @@ def thread_count(threads: int | None) -> int:
     if threads is not None:
         return as_count(threads, "threads", 1, 1024)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def workers(executor: Any, threads: int | None) -> Iterator[Executor]:
+    """The user's `concurrent.futures` executor or Dask client, left open; or else a pool of threads."""
+    if executor is None:
+        pool = ThreadPoolExecutor(thread_count(threads))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+    elif hasattr(executor, "get_executor"):
+        yield executor.get_executor(pure=False)
+    elif hasattr(executor, "submit") and hasattr(executor, "map"):
+        yield executor
+    else:
+        raise InputError(
+            f"executor must be a concurrent.futures executor or a Dask client; got {type(executor).__name__}."
+        )
+
+
+def spread(task: Callable[[Any], T], parts: Iterable[Any], executor: Any, threads: int | None) -> Iterator[T]:
+    """`task` of each part, in order. For an executor, both must be picklable."""
+    if executor is None and thread_count(threads) == 1:
+        yield from map(task, parts)
+        return
+    with workers(executor, threads) as pool:
+        yield from pool.map(task, parts)

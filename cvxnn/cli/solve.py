@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json
 from cvxnn.cli.reports import print_quality, print_result, quality
 from cvxnn.cli.table_options import add_table_options
+from cvxnn.cli.workers import add_worker_options
 from cvxnn.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,11 +45,11 @@ def register(commands: Commands) -> None:
     )
     add("--contexts", metavar="TABLE", help="solve for the context in each row of a table")
     add("--out", metavar="TABLE", help="with --contexts: write the answers here (default: print them)")
-    add("--threads", type=int, metavar="N", help="with --contexts (default: all cores)")
     add("--solver", default="auto", help="auto (the default), native, or a cvxpy name such as HIGHS")
     add("--save", metavar="RESULT", help="save the result and its certificate, for cvxnn check")
     add("--plot", metavar="PICTURE", help="draw the objective around the optimum")
     add("--json", action="store_true", help="print the result as JSON")
+    add_worker_options(parser)
     add_table_options(parser)
     parser.set_defaults(run=run)
 

@@ -11,6 +11,7 @@ from cvxnn.arrays import fold_name
 from cvxnn.cli.output import announce_compiling, print_json, remark
 from cvxnn.cli.reports import print_quality, quality
 from cvxnn.cli.table_options import load_table
+from cvxnn.cli.workers import open_executor
 from cvxnn.errors import InputError
 from cvxnn.result import Status
 from cvxnn.solve import Problem
@@ -46,9 +47,11 @@ def solve_table(
     status, notes, routes = [_NO_CONTEXT] * count, [""] * count, Counter[str]()
     solve = problem.maximize_batch if arguments.maximize else problem.minimize_batch
     start = time.perf_counter()
-    with announce_compiling():
+    with announce_compiling(), open_executor(arguments) as executor:
         for part in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
-            results = solve(contexts[part], cost, arguments.solver, threads=arguments.threads)
+            results = solve(
+                contexts[part], cost, arguments.solver, threads=arguments.threads, executor=executor
+            )
             for row, result in zip(part.tolist(), results, strict=True):
                 status[row], notes[row] = (
                     str(result.status),

@@ -1,7 +1,7 @@
 """The problem that users build once and solve many times."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from cvxnn.solve.arguments import Limit, as_rows, as_weights, state
 from cvxnn.solve.certificate import TOLERANCE, Certificate, as_tolerance
 from cvxnn.solve.checker import OPTIMAL, STATUSES
 from cvxnn.solve.messages import explain, outside_data
-from cvxnn.solve.routes import Routes
-from cvxnn.threads import thread_count
+from cvxnn.solve.routes import Answer, Routes
+from cvxnn.solve.statement import Statement
+from cvxnn.threads import spread
 
 MAX_BATCH = 2_000_000
-# A batch is cut into runs of this length whatever the threads, so that its answers do not depend on them.
+# A batch is cut into runs of at most this length whatever the workers, so that they change no answer.
 _RUN = 256
 _PARTLY_BOUNDED = (
     "Not every input has both bounds, so the search also stayed inside the region of the training data."
@@ -105,10 +106,14 @@ class Problem:
         solver: str = "auto",
         *,
         threads: int | None = None,
+        executor: Any = None,
         progress: bool | None = None,
     ) -> list[Result]:
-        """A result for each row of `context` and `linear_cost`; one row of either serves all."""
-        return self._solve_batch(1, context, linear_cost, solver, threads, progress)
+        """A result for each row of `context` and `linear_cost`; one row of either serves all.
+
+        The rows run on `threads` (default: all cores), or on a `concurrent.futures` executor or Dask client.
+        """
+        return self._solve_batch(1, context, linear_cost, solver, threads, executor, progress)
 
     def maximize_batch(
         self,
@@ -117,10 +122,11 @@ class Problem:
         solver: str = "auto",
         *,
         threads: int | None = None,
+        executor: Any = None,
         progress: bool | None = None,
     ) -> list[Result]:
         """As `minimize_batch`, for the greatest values."""
-        return self._solve_batch(-1, context, linear_cost, solver, threads, progress)
+        return self._solve_batch(-1, context, linear_cost, solver, threads, executor, progress)
 
     def _read(self, context: Any, cost: Any) -> tuple[Array, Array]:
         names = self.context_names
@@ -132,41 +138,50 @@ class Problem:
         )
 
     def _solve_one(self, sign: int, context: Any, cost: Any, solver: str) -> Result:
-        routes = self._routes_for(sign)
-        contexts, costs = self._read(context, cost)
+        routes, (contexts, costs) = self._routes_for(sign), self._read(context, cost)
         if len(contexts) != 1 or len(costs) != 1:
             raise InputError(
                 f"Got {len(contexts)} rows of context and {len(costs)} of linear_cost. Give one of each, or "
                 f"use Problem.{'minimize' if sign > 0 else 'maximize'}_batch for many."
             )
-        return self._solve(routes, sign, contexts, costs, solver, warm=True)[0]
+        latest, key = self._latest, contexts.tobytes()
+        if key != latest[0]:
+            self._latest = latest = key, self.statement.tunings(contexts), self.statement.limits(contexts)
+        return self._result(sign, contexts[0], costs[0], routes.solve(costs, latest[1], latest[2], solver)[0])
 
     def _solve_batch(
-        self, sign: int, context: Any, cost: Any, solver: str, threads: int | None, progress: bool | None
+        self,
+        sign: int,
+        context: Any,
+        cost: Any,
+        solver: str,
+        threads: int | None,
+        executor: Any,
+        progress: bool | None,
     ) -> list[Result]:
-        routes, tables = self._routes_for(sign), self._read(context, cost)
-        counts = {len(table) for table in tables} - {1} or {1}
-        count = counts.pop()
-        if counts:
+        routes, (contexts, costs) = self._routes_for(sign), self._read(context, cost)
+        count = len(costs) if len(contexts) == 1 else len(contexts)
+        if len(costs) not in (1, count):
             raise InputError(
-                f"context has {len(tables[0])} rows but linear_cost has {len(tables[1])}. "
-                "Give one, or as many."
+                f"context has {count} rows but linear_cost has {len(costs)}. Give one, or as many."
             )
         if count > MAX_BATCH:
             raise InputError(f"The batch has {count:,} rows; the limit is {MAX_BATCH:,}. Solve it in parts.")
-
-        def solve_run(start: int) -> list[Result]:
-            contexts, costs = (table if len(table) == 1 else table[start : start + _RUN] for table in tables)
-            return self._solve(routes, sign, contexts, costs, solver, warm=False)
-
+        length = min(_RUN, -(-count // 8)) or 1
+        runs = [
+            [table if len(table) == 1 else table[start : start + length] for table in (contexts, costs)]
+            for start in range(0, count, length)
+        ]
         results: list[Result] = []
-        with (
-            ThreadPoolExecutor(thread_count(threads)) as pool,
-            progress_bar("Solving", count, progress, "row") as bar,
-        ):
-            for run in pool.map(solve_run, range(0, count, _RUN)):
-                results += run
-                bar.update(len(run))
+        with progress_bar("Solving", count, progress, "row") as bar:
+            for answers in spread(
+                partial(_solve_run, self.statement, routes, solver), runs, executor, threads
+            ):
+                for k, answer in enumerate(answers, len(results)):
+                    results.append(
+                        self._result(sign, contexts[k % len(contexts)], costs[k % len(costs)], answer)
+                    )
+                bar.update(len(answers))
         return results
 
     def _routes_for(self, sign: int) -> Routes:
@@ -176,38 +191,24 @@ class Problem:
             )
         return self._routes[sign]
 
-    def _solve(
-        self, routes: Routes, sign: int, contexts: Array, costs: Array, solver: str, warm: bool
-    ) -> list[Result]:
-        statement, names, key = self.statement, self.model.input_names, contexts.tobytes()
-        latest = self._latest
-        if key != latest[0]:
-            latest = key, statement.tunings(contexts), statement.limits(contexts)
-            self._latest = latest if warm else self._latest
-        results = []
-        for k, answer in enumerate(routes.solve(costs, latest[1], latest[2], solver, warm)):
-            status, value, bound, point, node_duals, row_duals, route, iterations, _ = answer
-            context, notes = contexts[k % len(contexts)], self._notes
-            certificate = Certificate(statement, sign, context, costs[k % len(costs)], node_duals, row_duals)
-            message = "" if status == OPTIMAL else explain(routes.program, certificate, answer)
-            if self._may_leave_data and point is not None:
-                notes = outside_data(statement, point, context)
-            value, bound = sign * value + 0.0, sign * bound + 0.0
-            results.append(
-                Result(
-                    STATUSES[status],
-                    point,
-                    value,
-                    bound,
-                    route,
-                    names,
-                    message,
-                    notes,
-                    certificate,
-                    iterations,
-                )
-            )
-        return results
+    def _result(self, sign: int, context: Array, cost: Array, answer: Answer) -> Result:
+        status, value, bound, point, node_duals, row_duals, route, iterations, _ = answer
+        certificate, notes = (
+            Certificate(self.statement, sign, context, cost, node_duals, row_duals),
+            self._notes,
+        )
+        message = "" if status == OPTIMAL else explain(self._routes[sign].program, certificate, answer)
+        if self._may_leave_data and point is not None:
+            notes = outside_data(self.statement, point, context)
+        value, bound, names = sign * value + 0.0, sign * bound + 0.0, self.model.input_names
+        return Result(
+            STATUSES[status], point, value, bound, route, names, message, notes, certificate, iterations
+        )
+
+
+def _solve_run(statement: Statement, routes: Routes, solver: str, run: list[Array]) -> list[Answer]:
+    contexts, costs = run
+    return routes.solve(costs, statement.tunings(contexts), statement.limits(contexts), solver, warm=False)
 
 
 def minimize(

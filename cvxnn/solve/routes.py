@@ -44,6 +44,10 @@ class Routes:
         # A solve takes its room out and puts it back, so that no two threads hold the same.
         self._idle: dict[str, list[Any]] = {CUTS: [], INTERIOR: [], "cvxpy": []}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process makes its own room."""
+        return vars(self) | {"_idle": {method: [] for method in self._idle}}
+
     def solve(
         self, costs: Array, tunings: Array, limits: Array, solver: str, warm: bool = True
     ) -> list[Answer]:

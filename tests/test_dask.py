@@ -1,0 +1,73 @@
+"""Jobs on a real Dask cluster on loopback, with a worker killed midway."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import cvxnn
+from cvxnn.cli import main
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@contextlib.contextmanager
+def a_worker_killed(client):
+    """Kill a worker as soon as it has been given work."""
+    client.wait_for_workers(2)
+    address, pid = next(iter(client.run(os.getpid).items()))
+    done, killed = threading.Event(), []
+
+    def watch():
+        while not (killed or done.is_set()):
+            if client.processing()[address]:
+                os.kill(pid, signal.SIGKILL)
+                killed.append(pid)
+            time.sleep(0.005)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+    assert killed, "the job ended before any worker was killed"
+
+
+def test_a_batch_survives_a_killed_worker(client, plant, plant_rows):
+    problem, contexts = cvxnn.Problem(plant, objective="cost"), plant_rows[:, 2:].repeat(10, axis=0)
+    expected = problem.minimize_batch(contexts, threads=1)
+    with a_worker_killed(client):
+        results = problem.minimize_batch(contexts, executor=client)
+    np.testing.assert_allclose([r.value for r in results], [r.value for r in expected], atol=1e-12)
+    assert all(result.status == "optimal" for result in results)
+    assert all(cvxnn.check(result) for result in results[::100])
+
+
+def test_solve_takes_a_scheduler(client, plant, plant_rows, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    plant.save("plant")
+    pd.DataFrame(plant_rows[:40, 2:], columns=["load", "heat"]).to_csv("log.csv", index=False)
+    command = ["solve", "plant", "--objective", "cost", "--contexts", "log.csv", "--out"]
+    assert (
+        main([*command, "here.csv"])
+        == main([*command, "there.csv", "--scheduler", client.scheduler.address])
+        == 0
+    )
+    pd.testing.assert_frame_equal(pd.read_csv("here.csv"), pd.read_csv("there.csv"), atol=1e-10)
+    assert main([*command, "none.csv", "--scheduler", "nonsense://127.0.0.1:1"]) == 2
+    assert "Cannot reach a Dask scheduler" in capsys.readouterr().err
