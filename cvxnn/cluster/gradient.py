@@ -1,0 +1,116 @@
+"""The same objective by gradient descent in torch: on softmax logits, or projected onto the simplex."""
+
+import math
+from collections.abc import Iterator
+from time import perf_counter
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from cvxnn.arrays import Array
+from cvxnn.cluster.cost import total_cost
+from cvxnn.cluster.descent import Descent, Trace
+from cvxnn.cluster.exact import best_memberships
+from cvxnn.cluster.points import Points
+from cvxnn.errors import InputError
+
+MAX_MEMBERSHIPS = 50_000_000
+_CHECK_EVERY = 10
+_CENTER_RATE, _LOGIT_RATE = 0.1, 0.3
+_LOGIT_RANGE = 10.0
+
+
+class _Problem:
+    """The data in units where a point lies about 1 from its first centre, so that one step size suits all."""
+
+    def __init__(self, points: Points, centers: Array, gamma: float) -> None:
+        X, weights = points.rows(slice(None)), points.all_weights()
+        self.origin = np.average(X, axis=0, weights=weights)
+        self.unit = math.sqrt(points.sweep(centers, gamma).distortion / points.mass or gamma or 1.0)
+        self.X = torch.from_numpy((X - self.origin) / self.unit)
+        self.weights = torch.from_numpy(weights / points.mass)
+        self.gamma = gamma / self.unit**2
+        self.scale = points.mass * self.unit**2
+        self.centers = torch.tensor((centers - self.origin) / self.unit, requires_grad=True)
+
+    def squares(self) -> Tensor:
+        return torch.cdist(self.X, self.centers, compute_mode="donot_use_mm_for_euclid_dist").square()
+
+    def cost(self, memberships: Tensor, squares: Tensor) -> Tensor:
+        return total_cost(memberships, squares, self.gamma, self.weights)
+
+    def first_logits(self) -> Tensor:
+        """Logits that favour the nearest centre, but leave every membership a gradient."""
+        squares = self.squares().detach()
+        excess = squares - squares.amin(dim=1, keepdim=True)
+        return (-excess / (self.gamma + 1 / self.X.shape[1])).clamp(min=-_LOGIT_RANGE)
+
+
+def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tensor]]:
+    """Adam on centres and logits together, with rates that fall along a cosine."""
+    logits = problem.first_logits().requires_grad_()
+    values = problem.centers, logits
+    rates = _CENTER_RATE / math.sqrt(problem.X.shape[1]), _LOGIT_RATE
+    # torch's functional Adam, because building an optimiser object imports its compiler, which takes seconds.
+    moments = [([torch.zeros_like(v)], [torch.zeros_like(v)], [], [torch.zeros(())]) for v in values]
+    for step in range(steps + 1):
+        memberships = logits.softmax(dim=1)
+        cost = problem.cost(memberships, problem.squares())
+        yield cost.item(), memberships.detach()
+        decay = (1 + math.cos(math.pi * step / steps)) / 2
+        gradients = torch.autograd.grad(cost, values)
+        with torch.no_grad():
+            for value, gradient, moment, rate in zip(values, gradients, moments, rates, strict=True):
+                adam(
+                    [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=0.9, beta2=0.99,
+                    lr=rate * decay, weight_decay=0.0, eps=1e-16, maximize=False,
+                )  # fmt: skip
+
+
+def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
+    """A projected step in the memberships, then a step in the centres. Neither exceeds 1/L, so both descend."""
+    memberships = problem.first_logits().softmax(dim=1)
+    rates = 1 / (2 * (problem.gamma + 0.1) * problem.weights[:, None])
+    rates = rates.nan_to_num(posinf=0.0)
+    while True:
+        squares = problem.squares()
+        cost = problem.cost(memberships.requires_grad_(), squares)
+        yield cost.item(), memberships.detach()
+        (gradient,) = torch.autograd.grad(cost, memberships, retain_graph=True)
+        # The nearest point of the simplex to v minimises −v·s + ‖s‖²/2.
+        memberships = torch.from_numpy(
+            best_memberships((rates * gradient - memberships.detach()).numpy(), 0.5)
+        )
+        (gradient,) = torch.autograd.grad(problem.cost(memberships, squares), problem.centers)
+        with torch.no_grad():
+            problem.centers -= gradient / (2 * (problem.weights @ memberships).max())
+
+
+def descend_by_gradient(
+    points: Points, centers: Array, gamma: float, max_iter: int, tol: float, *, projected: bool, trace: Trace
+) -> tuple[Descent, Array]:
+    """Descend from `centers`; return where that ended, and the method's own memberships.
+
+    Stops once the two closed-form steps together could save no more than `tol`² of the distortion, which for
+    exact memberships is the closed form's own rule.
+    """
+    if len(points) * points.clusters > MAX_MEMBERSHIPS:
+        raise InputError(
+            f"Gradient descent stores all {len(points):,} × {points.clusters:,} memberships, and its limit is "
+            f"{MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows."
+        )
+    with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
+        problem = _Problem(points, centers, gamma)
+        steps = _projected_steps(problem) if projected else _softmax_steps(problem, max_iter)
+        iteration = 0
+        while True:
+            cost, memberships = next(steps)
+            trace.append((perf_counter(), cost * problem.scale))
+            if iteration == max_iter or (iteration and iteration % _CHECK_EVERY == 0):
+                state = points.sweep(problem.centers.detach().numpy() * problem.unit + problem.origin, gamma)
+                done = cost * problem.scale - state.objective + state.gain <= tol**2 * state.distortion
+                if done or iteration == max_iter:
+                    return Descent(state, iteration, done), memberships.numpy()
+            iteration += 1
