@@ -15,6 +15,7 @@ _COMMANDS: tuple[str, ...] = (
     "predict",
     "solve",
     "check",
+    "cluster",
 )
 
 

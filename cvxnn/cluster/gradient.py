@@ -19,7 +19,7 @@ from cvxnn.errors import InputError
 MAX_MEMBERSHIPS = 50_000_000
 _CHECK_EVERY = 10
 _CENTER_RATE, _LOGIT_RATE = 0.1, 0.3
-_LOGIT_RANGE = 10.0
+_FIRST_RANGE, _LOGIT_RANGE = 10.0, 25.0
 
 
 class _Problem:
@@ -45,7 +45,7 @@ class _Problem:
         """Logits that favour the nearest centre, but leave every membership a gradient."""
         squares = self.squares().detach()
         excess = squares - squares.amin(dim=1, keepdim=True)
-        return (-excess / (self.gamma + 1 / self.X.shape[1])).clamp(min=-_LOGIT_RANGE)
+        return (-excess / (self.gamma + 1 / self.X.shape[1])).clamp(min=-_FIRST_RANGE)
 
 
 def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tensor]]:
@@ -64,9 +64,11 @@ def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tenso
         with torch.no_grad():
             for value, gradient, moment, rate in zip(values, gradients, moments, rates, strict=True):
                 adam(
-                    [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=0.9, beta2=0.99,
-                    lr=rate * decay, weight_decay=0.0, eps=1e-16, maximize=False,
+                    [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=0.9, beta2=0.9,
+                    lr=rate * decay, weight_decay=0.0, eps=1e-30, maximize=False,
                 )  # fmt: skip
+            # Logits that ran further apart would leave a point no way back to another cluster.
+            logits.sub_(logits.amax(dim=1, keepdim=True)).clamp_(min=-_LOGIT_RANGE)
 
 
 def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:

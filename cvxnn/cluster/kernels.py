@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from cvxnn.arrays import Array
 from cvxnn.cluster.cost import entry_cost
 from cvxnn.cluster.lanes import WIDTH, any_less, gather, if_less, item, load, prefetch, spread, store, total
-from cvxnn.jit import kernel, subroutine
+from cvxnn.jit import kernel, lean_kernel, lean_subroutine
 
 
-@subroutine
+@lean_subroutine
 def _water_level(costs: Array, count: int, least: Any, band: Any) -> Any:
     """The L with Σ_k max(L − (costs[k] − least), 0) = band, in each lane, by Michelot's method.
 
@@ -31,7 +31,7 @@ def _water_level(costs: Array, count: int, least: Any, band: Any) -> Any:
         level = if_less(lower, level, lower, level)
 
 
-@subroutine
+@lean_subroutine
 def _share(cost: Any, least: Any, level: Any, band: Any) -> Any:
     excess = cost - least
     return if_less(excess, level, (level - excess) / band, spread(0.0))
@@ -168,7 +168,7 @@ def sweep(
     return total(objective), total(distortion)
 
 
-@kernel
+@lean_kernel
 def recenter(centers: Array, totals: Array, means: Array) -> tuple[float, int]:
     """Set `means` to the weighted means; return what moving there saves, and the count of empty clusters."""
     clusters, dim = centers.shape
