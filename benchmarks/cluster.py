@@ -109,7 +109,9 @@ def optima(arguments):
     X = np.loadtxt(arguments.data / "ruspini.txt", skiprows=1)
     for row in csv.DictReader((arguments.data / "kmeans_optima.csv").read_text().splitlines()):
         k, optimum = int(row["k"]), float(row["objective"])
-        fits = [timed(lambda s=s, k=k: cluster.SoftKMeans(k, gamma=0, random_state=s).fit(X)) for s in range(10)]
+        fits = [
+            timed(lambda s=s, k=k: cluster.SoftKMeans(k, gamma=0, random_state=s).fit(X)) for s in range(10)
+        ]
         hits = sum(abs(model.objective_ / optimum - 1) <= 1e-9 for _, model in fits)
         seconds, result = timed(lambda fits=fits: cluster.lower_bound(fits[0][1], X))
         print(

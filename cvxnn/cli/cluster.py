@@ -138,7 +138,9 @@ def _read(arguments: argparse.Namespace) -> tuple[Table, list[str], Array, Array
     if weights.min() < 0:
         raise InputError(f"{table.place(int(weights.argmin()))}: the weight is negative. Give 0 or more.")
     if not weights.any():
-        raise InputError(f"The weights in {table.names[at]!r} are all zero. Give some rows a positive weight.")
+        raise InputError(
+            f"The weights in {table.names[at]!r} are all zero. Give some rows a positive weight."
+        )
     others = [k for k in range(len(table.names)) if k != at]
     if not others:
         raise InputError(f"{arguments.file} has no numeric column but the weights. Add one to cluster on.")

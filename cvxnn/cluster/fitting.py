@@ -69,7 +69,7 @@ def first_centers(points: Points, rng: np.random.Generator) -> Array:
 def _relocated(search: Search, centers: Array, effort: float) -> Array:
     search.allow(effort * max(_SEARCH_WORK, _SEARCH_SWEEPS * search.points.sweep_work))
     patience = effort * (4 + math.log2(len(centers)))
-    return search.relocate(search.record(search.settle(centers)), patience if len(centers) > 1 else 0).centers
+    return search.relocate(search.record(search.settle(centers)), patience).centers
 
 
 def default_gamma(points: Points, threads: int) -> float:

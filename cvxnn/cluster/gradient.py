@@ -62,6 +62,8 @@ def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tenso
         decay = (1 + math.cos(math.pi * step / steps)) / 2
         gradients = torch.autograd.grad(cost, values)
         with torch.no_grad():
+            # Only differences matter, so the top logit is held. Adam would raise it as fast as any rival.
+            gradients[1].scatter_(1, logits.argmax(dim=1, keepdim=True), 0.0)
             for value, gradient, moment, rate in zip(values, gradients, moments, rates, strict=True):
                 adam(
                     [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=0.9, beta2=0.9,

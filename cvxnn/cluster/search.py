@@ -83,6 +83,8 @@ class Search:
 
     def relocate(self, state: State, patience: float) -> State:
         """Move centres, keeping each move that helps, until `patience` moves in a row have not."""
+        if self.points.clusters == 1:
+            return state
         count, failures = max(1, self.points.clusters // 8), 0
         moves = _Moves(self.points, state, self.rng)
         while failures < patience and self._open(state):
