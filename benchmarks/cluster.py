@@ -3,12 +3,14 @@
 import argparse
 import csv
 import tracemalloc
+import warnings
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, make_blobs
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from cvxnn import cluster
@@ -132,6 +134,7 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     cluster.SoftKMeans(3, gamma=0.0).fit(load_iris().data)
+    warnings.simplefilter("ignore", ConvergenceWarning)
     with threadpool_limits(arguments.threads):
         for name in arguments.parts or parts:
             parts[name](arguments)

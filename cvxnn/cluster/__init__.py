@@ -1,4 +1,4 @@
-"""Soft clustering, in closed form and by gradient descent. Only those that need torch or cvxpy import them."""
+"""Soft clustering, in closed form and by gradient descent. The closed form needs neither torch nor cvxpy."""
 
 from cvxnn.cluster.bound import check_bound, lower_bound
 from cvxnn.cluster.comparison import Comparison, Run, Sweep, compare, sweep_gamma

@@ -45,11 +45,15 @@ def descend(
     for iteration in range(1, max_iter + 1):
         target = state.means + (run / (run + 2)) * (state.means - earlier.means) if run else state.means
         step = points.sweep(target, gamma)
-        if run and (step.empty > state.empty or step.objective > state.objective - state.gain):
+        # Under a huge γ, progress is lost in the objective's rounding and shows only in the gain.
+        stuck = step.objective >= state.objective and step.gain >= state.gain
+        if run and (stuck or step.empty > state.empty or step.objective > state.objective - state.gain):
             run, done = 0, False
-        elif step.objective >= state.objective:
+        elif stuck:
             done = True
         else:
+            if step.objective > state.objective:  # by rounding alone, as a plain step cannot rise
+                step = step._replace(objective=state.objective)
             earlier, state = state, _fill_empty(points, step, gamma) if step.empty else step
             run = run + 1 if run or state.gain > _SLOW * earlier.gain else 0
             done = state.residual <= tol

@@ -226,6 +226,6 @@ def _degeneracy(state: State, points: Points, distinct: Points, gamma: float) ->
         )
     if state.empty:
         return (
-            f"{state.empty} of the {clusters} clusters have no members. Try another start, or fewer clusters."
+            f"{state.empty} of the {clusters} clusters are empty. Try another start, or fewer clusters."
         )
     return ""

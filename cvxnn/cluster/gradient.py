@@ -74,7 +74,7 @@ def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tenso
 
 
 def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
-    """A projected step in the memberships, then a step in the centres. Neither exceeds 1/L, so both descend."""
+    """A projected step in the memberships, then one in the centres. Both are at most 1/L, so descend."""
     memberships = problem.first_logits().softmax(dim=1)
     rates = 1 / (2 * (problem.gamma + 0.1) * problem.weights[:, None])
     rates = rates.nan_to_num(posinf=0.0)
@@ -102,7 +102,7 @@ def descend_by_gradient(
     """
     if len(points) * points.clusters > MAX_MEMBERSHIPS:
         raise InputError(
-            f"Gradient descent stores all {len(points):,} × {points.clusters:,} memberships, and its limit is "
+            f"Gradient descent stores all {len(points):,} × {points.clusters:,} memberships; its limit is "
             f"{MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows."
         )
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):

@@ -126,7 +126,7 @@ class Points:
         nearest: Array = _NO_VALUES,
         memberships: Array = _NO_TABLE,
     ) -> tuple[float, float, Array]:
-        """The objective, distortion and totals of one block. Fills the given arrays, of the block's length."""
+        """The objective, distortion and totals of one block. Fills the given arrays, as long as it."""
         X = self.X[block] if self._ready else _frozen(np.array(self.X[block], self._dtype, order="C"))
         weights = _NO_WEIGHTS if self.weights is None else self.weights[block]
         totals = np.empty((len(centers), X.shape[1] + 1))

@@ -152,7 +152,7 @@ class _Moves:
         return iter(ranking[np.argsort(np.arange(len(ranking)) + noise * self.rng.gumbel(size=len(ranking)))])
 
     def guided(self, count: int, failures: int) -> Array:
-        """Centres after `count` moves. The more `failures`, the further the choice strays from the ranking."""
+        """Centres after `count` moves. With more `failures`, the choice strays further from the ranking."""
         centers, used = self.state.centers.copy(), set()
         targets = self._shuffled(self.costliest, 0.7 * failures)
         for freed in self._shuffled(self.cheapest, 1.4 * failures):

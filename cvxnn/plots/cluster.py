@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from cvxnn.arrays import Array, as_matrix
 from cvxnn.cluster import Comparison, SoftKMeans, Sweep
-from cvxnn.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, panels, plain
+from cvxnn.plots.canvas import BLUE, GREEN, ORANGE, RED, panels, plain
 
 _MOST_POINTS = 20_000
 _MOST_NUMBERED = 30
@@ -124,7 +124,7 @@ def _draw_sweep(left: Axes, right: Axes, sweep: Sweep, fitted: float | None) -> 
     left.set(title="Memberships", ylim=(-0.03, 1.03))
     mean, direction = _principal_axes(sweep.centers[0], 1)
     for path, colour in zip(((sweep.centers - mean) @ direction)[..., 0].T, _colours(clusters), strict=True):
-        right.plot(sweep.gammas, path, color=colour if fitted is None else GREY)
+        right.plot(sweep.gammas, path, color=colour)
     right.set(title="Centres", ylabel="position along the centres' main axis")
     positive = sweep.gammas[sweep.gammas > 0]
     for panel in left, right:
