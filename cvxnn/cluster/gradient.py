@@ -18,8 +18,10 @@ from cvxnn.errors import InputError
 
 MAX_MEMBERSHIPS = 50_000_000
 _CHECK_EVERY = 10
-_CENTER_RATE, _LOGIT_RATE = 0.1, 0.3
-_FIRST_RANGE, _LOGIT_RANGE = 10.0, 25.0
+# Softmax gradients shrink exponentially, and with Adam's usual long memory old ones would drown the new.
+_MEMORY = 0.5
+_CENTER_RATE, _LOGIT_RATE = 0.1, 1.0
+_FIRST_RANGE, _LOGIT_RANGE = 10.0, 16.0
 
 
 class _Problem:
@@ -66,7 +68,7 @@ def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tenso
             gradients[1].scatter_(1, logits.argmax(dim=1, keepdim=True), 0.0)
             for value, gradient, moment, rate in zip(values, gradients, moments, rates, strict=True):
                 adam(
-                    [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=0.9, beta2=0.9,
+                    [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=_MEMORY, beta2=_MEMORY,
                     lr=rate * decay, weight_decay=0.0, eps=1e-30, maximize=False,
                 )  # fmt: skip
             # Logits that ran further apart would leave a point no way back to another cluster.
