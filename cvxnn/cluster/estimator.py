@@ -225,7 +225,5 @@ def _degeneracy(state: State, points: Points, distinct: Points, gamma: float) ->
             "them mean nothing. Lower gamma, or ask for fewer clusters."
         )
     if state.empty:
-        return (
-            f"{state.empty} of the {clusters} clusters are empty. Try another start, or fewer clusters."
-        )
+        return f"{state.empty} of the {clusters} clusters are empty. Try another start, or fewer clusters."
     return ""

@@ -37,6 +37,24 @@ def _share(cost: Any, least: Any, level: Any, band: Any) -> Any:
     return if_less(excess, level, (level - excess) / band, spread(0.0))
 
 
+@lean_subroutine
+def _square_distances(
+    columns: Array, sites: Array, dim: int, padded: int, rounded: int, squares: Array
+) -> None:
+    """From eight points to every centre. Four centres at a time keep the arithmetic units busy."""
+    for j in range(0, rounded, 4):
+        a = b = c = e = spread(0.0)
+        for d in range(dim):
+            x, at = load(columns, d * WIDTH), j * padded + d
+            p, q = x - item(sites, at), x - item(sites, at + padded)
+            r, s = x - item(sites, at + 2 * padded), x - item(sites, at + 3 * padded)
+            a, b, c, e = a + p * p, b + q * q, c + r * r, e + s * s
+        store(squares, j * WIDTH, a)
+        store(squares, (j + 1) * WIDTH, b)
+        store(squares, (j + 2) * WIDTH, c)
+        store(squares, (j + 3) * WIDTH, e)
+
+
 @kernel
 def sweep(
     X: NDArray[Any],
@@ -59,6 +77,7 @@ def sweep(
     clusters = len(centers)
     padded = (dim + WIDTH - 1) // WIDTH * WIDTH
     rounded = (clusters + 3) // 4 * 4
+    # Eight points as `rows` and as `columns`; centres as `sites` and their sums as `pulls`, `padded` apart.
     rows, columns = np.empty(WIDTH * dim + WIDTH), np.empty(WIDTH * dim)
     sites, pulls = np.empty(rounded * padded), np.empty(clusters * padded)
     squares, masses = np.empty(rounded * WIDTH), np.empty(clusters * WIDTH)
@@ -91,17 +110,7 @@ def sweep(
         for d in range(dim):
             store(columns, d * WIDTH, gather(rows, d, dim))
 
-        for j in range(0, rounded, 4):
-            a = b = c = e = zero
-            for d in range(dim):
-                x, at = load(columns, d * WIDTH), j * padded + d
-                p, q = x - item(sites, at), x - item(sites, at + padded)
-                r, s = x - item(sites, at + 2 * padded), x - item(sites, at + 3 * padded)
-                a, b, c, e = a + p * p, b + q * q, c + r * r, e + s * s
-            store(squares, j * WIDTH, a)
-            store(squares, (j + 1) * WIDTH, b)
-            store(squares, (j + 2) * WIDTH, c)
-            store(squares, (j + 3) * WIDTH, e)
+        _square_distances(columns, sites, dim, padded, rounded, squares)
         least = second = spread(np.inf)
         best = index = zero
         for j in range(clusters):
