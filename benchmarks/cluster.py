@@ -5,7 +5,7 @@ import csv
 import tracemalloc
 import warnings
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -32,8 +32,9 @@ def blobs(spread, n=N, dim=D, centers=Z):
     return make_blobs(n, dim, centers=centers, cluster_std=spread, random_state=0)[0]
 
 
-def per_iteration(make, X, iterations=20, repeats=3):
+def per_iteration(make, X, iterations=20, repeats=5):
     """Milliseconds, from the difference of a long fit and a short one, so that set-up cancels."""
+    sleep(0.3)  # until the last job's threads have stopped spinning
     (short, a), (long, b) = (
         min((timed(lambda k=k: make(k).fit(X)) for _ in range(repeats)), key=lambda pair: pair[0])
         for k in (1, 1 + iterations)

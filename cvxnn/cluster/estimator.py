@@ -95,7 +95,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 best, self.trace_ = outcome, np.array(outcome.trace) - (began, 0.0)
         assert best is not None
         self.gamma_, self.n_iter_, self.converged_ = settings.gamma, best.iterations, best.converged
-        self.cluster_centers_ = best.centers.astype(
+        self.cluster_centers_: NDArray[Any] = best.centers.astype(
             np.float32 if points.X.dtype == np.float32 else np.float64
         )
         self.labels_ = np.empty(len(points), np.int32)
@@ -221,8 +221,8 @@ def _degeneracy(state: State, points: Points, distinct: Points, gamma: float) ->
         return f"X has fewer distinct rows than the {clusters} clusters. Ask for fewer clusters."
     if merged:
         return (
-            f"{merged} of the {clusters} centres have merged with another at gamma={gamma:.6g}, so labels among "
-            "them mean nothing. Lower gamma, or ask for fewer clusters."
+            f"{merged} of the {clusters} centres have merged with another at gamma={gamma:.6g}, so labels "
+            "among them mean nothing. Lower gamma, or ask for fewer clusters."
         )
     if state.empty:
         return f"{state.empty} of the {clusters} clusters are empty. Try another start, or fewer clusters."

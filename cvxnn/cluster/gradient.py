@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,7 +57,9 @@ def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tenso
     values = problem.centers, logits
     rates = _CENTER_RATE / math.sqrt(problem.X.shape[1]), _LOGIT_RATE
     # torch's functional Adam, because building an optimiser object imports its compiler, which takes seconds.
-    moments = [([torch.zeros_like(v)], [torch.zeros_like(v)], [], [torch.zeros(())]) for v in values]
+    moments: list[Any] = [
+        ([torch.zeros_like(v)], [torch.zeros_like(v)], [], [torch.zeros(())]) for v in values
+    ]
     for step in range(steps + 1):
         memberships = logits.softmax(dim=1)
         cost = problem.cost(memberships, problem.squares())

@@ -133,7 +133,7 @@ def sweep(
             distortion = distortion + weight * least
             store(scratch, 0, weight)
             for t in range(size):
-                j, amount = np.int64(scratch[WIDTH + t]), scratch[t]
+                j, amount = int(scratch[WIDTH + t]), scratch[t]
                 totals[j, dim] += amount
                 for d in range(0, padded, WIDTH):
                     at = j * padded + d
@@ -142,7 +142,7 @@ def sweep(
                     memberships[first + t, j] = 1.0
             continue
 
-        count = np.int64(0)
+        count: Any = np.int64(0)  # a plain 0 would make numba compile the callee twice
         for j in range(clusters):  # only centres within 2γ of the nearest can get a share
             square = load(squares, j * WIDTH)
             store(squares, count * WIDTH, square)
@@ -150,7 +150,7 @@ def sweep(
             count += any_less(square - least, band)
         level = _water_level(squares, count, least, band)
         for k in range(count):
-            j, square = np.int64(found[k]), load(squares, k * WIDTH)
+            j, square = int(found[k]), load(squares, k * WIDTH)
             share = _share(square, least, level, band)
             mass = weight * share
             objective = objective + weight * entry_cost(share, square, gamma)
@@ -162,7 +162,7 @@ def sweep(
                 for t in range(size):
                     memberships[first + t, j] = scratch[t]
         for k in range(count):
-            j = np.int64(found[k])
+            j = int(found[k])
             for d in range(0, padded, WIDTH):
                 at = j * padded + d
                 site, pull = load(sites, at), load(pulls, at)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,7 +152,7 @@ class Points:
             parts = self.map_blocks(
                 lambda at: self.sweep_block(at, centers, gamma, labels[at], nearest[at], memberships[at])
             )
-            objective, distortion, totals = map(sum, zip(*parts, strict=True))
+            objective, distortion, totals = (reduce(add, column) for column in zip(*parts, strict=True))
         means = np.empty(centers.shape)
         gain, empty = kernels.recenter(centers, totals, means)
         return State(centers, objective, distortion, totals, means, gain, empty)
