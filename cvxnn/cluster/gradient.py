@@ -57,7 +57,7 @@ def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tenso
     values = problem.centers, logits
     rates = _CENTER_RATE / math.sqrt(problem.X.shape[1]), _LOGIT_RATE
     # torch's functional Adam, because building an optimiser object imports its compiler, which takes seconds.
-    moments: list[Any] = [
+    moments: list[tuple[Any, Any, Any, Any]] = [
         ([torch.zeros_like(v)], [torch.zeros_like(v)], [], [torch.zeros(())]) for v in values
     ]
     for step in range(steps + 1):
