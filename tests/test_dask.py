@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster
 
 import cvxnn
 from cvxnn.cli import main
+from cvxnn.cluster import SoftKMeans
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +72,12 @@ def test_solve_takes_a_scheduler(client, plant, plant_rows, tmp_path, monkeypatc
     pd.testing.assert_frame_equal(pd.read_csv("here.csv"), pd.read_csv("there.csv"), atol=1e-10)
     assert main([*command, "none.csv", "--scheduler", "nonsense://127.0.0.1:1"]) == 2
     assert "Cannot reach a Dask scheduler" in capsys.readouterr().err
+
+
+def test_restarts_survive_a_killed_worker(client):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    model = SoftKMeans(12, n_init=40, search=0.1, random_state=0, threads=1)
+    expected = model.fit(X).cluster_centers_
+    with a_worker_killed(client):
+        np.testing.assert_allclose(model.fit(X, executor=client).cluster_centers_, expected, atol=1e-12)
+    np.testing.assert_array_equal(model.set_params(threads=2).fit(X).cluster_centers_, expected)

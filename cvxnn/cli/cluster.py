@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json, print_rows, remark
 from cvxnn.cli.table_options import add_table_options, load_table
+from cvxnn.cli.workers import add_worker_options, open_executor
 from cvxnn.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,13 +35,13 @@ def register(commands: Commands) -> None:
     add("--search", type=float, metavar="EFFORT", help="effort spent on moving centres (default: 1)")
     add("--max-iter", type=int, metavar="N", help="the most iterations (default: 300; 1000 by gradient)")
     add("--seed", type=int, default=0, help="the random seed (default: 0)")
-    add("--threads", type=int, metavar="N", help="the closed form's threads (default: all cores)")
     add("--compare", action="store_true", help="run closed form and gradient descent from one start")
     add("--sweep", action="store_true", help="show how the clusters change with gamma")
     add("--bound", action="store_true", help="prove a lower bound (at most 500 distinct rows)")
     add("--plot", metavar="IMAGE", help="draw the clusters, and any comparison or sweep")
     add("--out", metavar="TABLE", help="write each row's cluster and memberships beside it")
     add("--json", action="store_true", help="print one JSON object")
+    add_worker_options(parser)
     add_table_options(parser)
     parser.set_defaults(run=run)
 
@@ -79,9 +80,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     comparison = sweep = None
     with announce_compiling():
-        with warnings.catch_warnings(record=True) as complaints:
+        with open_executor(arguments) as executor, warnings.catch_warnings(record=True) as complaints:
             warnings.simplefilter("always", ConvergenceWarning)
-            model.fit(X, sample_weight=weights)
+            model.fit(X, sample_weight=weights, executor=executor)
         for complaint in complaints:
             remark(str(complaint.message))
         memberships = model.sparse_memberships(X)

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from cvxnn.arrays import Array, as_array, as_count
 from cvxnn.cluster.estimator import SoftKMeans
-from cvxnn.cluster.fitting import MAX_ITER, Settings, first_centers, run_start
+from cvxnn.cluster.fitting import MAX_ITER, Settings, first_centers, run_start, timed_start
 from cvxnn.cluster.inputs import as_gamma
 from cvxnn.cluster.points import Points
 from cvxnn.errors import InputError
@@ -124,12 +123,11 @@ def _timed(points: Points, settings: Settings, seed: int) -> tuple[Array, Array,
     """Centres, memberships, trace and iterations, after a small run that pays for imports and compilation."""
     few = Points(points.X[: points.clusters + 8].copy(order="K"), None, points.clusters)
     run_start(few, replace(settings, max_iter=1, search=settings.search / 100), seed)
-    began = perf_counter()
-    end = run_start(points, settings, seed)
+    end, trace = timed_start(points, settings, seed)
     memberships = (
         points.memberships(end.centers, settings.gamma) if end.memberships is None else end.memberships
     )
-    return end.centers, memberships, np.array(end.trace) - (began, 0.0), end.iterations
+    return end.centers, memberships, trace, end.iterations
 
 
 @dataclass(frozen=True, eq=False)

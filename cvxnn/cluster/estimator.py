@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from time import perf_counter
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from cvxnn.arrays import Array, as_choice, as_count
-from cvxnn.cluster.fitting import MAX_ITER, METHODS, Settings, default_gamma, prepare, run_start
+from cvxnn.cluster.fitting import MAX_ITER, METHODS, Settings, default_gamma, prepare, timed_start
 from cvxnn.cluster.inputs import MAX_CLUSTERS, as_amount, as_gamma, as_rows, as_weights, check_values
 from cvxnn.cluster.points import Points, State
 from cvxnn.cluster.search import neighbours
 from cvxnn.errors import InputError
-from cvxnn.threads import thread_count
+from cvxnn.threads import spread, thread_count
 
 
 class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -83,17 +84,18 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.random_state = random_state
         self.threads = threads
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centres for the rows of X, shape (n, D). A weight of 2 counts a row twice."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, executor: Any = None) -> Self:
+        """Find the centres for the rows of X, shape (n, D). A weight of 2 counts a row twice.
+
+        The `n_init` starts run on threads, or on a `concurrent.futures` executor or Dask client.
+        """
         starts = as_count(self.n_init, "n_init", 1, 1_000_000)
         points, distinct, settings = self._set_up(X, sample_weight)
-        best = None
-        for seed in self._seeds(starts):
-            began = perf_counter()
-            outcome = run_start(distinct, settings, seed)
-            if best is None or outcome.objective < best.objective:
-                best, self.trace_ = outcome, np.array(outcome.trace) - (began, 0.0)
-        assert best is not None
+        # Threads share out the blocks of large data within a start, and the starts of small data.
+        apart = executor is not None or (len(distinct.blocks) == 1 and settings.method == "closed_form")
+        start = partial(timed_start, distinct, replace(settings, threads=1) if apart else settings)
+        outcomes = spread(start, self._seeds(starts), executor, min(settings.threads, starts) if apart else 1)
+        best, self.trace_ = min(outcomes, key=lambda pair: pair[0].objective)
         self.gamma_, self.n_iter_, self.converged_ = settings.gamma, best.iterations, best.converged
         self.cluster_centers_: NDArray[Any] = best.centers.astype(
             np.float32 if points.X.dtype == np.float32 else np.float64

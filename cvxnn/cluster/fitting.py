@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from time import perf_counter
 
 import numpy as np
 
@@ -121,3 +122,10 @@ def run_start(points: Points, settings: Settings, seed: int) -> Outcome:
         return Outcome(
             end.state.centers, end.state.objective, end.iterations, end.converged, trace, memberships
         )
+
+
+def timed_start(points: Points, settings: Settings, seed: int) -> tuple[Outcome, Array]:
+    """`run_start` with its own count of work, and its trace as rows of (seconds, objective)."""
+    began = perf_counter()
+    outcome = run_start(Points(points.X, points.weights, points.clusters), settings, seed)
+    return outcome, np.array(outcome.trace) - (began, 0.0)
