@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from cvxnn.cli.output import Commands, check_outputs, print_json
+from cvxnn.cli.output import Commands, check_outputs, picture, print_json
 from cvxnn.cli.reports import print_quality, quality
 from cvxnn.cli.table_options import add_table_options, load_table
 from cvxnn.errors import InputError
@@ -36,7 +36,7 @@ def register(commands: Commands) -> None:
     add("--steps", type=int, metavar="N", help="the most training steps (default: chosen from the data)")
     add("--seed", type=int, default=0)
     add("--device", default="cpu", help="a torch device, such as cuda")
-    add("--plot", metavar="PICTURE", help="draw predicted against measured")
+    add("--plot", type=picture, metavar="PICTURE", help="draw predicted against measured")
     add("--json", action="store_true", help="print the report as JSON")
     add_table_options(parser)
     parser.set_defaults(run=run)

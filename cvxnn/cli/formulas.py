@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 
-from cvxnn.arrays import find_name, fold_name
+from cvxnn.arrays import find_name
 from cvxnn.errors import InputError
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _RELATIONS = {"<=": "<=", "<": "<=", "≤": "<=", ">=": ">=", ">": ">=", "≥": ">=", "==": "=", "=": "="}
-_END = r"\s*(?=[-+<>=≤≥]|$)"
+_END = r"\s*(?=[-+−<>=≤≥]|$)"
 
 
 def number(text: str, where: str) -> float:
@@ -59,20 +59,23 @@ def formula(text: str, option: str, names: Sequence[str]) -> tuple[dict[str, flo
 
     The relation is "<=", ">=", "=", or empty where the text has none.
     """
-    known = "|".join(map(re.escape, sorted(map(fold_name, names), key=len, reverse=True)))
-    term = re.compile(rf"\s*([+-]?)\s*(?:({_NUMBER}){_END}|(?:({_NUMBER})\s*\*?\s*)?({known}){_END})")
-    rest, relation, side = fold_name(text).replace("−", "-"), "", 0.0
+    spellings = {r"\s+".join(map(re.escape, name.split())) for name in names}
+    known = "|".join(sorted(spellings, key=len, reverse=True))
+    term = re.compile(
+        rf"\s*([-+−]?)\s*(?:({_NUMBER}){_END}|(?:({_NUMBER})\s*\*?\s*)?({known}){_END})", re.IGNORECASE
+    )
+    rest, relation, side = text, "", 0.0
     weights: dict[str, float] = {}
     while True:
         match = term.match(rest)
         if match is None:
             word = re.sub(rf"^\s*[+-]?\s*({_NUMBER}\s*\*)?", "", re.split("[<>=≤≥]", rest)[0]).strip()
-            if word and not re.search(r"\d,\d|\*", word):
+            if word and not re.search(r"^\d|\d,\d|\*", word):
                 find_name(re.split(r"\s[+-]\s", word)[0], names, f"column for {option} called")
             raise InputError(
                 f'{option} {text}: cannot read {rest!r}. Write it like "water - 0.5*cement <= 10".'
             )
-        sign = (-1 if match[1] == "-" else 1) * (-1 if relation else 1)
+        sign = (-1 if match[1] in ("-", "−") else 1) * (-1 if relation else 1)
         if match[2]:
             side -= sign * float(match[2])
         else:

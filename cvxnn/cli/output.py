@@ -51,6 +51,15 @@ def print_rows(rows: Iterable[Sequence[Any]], indent: str = "  ") -> None:
         )
 
 
+def picture(path: str) -> str:
+    """The type of a --plot option, so that a name that cannot be drawn to is refused before any work."""
+    if os.path.splitext(path)[1].lower() not in ("", ".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps"):
+        raise argparse.ArgumentTypeError(
+            f"cannot draw a picture as {path}. End the name with .png, .svg or .pdf."
+        )
+    return path
+
+
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None] = ()) -> None:
     """Before any work: refuse outputs that have no folder, or would replace an input or one another."""
     taken = {os.path.realpath(path) for path in inputs if path}

@@ -2,7 +2,7 @@
 
 import argparse
 
-from cvxnn.cli.output import Commands, check_outputs, print_json, remark
+from cvxnn.cli.output import Commands, check_outputs, picture, print_json, remark
 from cvxnn.cli.table_options import add_table_options, load_table
 from cvxnn.errors import InputError
 
@@ -14,7 +14,12 @@ def register(commands: Commands) -> None:
     add("model", metavar="MODEL", help="a file from cvxnn fit")
     add("file", metavar="FILE", help="a table with the model's inputs and context")
     add("--out", metavar="TABLE", help="write the rows with their predictions here (default: print them)")
-    add("--plot", metavar="PICTURE", help="draw predicted against measured, if the table has the targets")
+    add(
+        "--plot",
+        type=picture,
+        metavar="PICTURE",
+        help="draw predicted against measured, if the table has the targets",
+    )
     add("--json", action="store_true", help="print the predictions as JSON")
     add_table_options(parser)
     parser.set_defaults(run=run)

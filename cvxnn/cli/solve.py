@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import math
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json
+from cvxnn.cli.output import Commands, announce_compiling, check_outputs, picture, print_json
 from cvxnn.cli.reports import print_quality, print_result, quality
 from cvxnn.cli.table_options import add_table_options
 from cvxnn.cli.workers import add_worker_options
@@ -47,7 +48,7 @@ def register(commands: Commands) -> None:
     add("--out", metavar="TABLE", help="with --contexts: write the answers here (default: print them)")
     add("--solver", default="auto", help="auto (the default), native, or a cvxpy name such as HIGHS")
     add("--save", metavar="RESULT", help="save the result and its certificate, for cvxnn check")
-    add("--plot", metavar="PICTURE", help="draw the objective around the optimum")
+    add("--plot", type=picture, metavar="PICTURE", help="draw the objective around the optimum")
     add("--json", action="store_true", help="print the result as JSON")
     add_worker_options(parser)
     add_table_options(parser)
@@ -85,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     else:
         print_result(result)
-        if len(outputs) > 1 or (outputs and result.certificate.objective_name == "objective"):
+        if len(outputs) > 1 or (outputs and result.certificate.objective_name not in outputs):
             print("Outputs there: " + ", ".join(f"{name} {value:.6g}" for name, value in outputs.items()))
         for model in problem.statement.columns.models if result.point is not None else ():
             print_quality(model)
@@ -150,5 +151,12 @@ def _read_limit(text: str, models: list[ConvexModel], names: tuple[str, ...]) ->
         raise InputError(
             f"--limit {text} names outputs of two models. Fit them as one model with two targets."
         )
+    if owners and owners[0].link == "logit":  # `predict` prints probabilities, so a limit means one too
+        (name, weight), *others = weights.items()
+        if others or not weight or not 0 < side / weight < 1:
+            raise InputError(
+                f'--limit {text}: limit a probability by itself, between 0 and 1, as in "{name} <= 0.05".'
+            )
+        side = weight * math.log(side / (weight - side))
     at_most, at_least = (None if relation == other else side for other in (">=", "<="))
     return Limit(weights, at_most=at_most, at_least=at_least, model=owners[0] if owners else None)

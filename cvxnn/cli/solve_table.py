@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import fold_name
+from cvxnn.arrays import find_name
 from cvxnn.cli.output import announce_compiling, print_json, remark
 from cvxnn.cli.reports import print_quality, quality
 from cvxnn.cli.table_options import load_table
@@ -34,7 +34,11 @@ def solve_table(
         )
     table = load_table(arguments, arguments.contexts, needed, optional=model.input_names, gaps=True)
     count = len(table.values)
-    read = dict(zip(map(fold_name, table.names), table.values.T, strict=True))
+    read = {
+        model.input_names[find_name(name, model.input_names)]: table.values[:, k]
+        for k, name in enumerate(table.names)
+        if k >= len(needed)
+    }
     given = dict(zip(needed, table.values.T, strict=False)) | {
         name: np.full(count, fixed[name]) for name in fixed
     }
@@ -80,9 +84,7 @@ def solve_table(
     if solved.any():
         summary["worst_gap"] = float(gap[solved].max())
         lines.append(f"Worst gap: {summary['worst_gap']:.1e}")
-    logged = np.column_stack(
-        [read.get(fold_name(input), np.full(count, np.nan)) for input in model.input_names]
-    )
+    logged = np.column_stack([read.get(input, np.full(count, np.nan)) for input in model.input_names])
     if (both := solved & ~np.isnan(logged).any(axis=1)).any():
         before = np.full(count, np.nan)
         before[both] = problem.statement.evaluate(sign, logged[both], contexts[both], certificate.cost)[0]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_array, as_matrix, find_name, list_names
+from cvxnn.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
 from cvxnn.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.solve.columns import Columns
-from cvxnn.solve.statement import MAX_INPUTS, Statement
+from cvxnn.solve.statement import MAX_INPUTS, MAX_MAGNITUDE, Statement
 
 MAX_ROWS = 20_000
 
@@ -91,9 +91,12 @@ def require_model(model: Any) -> None:
 def as_rows(data: Any, label: str, names: Sequence[str]) -> Array:
     """`as_matrix` into a new array, with a short cut for the plain vector of a control loop."""
     plain = type(data) is np.ndarray and data.shape == (len(names),) and data.dtype == np.float64
-    if plain and math.isfinite(sum(data.tolist())):
+    if plain and sum(map(abs, data.tolist())) <= MAX_MAGNITUDE:
         return data[None].copy()
-    return np.array(as_matrix(data, label, names), order="C")
+    rows = np.array(as_matrix(data, label, names), order="C")
+    if abs(rows).max(initial=0) > MAX_MAGNITUDE:
+        raise InputError(f"{label} must be numbers within ±{MAX_MAGNITUDE:g}. Rescale them.")
+    return rows
 
 
 def as_weights(data: Any, label: str, names: Sequence[str]) -> Array:
@@ -126,10 +129,18 @@ def _box(model: ConvexModel, bounds: Any) -> tuple[Array, Array, bool]:
                 raise InputError(f"Give the bounds of {name!r} as (lower, upper), or one number to fix it.")
             ends[:, find_name(str(name), names, "input")] = values
     elif bounds is not None:
-        if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        if not hasattr(bounds, "__len__") or getattr(bounds, "ndim", 1) == 0 or len(bounds) != 2:
             raise InputError("Give bounds as (lower, upper), with a number or one for each input in both.")
+        if len(names) == 2 and type(bounds) is list and all(type(side) is tuple for side in bounds):
+            raise InputError(
+                "A list of two pairs could be (lower, upper) or a pair for each input. Write "
+                f"bounds=(lower, upper), or bounds={{{names[0]!r}: (low, high), {names[1]!r}: (low, high)}}."
+            )
         for end, side, label in zip(ends, bounds, ("The lower bounds", "The upper bounds"), strict=True):
-            values = _ends(as_matrix(side, label, names)[0] if hasattr(side, "items") else side, label)
+            values = _ends(
+                _one_row(as_matrix(side, label, names), label, names) if hasattr(side, "items") else side,
+                label,
+            )
             if values.shape not in ((), (1,), (len(names),)):
                 raise InputError(
                     f"{label} have shape {values.shape}, but the inputs are {list_names(names)}."
@@ -146,9 +157,13 @@ def _box(model: ConvexModel, bounds: Any) -> tuple[Array, Array, bool]:
             "finite box. Give bounds=(lower, upper)."
         )
     low, high = model.region.lower[: len(names)], model.region.upper[: len(names)]
-    leaves_data = bool((ends[0] > high).any() or (ends[1] < low).any())
-    lower = np.where(open_ends[0], np.fmin(low, ends[1]), ends[0])
-    return lower, np.where(open_ends[1], np.fmax(high, ends[0]), ends[1]), not leaves_data
+    beyond = (ends[0] > high) | (ends[1] < low)
+    for i in np.flatnonzero(beyond & open_ends.any(axis=0)):
+        raise InputError(
+            f"The bound on {names[i]!r} lies beyond the data ({low[i]:g} to {high[i]:g}), so the data cannot "
+            "give its other end. Give both."
+        )
+    return np.where(open_ends[0], low, ends[0]), np.where(open_ends[1], high, ends[1]), not beyond.any()
 
 
 def _ends(data: Any, label: str) -> Array:
@@ -175,6 +190,8 @@ def _objective(model: ConvexModel, objective: Any) -> Array:
 
 def _quadratic(names: Sequence[str], cost: Any) -> Array:
     rows = as_weights(0 if cost is None else cost, "quadratic_cost", names)
+    if column_names(getattr(cost, "T", None)) and len(rows) > 1:  # a DataFrame's rows have names too
+        rows = rows[[find_name(name, list(map(str, cost.index)), "row of quadratic_cost") for name in names]]
     if len(rows) not in (1, len(names)):
         raise InputError(
             f"quadratic_cost must be a number, one for each input, or a square matrix; got {rows.shape}."

@@ -132,8 +132,7 @@ class ProgramBuilder:
             for measure in self._nodes[2:4, nodes]
         )
         curvatures = np.array(self._curvatures, dtype=float)
-        scales[0] += curvatures @ (scales[count:] / 2) ** 2
-        sizes[0] += curvatures @ sizes[count:] ** 2
+        scales[0] += curvatures @ ((scales[count:] / 2) ** 2 + ROUNDING_SHARE * sizes[count:] ** 2)
         return Program(
             np.concatenate([np.zeros(0), *(matrix.ravel() for _, matrix in self._matrices.values())]),
             np.array(self._layers),

@@ -14,10 +14,10 @@ from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.model import ContextPath, ConvexModel
 from cvxnn.result import Result, Status
 from cvxnn.solve.arguments import require_model
-from cvxnn.solve.checker import STATUSES, as_fractions, check_candidate, objective_scale
+from cvxnn.solve.checker import STATUSES, as_fractions, check_candidate
 from cvxnn.solve.columns import Columns
 from cvxnn.solve.program import Candidate, Instance
-from cvxnn.solve.statement import Statement
+from cvxnn.solve.statement import Statement, split_quadratic
 
 FORMAT_VERSION = 1
 TOLERANCE = 1e-8
@@ -45,9 +45,11 @@ class Certificate(NamedTuple):
         return model.output_names[weights.index(1)] + " (log odds)" * (model.link == "logit")
 
     def outputs(self, point: Array) -> dict[str, float]:
-        """Every model's outputs at a point, in this context."""
+        """Every model's outputs at a point, in this context; probabilities where they are log odds."""
         columns = self.statement.columns
         values = columns.table(point[None], self.context[None])[0, columns.outputs]
+        odds = [model.link == "logit" for model in columns.models for _ in model.output_names]
+        values = np.where(odds, np.exp(-np.logaddexp(0, -values)), values)
         return dict(zip(columns.names[columns.outputs], values.tolist(), strict=True))
 
     def describe(self) -> list[str]:
@@ -55,7 +57,11 @@ class Certificate(NamedTuple):
         statement, columns = self.statement, self.statement.columns
         terms = np.zeros(len(columns.names))
         terms[: len(self.cost) + len(statement.objective)] = *(self.sign * self.cost), *statement.objective
-        quadratic = f" {'+' if self.sign > 0 else '-'} a quadratic cost" * bool(statement.quadratic.any())
+        squares = zip(*split_quadratic(statement.quadratic), strict=True)
+        quadratic = "".join(
+            f" {'+' if self.sign > 0 else '-'} {curvature:.8g}*({columns.spell(direction)})^2"
+            for direction, curvature in squares
+        )
         ranges = zip(statement.lower, columns.names, statement.upper, strict=False)
         return [
             f"{'Minimise' if self.sign > 0 else 'Maximise'} {columns.spell(terms)}{quadratic} with",
@@ -140,7 +146,7 @@ def check(result: Result, *, exact: bool = False, tolerance: float = TOLERANCE) 
     candidate = Candidate(result.point, certificate.node_duals, certificate.row_duals)
     verdict = check_candidate(program, certificate.instance(exact), candidate, tolerance, exact)
     status, value, bound = STATUSES[verdict.status], sign * verdict.value, sign * verdict.bound
-    allowed = tolerance * float(objective_scale(program, certificate.cost)[0])
+    allowed = verdict.allowed_gap
 
     fault = ""
     if result.point is None:

@@ -13,7 +13,8 @@ from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.result import Status
 from cvxnn.solve.passes import Work, add_row, backward, forward, new_work, row_value
-from cvxnn.solve.program import OBJECTIVE, ROUNDING_SHARE, Candidate, Instance, Program
+from cvxnn.solve.program import OBJECTIVE, Candidate, Instance, Program
+from cvxnn.solve.scales import measure
 from cvxnn.solve.vectors import clear
 
 OPTIMAL, FEASIBLE, INFEASIBLE, FAILED = range(4)
@@ -29,17 +30,7 @@ class Verdict(NamedTuple):
     status: int
     value: float
     bound: float
-
-
-@lean_subroutine
-def objective_scale(program: Program, cost: Array) -> tuple[float, float]:
-    """How much the objective varies over the box, and how large its terms are."""
-    scale, size = program.row_scales[0], program.row_sizes[0]
-    for i in range(len(cost)):
-        term = abs(cost[i]) * max(-program.lower[i], program.upper[i])
-        scale += abs(cost[i]) * (program.upper[i] - program.lower[i]) + ROUNDING_SHARE * term
-        size += term
-    return scale, size
+    allowed_gap: float
 
 
 @lean_subroutine
@@ -48,7 +39,7 @@ def _is_feasible(program: Program, limits: Array, x: Array, tolerance: float, wo
     for i in range(len(x)):
         feasible &= program.lower[i] <= x[i] <= program.upper[i]
     for row in range(1, len(limits)):
-        feasible &= row_value(program, row, work.values) - limits[row] <= tolerance * program.row_scales[row]
+        feasible &= row_value(program, row, work.values) - limits[row] <= tolerance * work.scales[row]
     return feasible
 
 
@@ -73,17 +64,18 @@ def judge(
     cost, tuning, limits = instance
     adjoints = work.adjoints
     clear(adjoints)
-    value = bound = scale = size = 0 * rounding  # a zero of the arithmetic in use
-    feasible = False
+    value = bound = size = 0 * rounding  # a zero of the arithmetic in use
+    feasible, trivial = False, program.row_starts[1] == 0 and len(program.curvatures) == 0
     if has_point:
         forward(program, tuning, x, work)
+        size = measure(program, instance, work)
         feasible = _is_feasible(program, limits, x, tolerance, work)
-        scale, size = objective_scale(program, cost)
         value = row_value(program, OBJECTIVE, work.values)
         add_row(program, OBJECTIVE, 1 + 0 * rounding, work.adjoints)
         for i in range(len(x)):
             value += cost[i] * x[i]
             adjoints[i] += cost[i]
+            trivial &= cost[i] == 0
         for k in range(len(program.curvatures)):  # a square lies above its tangent at x
             along = row_value(program, len(limits) + k, work.values)
             value += program.curvatures[k] * along * along
@@ -104,7 +96,8 @@ def judge(
         return (INFEASIBLE, np.nan, np.inf) if bound > 0 else (FAILED, np.nan, -np.inf)
     if not (feasible and abs(value) < np.inf):
         return FAILED, np.nan, bound
-    return OPTIMAL if value - bound <= tolerance * scale or scale == 0 else FEASIBLE, value, min(bound, value)
+    bound = value if trivial else min(bound, value)  # with no objective, any feasible point is optimal
+    return OPTIMAL if value - bound <= tolerance * work.scales[0] else FEASIBLE, value, bound
 
 
 def as_fractions(array: NDArray[Any]) -> NDArray[Any]:
@@ -120,12 +113,13 @@ def check_candidate(
     arrays = [np.array(array, float) for array in (program.lower if point is None else point, *duals)]
     shapes = [program.lower.shape, program.leaks.shape, program.row_scales.shape]
     if [array.shape for array in arrays] != shapes or not all(np.isfinite(array).all() for array in arrays):
-        return Verdict(FAILED, np.nan, -np.inf)
+        return Verdict(FAILED, np.nan, -np.inf, 0.0)
     run: Any = judge
     allowances: tuple[Any, Any] = tolerance, ROUNDING
     if exact:
         run, allowances = run.py_func, (Fraction(tolerance), 0)
         program, instance = Program(*map(as_fractions, program)), Instance(*map(as_fractions, instance))
         arrays = list(map(as_fractions, arrays))
-    status, value, bound = run(program, instance, point is not None, *arrays, *allowances, new_work(program))
-    return Verdict(status, float(value), float(bound))
+    work = new_work(program)
+    status, value, bound = run(program, instance, point is not None, *arrays, *allowances, work)
+    return Verdict(status, float(value), float(bound), tolerance * float(work.scales[0]))

@@ -63,9 +63,12 @@ class Columns:
 
     def spell(self, terms: Array) -> str:
         """The sum `terms · columns` as the user would write it."""
+        odds = {name for model in self.models if model.link == "logit" for name in model.output_names}
         parts = [
-            ("+ " if weight > 0 else "- ") + ("" if abs(weight) == 1 else f"{abs(weight):.8g}*") + name
-            for weight, name in zip(terms, self.names, strict=True)
+            ("+ " if weight > 0 else "- ")
+            + ("" if abs(weight) == 1 else f"{abs(weight):.8g}*")
+            + (f"logit({name})" if name in odds else name)
+            for weight, name in zip(terms, self.names, strict=False)
             if weight
         ]
         return " ".join(parts).removeprefix("+ ") or "0"

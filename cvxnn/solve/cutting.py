@@ -10,11 +10,12 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.solve import master as simplex
-from cvxnn.solve.checker import FAILED, FEASIBLE, ROUNDING, judge, objective_scale
+from cvxnn.solve.checker import FAILED, FEASIBLE, ROUNDING, judge
 from cvxnn.solve.master import FREE, NO_POINT, SOLVED, Master
 from cvxnn.solve.passes import Work, add_row, backward, forward, row_value
 from cvxnn.solve.pool import CUTS, FIXED, LINEAR, Pool, add_cut
 from cvxnn.solve.program import OBJECTIVE, Instance, Program
+from cvxnn.solve.scales import objective_scale
 from cvxnn.solve.vectors import add_multiple, clear, copy, dot
 
 _EXACT = 1e-12  # relative to a row's scale: where the search stops, far inside the checker's tolerance

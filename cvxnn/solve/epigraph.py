@@ -9,8 +9,8 @@ from scipy import sparse
 
 from cvxnn.arrays import Array, list_names
 from cvxnn.errors import InputError
-from cvxnn.solve.checker import objective_scale
 from cvxnn.solve.program import Candidate, Instance, Program, layer_parts
+from cvxnn.solve.scales import objective_scale
 
 # The solvers' own tolerances are too loose for the checker.
 _OPTIONS: dict[str, dict[str, Any]] = {

@@ -17,9 +17,9 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.solve.band import Band, add_networks, add_newton_step, add_outer, factorise
-from cvxnn.solve.checker import objective_scale
 from cvxnn.solve.passes import Work, add_row, pull_back, push_forward, row_value
 from cvxnn.solve.program import Instance, Program
+from cvxnn.solve.scales import measure, objective_scale
 from cvxnn.solve.vectors import add_multiple, clear, copy
 
 SLACK, DUAL, WEIGHT, RATIO, PULL, SLACK_STEP, DUAL_STEP = range(7)
@@ -250,9 +250,16 @@ def follow_path(
         for i in range(d):
             residual += abs(work.adjoints[i] - duals[i] + duals[n + i]) * 2 * program.ranges[1, i]
         for row in range(1, len(row_duals)):
-            miss = max(miss, (state.misses[row] - slacks[2 * n + row]) / (program.row_scales[row] + 1e-100))
             residual += abs(state.misses[row]) * duals[2 * n + row]
-        error = max((products + residual) / scale, miss)
+        # The checker's scales cost a pass, so those of the whole box serve until the end is near.
+        near_end = products + residual <= 100 * tolerance * scale
+        if near_end:
+            measure(program, instance, work)
+        for row in range(1, len(row_duals)):
+            row_scale = work.scales[row] if near_end else program.row_scales[row]
+            miss = max(miss, (state.misses[row] - slacks[2 * n + row]) / (row_scale + 1e-100))
+        error = (products + residual) / scale
+        goal = tolerance * work.scales[0] / scale if near_end else 0.0
         if not error < 1e12:
             break
         if (error < best and miss <= tolerance) or best == np.inf:
@@ -261,9 +268,10 @@ def follow_path(
             copy(row_duals, duals[2 * n :])
             for i in range(d):
                 low, high, value = program.lower[i], program.upper[i], work.values[i]
-                near = 0.1 * tolerance * (high - low)
+                # A bound is reached if it is close, and the last step covered most of the way to it.
+                near = min(0.1 * tolerance * (high - low), abs(slack_steps[i])) if step else 0.0
                 x[i] = low if value - low <= near else high if high - value <= near else value
-        if best <= 0.02 * tolerance or step > best_step + (2 if best <= tolerance else 15):
+        if best <= 0.02 * goal or step > best_step + (2 if best <= goal else 15):
             break
 
         _linearise(program, instance, state, band)

@@ -39,7 +39,9 @@ def _conflict(program: Program, certificate: Certificate) -> str:
     region, data_ends = columns.models[0].region, list[str]()
     for i, slope in enumerate(work.adjoints[: len(program.lower)]):
         end, sign = (program.lower[i], ">=") if slope > 0 else (program.upper[i], "<=")
-        from_data = region is not None and end in (region.lower[i], region.upper[i])
+        from_data = (
+            region is not None and program.lower[i] == region.lower[i] and program.upper[i] == region.upper[i]
+        )
         reach = program.upper[i] - program.lower[i] or abs(end) or 1
         if abs(slope) * reach > 1e-7 * shares.max() and not (from_data and in_region):
             (data_ends if from_data else parts).append(f"{columns.names[i]} {sign} {end:.8g}")
@@ -67,7 +69,10 @@ def outside_data(statement: Statement, point: Array, context: Array) -> tuple[st
                 _out_of_range(statement, point, context)
                 or "each value was seen, but nothing like them together"
             )
-            return (f"The optimum lies outside the training data, where the model is only guessing: {why}.",)
+            return (
+                f"The optimum lies outside the training data, where the model is only guessing: {why}. "
+                "The search covered the whole box, not just the data's region.",
+            )
     return ()
 
 

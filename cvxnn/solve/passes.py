@@ -20,12 +20,17 @@ class Work(NamedTuple):
     adjoints: Array
     amounts: Array
     picks: Indices
+    sizes: Array
+    scales: Array
+    """One entry a row."""
 
 
 def new_work(program: Program) -> Work:
     count = len(program.leaks) + int(program.layers[:, 2].max()) + 1
-    values, adjoints, amounts = np.zeros((3, count), program.leaks.dtype)
-    return Work(values, adjoints, amounts, np.empty(count, np.int64))
+    values, adjoints, amounts, sizes = np.zeros((4, count), program.leaks.dtype)
+    return Work(
+        values, adjoints, amounts, np.empty(count, np.int64), sizes, np.zeros_like(program.row_scales)
+    )
 
 
 @lean_subroutine

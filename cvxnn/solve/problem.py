@@ -24,7 +24,8 @@ MAX_BATCH = 2_000_000
 # A batch is cut into runs of at most this length whatever the workers, so that they change no answer.
 _RUN = 256
 _PARTLY_BOUNDED = (
-    "Not every input has both bounds, so the search also stayed inside the region of the training data."
+    "Not every input has both bounds, so the search also stayed inside the region of the training data. "
+    "To search all of your bounds, bound every input, or use --no-within-data (within_data=False)."
 )
 
 

@@ -156,7 +156,7 @@ class Routes:
     def _judge(self, instance: Instance, candidate: Candidate, solver: str, iterations: int) -> Answer:
         verdict = check_candidate(self.program, instance, candidate, self.tolerance)
         point = None if verdict.status == FAILED else candidate.point
-        return Answer(*verdict, point, candidate.node_duals, candidate.row_duals, solver, iterations)
+        return Answer(*verdict[:3], point, candidate.node_duals, candidate.row_duals, solver, iterations)
 
 
 _PROVEN = (OPTIMAL, INFEASIBLE)

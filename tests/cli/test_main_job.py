@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import subprocess
 import sys
@@ -187,3 +188,22 @@ def test_commands_import_only_what_they_need(run, arguments, absent):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (done.stdout.splitlines()[-1], done.stderr) == ("[]", "")
+
+
+def test_a_limit_on_a_logistic_model_is_a_probability(run, vee):
+    dataclasses.replace(vee, link="logit", input_names=("T", "t")).save("m")
+    options = [
+        "--bound",
+        "T=-9:9",
+        "--bound",
+        "t=-9:9",
+        "--objective",
+        "0",
+        "--cost",
+        "T=1",
+        "--limit",
+        "y <= 0.99",
+    ]
+    answer = run("solve", "m", *options, "--limit", "t >= -1.9", "--json")
+    assert (answer["x"]["t"], answer["outputs"]["y"]) == (pytest.approx(-1.9), pytest.approx(0.99))
+    assert "between 0 and 1" in run("solve", "m", *options, "--limit", "y <= 2", code=2)

@@ -105,6 +105,8 @@ def test_requests_that_are_not_convex_name_their_rule(vee):
         ({"limits": [("y", 1)]}, "list of cvxnn.Limit"),
         ({"limits": Limit("y")}, "at_most, at_least or both"),
         ({"solver": "fastest"}, "solver must be one of 'auto', 'native'"),
+        ({"bounds": [(0, 10), (5, 20)]}, "a pair for each input"),
+        ({"linear_cost": np.array([1e308, 0])}, "Rescale"),
         ({"tolerance": 1}, "tolerance must be"),
     ],
 )
@@ -179,3 +181,39 @@ def test_to_cvxpy_is_the_model(plant, vee, leak):
     assert cvxnn.to_cvxpy(negated(vee), u).is_concave()
     with pytest.raises(NotConvexError, match="affine"):
         cvxnn.to_cvxpy(vee, cp.abs(u))
+
+
+@pytest.mark.parametrize("reach", [1e3, 1e6, 1e9])
+@pytest.mark.parametrize("solver", ["auto", "HIGHS"])
+def test_a_wide_box_does_not_loosen_the_proof(vee, reach, solver):
+    for options, expected in [({}, 3), ({"quadratic_cost": 1}, 6.75)]:
+        result = cvxnn.minimize(vee, (-reach, reach), solver=solver, **options)
+        assert result.status == "optimal" or solver != "auto"
+        assert result.status != "optimal" or result.value == pytest.approx(expected, abs=1e-7 + 1e-13 * reach)
+    clash = cvxnn.minimize(vee, (-reach, reach), solver=solver, limits=Limit(at_most=2.99))
+    assert clash.point is None
+    best = cvxnn.minimize(vee, (-reach, reach), limits=Limit("a", at_least=2))
+    assert not cvxnn.check(dataclasses.replace(best, value=best.value - 0.01), exact=True)
+    assert not cvxnn.check(dataclasses.replace(best, point=np.array([1.99, -2]), value=3.99, bound=3.99))
+
+
+def test_many_inputs_in_a_wide_box_are_not_called_feasible():
+    A, b = np.vstack((np.eye(30), -np.eye(30))), np.zeros(60)
+    model = cvxnn.ConvexModel.from_weights([A, np.zeros((1, 30))], [np.ones((1, 60))], [b, [0]])
+    result = cvxnn.minimize(model, (-1e6, 1e6), inequalities=([[1] * 30, [-1] * 30], [1, -2]))
+    assert result.status == "infeasible"
+
+
+def test_a_labelled_quadratic_cost_is_matched_by_name(vee):
+    frame = pd.DataFrame([[1, 0.5], [0.5, 2]], index=["b", "a"], columns=["b", "a"])
+    assert cvxnn.Problem(vee, (0, 1), quadratic_cost=frame).statement.quadratic.tolist() == [
+        [2, 0.5],
+        [0.5, 1],
+    ]
+
+
+def test_fixed_inputs_that_leave_the_data_are_blamed(plant):
+    result = cvxnn.minimize(plant, {"flow": plant.region.lower[0]}, context=[0.8, 0.8], objective="cost")
+    assert "flow <=" in result.message
+    with pytest.raises(InputError, match="Give both"):
+        cvxnn.Problem(plant, {"flow": (5, None)}, objective="cost")
