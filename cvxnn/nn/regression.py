@@ -1,7 +1,7 @@
 """The default recipe: one table, standardised once, and the networks and linear fits trained on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,15 @@ class Regression:
         random = np.random.default_rng(seed)
         training = random.permutation(np.flatnonzero(~held))
         self.linear_rows = training[:_LINEAR_ROWS]
+        points, targets = self._standard(self.linear_rows)
+        self.line = linear_fit(points, targets, loss)
+        # The network learns what the line leaves, so that a slight bend on a steep trend is not lost. That
+        # needs a free last passthrough, which a context would scale and a direction would constrain.
+        self.trend = np.zeros_like(self.line[:-1])
+        self.rest_scaling = Scaling.identity(self.n_outputs)
+        if not (self.n_context or any(directions) or logistic):
+            self.trend = self.line[:-1]
+            self.rest_scaling = Scaling.of(targets - points @ self.trend)
         self.training = self._table(training)
         self.checking = self._table(random.permutation(np.flatnonzero(held))[:_CHECK_ROWS])
 
@@ -75,7 +84,8 @@ class Regression:
         table = np.empty((len(numbers), self.n_inputs + self.n_context + self.n_outputs), dtype=np.float32)
         for start in range(0, len(numbers), _CHUNK):
             # A held-out value may lie any distance from the training rows, but must not overflow.
-            chunk = np.hstack(self._standard(numbers[start : start + _CHUNK]))
+            points, targets = self._standard(numbers[start : start + _CHUNK])
+            chunk = np.hstack((points, self.rest_scaling(targets - points @ self.trend)))
             table[start : start + _CHUNK] = chunk.clip(-1e9, 1e9, out=chunk)
         return torch.from_numpy(table).to(self.device)
 
@@ -118,17 +128,21 @@ class Regression:
             progress=self.progress,
             label=label,
         )
-        return network.freeze(
+        model = network.freeze(
+            output_scaling=self.rest_scaling,
             input_names=self.rows.input_names,
             context_names=self.rows.context_names,
             output_names=self.rows.output_names,
             link="logit" if self.loss == "logistic" else "identity",
         )
+        *inner, last = model.input_weights
+        return replace(model, input_weights=(*inner, last + self.trend[: self.n_inputs].T))
 
     def linear(self, like: ConvexModel, *, monotone: bool = False) -> ConvexModel:
         """A linear fit in standardised units, as a network of the same shape as `like`."""
-        directions = self.directions if monotone else ()
-        return made_linear(like, linear_fit(*self._standard(self.linear_rows), self.loss, directions))
+        if not monotone:
+            return made_linear(like, self.line)
+        return made_linear(like, linear_fit(*self._standard(self.linear_rows), self.loss, self.directions))
 
     def candidate(self, standard: ConvexModel) -> Candidate:
         inputs, context = self.scaling[: self.n_inputs], self.scaling[self.n_inputs :]

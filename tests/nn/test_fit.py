@@ -67,8 +67,8 @@ def test_heavy_tails_leave_the_bulk_well_fitted():
     X = np.random.default_rng(0).lognormal(0, 2, (1000, 2))
     X[0] = 3000
     y = abs(X - 1).sum(axis=1)
-    model = cvxnn.fit(X, y, **QUICK)
-    assert np.median(abs(model.predict(X) - y)) < 0.2
+    model = cvxnn.fit(X, y, hidden=(16, 16))
+    assert np.median(abs(model.predict(X) - y)) < 0.05
     assert "'x1', 'x2', 'y' lie over 30 standard deviations" in notes(model)
 
 
