@@ -17,13 +17,14 @@ from cvxnn.nn.losses import METRICS, error, score
 from cvxnn.nn.networks import CONTEXT_HIDDEN
 from cvxnn.nn.notes import comparison_notes, data_notes
 from cvxnn.nn.regression import Candidate, Regression
+from cvxnn.nn.training import with_gradients
 
 _TRIAL_STEPS, _TRIAL_WIDTH = 200, 24
 # With this share of the linear fit's error or less, the curvature is plainly right.
 _PLAINLY_RIGHT = 0.1
 
 
-@torch.inference_mode(False)
+@with_gradients
 def fit(
     X: Any,
     y: Any,

@@ -74,4 +74,4 @@ def _reweighted(design: Array, target: Array, loss: str) -> Array:
 
 def _solve(gram: Array, moments: Array) -> Array:
     """The shortest solution, so that constant and repeated columns do no harm."""
-    return np.linalg.lstsq(gram, moments, rcond=1e-13)[0]
+    return np.linalg.lstsq(gram, moments, rcond=1e-13)[0].astype(np.float64)

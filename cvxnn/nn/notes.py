@@ -69,4 +69,4 @@ def data_notes(job: Regression) -> Iterator[str]:
 
 
 def _picked(names: Sequence[str], where: NDArray[np.bool_]) -> str:
-    return list_names([names[i] for i in np.flatnonzero(where)]) if where.any() else ""
+    return list_names([names[i] for i in np.flatnonzero(where).tolist()]) if where.any() else ""

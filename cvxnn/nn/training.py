@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.nn.layers import to_numpy
 from cvxnn.nn.options import MAX_SEED, MAX_STEPS
 from cvxnn.progress import progress_bar
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _MEMORY = 0.95
 _WARM_UP = 0.15
@@ -56,8 +58,12 @@ class _Adam:
         self.weights.addcdiv_(self.mean, self.square.sqrt().add_(1e-10), value=-rate)
 
 
-@torch.inference_mode(False)
-@torch.enable_grad()
+def with_gradients(function: F) -> F:
+    """Let a function train, even when it is called under `no_grad` or `inference_mode`."""
+    return cast(F, torch.inference_mode(False)(torch.enable_grad()(function)))
+
+
+@with_gradients
 def train(
     module: nn.Module,
     loss: Callable[[Tensor], Tensor],
