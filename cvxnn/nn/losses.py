@@ -1,11 +1,14 @@
 """The three losses, each as a training objective and as a reported error."""
 
+from collections.abc import Callable
+
 import numpy as np
+from torch import Tensor
 from torch.nn import functional
 
 from cvxnn.arrays import Array
 
-OBJECTIVES = {
+OBJECTIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "squared": functional.mse_loss,
     "absolute": functional.l1_loss,
     "logistic": functional.binary_cross_entropy_with_logits,
