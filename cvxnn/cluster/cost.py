@@ -12,5 +12,5 @@ def entry_cost(membership: Any, squared_distance: Any, gamma: float) -> Any:
 
 
 def total_cost(memberships: Any, squared_distances: Any, gamma: float, weights: Any) -> Any:
-    """Σ_i w_i Σ_j (s_ij·d²_ij + γ·s_ij²), from two (n, Z) arrays or tensors and (n,) weights."""
-    return (weights @ entry_cost(memberships, squared_distances, gamma)).sum()
+    """Σ_i w_i Σ_j (s_ij·d²_ij + γ·s_ij²), from two (..., n, Z) arrays or tensors and (n,) weights."""
+    return (weights @ entry_cost(memberships, squared_distances, gamma)).sum(-1)

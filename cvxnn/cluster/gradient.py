@@ -14,6 +14,7 @@ from cvxnn.arrays import Array
 from cvxnn.cluster.cost import total_cost
 from cvxnn.cluster.descent import Descent, Trace
 from cvxnn.cluster.exact import best_memberships
+from cvxnn.cluster.fitting import first_centers
 from cvxnn.cluster.points import Points
 from cvxnn.errors import InputError
 
@@ -30,8 +31,9 @@ class _Problem:
 
     def __init__(self, points: Points, centers: Array, gamma: float) -> None:
         X, weights = points.rows(slice(None)), points.all_weights()
+        first = centers if centers.ndim == 2 else centers[0]
         self.origin = np.average(X, axis=0, weights=weights)
-        self.unit = math.sqrt(points.sweep(centers, gamma).distortion / points.mass or gamma or 1.0)
+        self.unit = math.sqrt(points.sweep(first, gamma).distortion / points.mass or gamma or 1.0)
         self.X = torch.from_numpy((X - self.origin) / self.unit)
         self.weights = torch.from_numpy(weights / points.mass)
         self.gamma = gamma / self.unit**2
@@ -47,11 +49,11 @@ class _Problem:
     def first_logits(self) -> Tensor:
         """Logits that favour the nearest centre, but leave every membership a gradient."""
         squares = self.squares().detach()
-        excess = squares - squares.amin(dim=1, keepdim=True)
+        excess = squares - squares.amin(dim=-1, keepdim=True)
         return (-excess / (self.gamma + 1 / self.X.shape[1])).clamp(min=-_FIRST_RANGE)
 
 
-def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tensor]]:
+def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[Any, Tensor]]:
     """Adam on centres and logits together, with rates that fall along a cosine."""
     logits = problem.first_logits().requires_grad_()
     values = problem.centers, logits
@@ -61,21 +63,21 @@ def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[float, Tenso
         ([torch.zeros_like(v)], [torch.zeros_like(v)], [], [torch.zeros(())]) for v in values
     ]
     for step in range(steps + 1):
-        memberships = logits.softmax(dim=1)
+        memberships = logits.softmax(dim=-1)
         cost = problem.cost(memberships, problem.squares())
-        yield cost.item(), memberships.detach()
+        yield cost.tolist(), memberships.detach()
         decay = (1 + math.cos(math.pi * step / steps)) / 2
-        gradients = torch.autograd.grad(cost, values)
+        gradients = torch.autograd.grad(cost.sum(), values)
         with torch.no_grad():
             # Only differences matter, so the top logit is held. Adam would raise it as fast as any rival.
-            gradients[1].scatter_(1, logits.argmax(dim=1, keepdim=True), 0.0)
+            gradients[1].scatter_(-1, logits.argmax(dim=-1, keepdim=True), 0.0)
             for value, gradient, moment, rate in zip(values, gradients, moments, rates, strict=True):
                 adam(
                     [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=_MEMORY, beta2=_MEMORY,
                     lr=rate * decay, weight_decay=0.0, eps=1e-30, maximize=False,
                 )  # fmt: skip
             # Logits that ran further apart would leave a point no way back to another cluster.
-            logits.sub_(logits.amax(dim=1, keepdim=True)).clamp_(min=-_LOGIT_RANGE)
+            logits.sub_(logits.amax(dim=-1, keepdim=True)).clamp_(min=-_LOGIT_RANGE)
 
 
 def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
@@ -97,6 +99,26 @@ def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
             problem.centers -= gradient / (2 * (problem.weights @ memberships).max())
 
 
+def _check_size(points: Points, starts: int) -> None:
+    if starts * len(points) * points.clusters > MAX_MEMBERSHIPS:
+        raise InputError(
+            f"Gradient descent stores all {starts * len(points):,} × {points.clusters:,} memberships; its limit is "
+            f"{MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows or starts."
+        )
+
+
+def descend_from_many(
+    points: Points, gamma: float, starts: int, steps: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Softmax descent from k-means++ starts, as one batch: the seconds, and each run's least objective so far."""
+    _check_size(points, starts)
+    centers = np.array([first_centers(points, rng) for _ in range(starts)])
+    with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
+        problem, began = _Problem(points, centers, gamma), perf_counter()
+        trace = np.array([(perf_counter() - began, *costs) for costs, _ in _softmax_steps(problem, steps)])
+    return trace[:, 0], np.minimum.accumulate(trace[:, 1:]) * problem.scale
+
+
 def descend_by_gradient(
     points: Points, centers: Array, gamma: float, max_iter: int, tol: float, *, projected: bool, trace: Trace
 ) -> tuple[Descent, Array]:
@@ -105,11 +127,7 @@ def descend_by_gradient(
     Stops once the two closed-form steps together could save no more than `tol`² of the distortion, which for
     exact memberships is the closed form's own rule.
     """
-    if len(points) * points.clusters > MAX_MEMBERSHIPS:
-        raise InputError(
-            f"Gradient descent stores all {len(points):,} × {points.clusters:,} memberships; its limit is "
-            f"{MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows."
-        )
+    _check_size(points, 1)
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
         problem = _Problem(points, centers, gamma)
         steps = _projected_steps(problem) if projected else _softmax_steps(problem, max_iter)
