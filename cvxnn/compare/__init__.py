@@ -1,0 +1,1 @@
+"""Exact methods beside gradient descent."""

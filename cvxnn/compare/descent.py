@@ -1,0 +1,84 @@
+"""Projected gradient descent from many starts at once: what the exact solvers are compared with."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from cvxnn.arrays import Array, as_array, as_count
+from cvxnn.errors import InputError
+
+_MOMENTUM, _MEMORY = 0.8, 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    """What each start had reached after each step. Row 0 is the starts themselves.
+
+    Attributes:
+        seconds: (steps + 1,), the time that the whole batch had taken.
+        values: (steps + 1, starts), the least value so far.
+        points: (starts, ...), where the last row of `values` was reached.
+        paths: (steps + 1, starts, ...), every point visited, if they were asked for.
+    """
+
+    seconds: Array
+    values: Array
+    points: Array
+    paths: Array | None = None
+
+
+@torch.enable_grad()
+def descend(
+    objective: Callable[[Tensor], Tensor],
+    lower: ArrayLike,
+    upper: ArrayLike,
+    *,
+    starts: int = 64,
+    steps: int = 300,
+    rates: tuple[float, float] = (0.2, 2e-4),
+    seed: int = 0,
+    dtype: torch.dtype = torch.float64,
+    paths: bool = False,
+) -> Descent:
+    """Minimise over a box by Adam, clipping after each step, from starts drawn uniformly in it.
+
+    Args:
+        objective: Points of shape (starts, *lower.shape) to one value for each.
+        rates: The first and the last step length, as shares of the box. They fall geometrically, since
+            a fixed length would hop across a kink for ever.
+
+    >>> descend(lambda x: (x - 0.5).abs().sum(dim=1), [-1, -1], [1, 0], starts=1).points.round(2)
+    array([[0.5, 0. ]])
+    """
+    starts, steps = as_count(starts, "starts", 1, 100_000), as_count(steps, "steps", 1, 1_000_000)
+    ends = as_array(lower, "lower"), as_array(upper, "upper")
+    if ends[0].shape != ends[1].shape or (ends[0] > ends[1]).any():
+        raise InputError("lower and upper must have one shape, with no lower end above its upper end.")
+    if not all(0 < rate < np.inf for rate in rates):
+        raise InputError(f"rates must be two positive step lengths, such as (0.2, 2e-4); got {rates!r}.")
+    low, high = (torch.tensor(end, dtype=dtype) for end in ends)
+    x = torch.tensor(np.random.default_rng(seed).uniform(*ends, (starts, *low.shape)), dtype=dtype)
+    mean, square, width, tiny = torch.zeros_like(x), torch.zeros_like(x), high - low, torch.finfo(dtype).tiny
+    least, best = x.new_full((starts,), torch.inf), x
+    seconds, values, visited = np.empty(steps + 1), x.new_empty(steps + 1, starts), []
+    began = time.perf_counter()
+    for step, rate in enumerate(np.geomspace(*rates, steps + 1).tolist()):
+        value = objective(x.requires_grad_()).reshape(starts)
+        (gradient,) = torch.autograd.grad(value.sum(), x)
+        x, value = x.detach(), value.detach()
+        better = value < least
+        values[step] = least = torch.where(better, value, least)
+        best = torch.where(better.reshape(-1, *[1] * low.ndim), x, best)
+        seconds[step] = time.perf_counter() - began
+        if paths:
+            visited.append(x)
+        mean.lerp_(gradient, (1 - _MOMENTUM) / (1 - _MOMENTUM ** (step + 1)))
+        square.lerp_(gradient.square(), (1 - _MEMORY) / (1 - _MEMORY ** (step + 1)))
+        x = x.addcdiv(mean * width, square.sqrt().add_(tiny), value=-rate).clamp_(low, high)
+    trail = torch.stack(visited).double().numpy() if paths else None
+    return Descent(seconds, values.double().numpy(), best.detach().double().numpy(), trail)
