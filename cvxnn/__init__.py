@@ -17,6 +17,7 @@ _HOMES = {
     "Problem": "solve",
     "check": "solve",
     "fit": "nn",
+    "from_torch": "nn",
     "load": "model",
     "load_result": "solve",
     "maximize": "solve",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from cvxnn.model import ConvexModel as ConvexModel
     from cvxnn.model import load as load
     from cvxnn.nn import fit as fit
+    from cvxnn.nn import from_torch as from_torch
     from cvxnn.result import Result as Result
     from cvxnn.result import Status as Status
     from cvxnn.solve import Limit as Limit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,9 @@ from cvxnn.model import storage
 from cvxnn.model.context import ContextPath
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
+
+if TYPE_CHECKING:
+    from cvxnn.nn.thawed import ThawedModel
 
 CURVATURES = ("convex", "concave")
 _CHUNK_CELLS = 2**19
@@ -165,6 +168,25 @@ class ConvexModel:
             output_names=default_names("y", outputs) if output_names is None else tuple(output_names),
             leak=float(leak),
         )
+
+    @staticmethod
+    def from_max_affine(slopes: ArrayLike, intercepts: ArrayLike, **names: Sequence[str]) -> ConvexModel:
+        """`max_k (slopes[k]·u + intercepts[k])` as nested ReLUs. `names` are as for `from_weights`."""
+        from cvxnn.model.constructions import from_max_affine
+
+        return from_max_affine(slopes, intercepts, **names)
+
+    def to_nonnegative(self) -> ConvexModel:
+        """The same function as a model of `[u, −u]` whose input and hidden weights are all non-negative."""
+        from cvxnn.model.constructions import to_nonnegative
+
+        return to_nonnegative(self)
+
+    def to_torch(self) -> ThawedModel:
+        """The same function as a trainable float64 torch module. Its `freeze` gives a model again."""
+        from cvxnn.nn.thawed import ThawedModel
+
+        return ThawedModel(self)
 
     @property
     def n_inputs(self) -> int:

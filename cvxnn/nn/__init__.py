@@ -1,9 +1,35 @@
 """Input convex networks as torch modules, their training, and `fit`."""
 
+from typing import TYPE_CHECKING, Any
+
 from cvxnn.nn.fitting import fit
 from cvxnn.nn.holdout import held_out_rows
+from cvxnn.nn.importing import from_torch
 from cvxnn.nn.networks import ICNN, PICNN
 from cvxnn.nn.scaling import Scaling
 from cvxnn.nn.training import History, train
 
-__all__ = ["ICNN", "PICNN", "History", "Scaling", "fit", "held_out_rows", "train"]
+if TYPE_CHECKING:
+    from cvxnn.nn.argmin import Argmin, UnsolvedItemsError
+
+__all__ = [
+    "ICNN",
+    "PICNN",
+    "Argmin",
+    "History",
+    "Scaling",
+    "UnsolvedItemsError",
+    "fit",
+    "from_torch",
+    "held_out_rows",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The argmin layer imports the solver, which fitting does not need."""
+    if name not in ("Argmin", "UnsolvedItemsError"):
+        raise AttributeError(f"module 'cvxnn.nn' has no attribute {name!r}")
+    from cvxnn.nn import argmin
+
+    return getattr(argmin, name)

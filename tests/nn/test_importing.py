@@ -1,0 +1,167 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import cvxnn
+from cvxnn.nn import PICNN
+
+
+class Clamped(nn.Module):
+    def __init__(self, bias=True, shift=0.0):
+        super().__init__()
+        self.Wx = nn.ModuleList(nn.Linear(3, n, bias=bias) for n in (140, 9, 1))
+        self.Wz = nn.ModuleList([nn.Linear(140, 9, bias=False), nn.Linear(9, 1, bias=False)])
+        self.act, self.shift = nn.ReLU(inplace=True), shift
+        for layer in self.Wz:
+            layer.weight.data.clamp_(min=0)
+
+    def forward(self, x):
+        z = self.Wx[0](x)
+        for Wx, Wz in zip(self.Wx[1:], self.Wz, strict=True):
+            z = Wz(self.act(z))
+            z += Wx(x)
+        return z + self.shift
+
+
+class Softplus(nn.Module):
+    def __init__(self):
+        super().__init__()
+        shapes = (3, 6), (3, 5), (6, 5), (5, 2)
+        self.A0, self.A1, self.W, self.out = (nn.Parameter(torch.randn(shape)) for shape in shapes)
+
+    def forward(self, x):
+        if x.dim() == 1:
+            x = x.unsqueeze(0)
+        z = F.leaky_relu(x.view(x.size(0), -1) @ self.A0 + 1, 0.2)
+        z = F.leaky_relu(torch.matmul(z, F.softplus(self.W)) / z.shape[1] + x @ self.A1, negative_slope=0.2)
+        return torch.einsum("bi,io->bo", z, self.out.exp()) * x.new_ones(2) * torch.tensor([1.0, -1.0])
+
+
+class Concatenated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.last = nn.Linear(3, 6), nn.Linear(9, 6), nn.Linear(15, 1)
+        self.drop, self.norm, self.prelu = nn.Dropout(0.5), nn.BatchNorm1d(3), nn.PReLU(6)
+        self.norm.running_mean += 1
+
+    def forward(self, x):
+        self.second.weight.data[:, 3:].clamp_(0)
+        self.last.weight.data[:, 3:].clamp_(0)
+        x = self.norm(x)
+        one = self.drop(self.prelu(self.first(x)))
+        two = one + self.second(torch.cat([x, one], dim=1)).clamp(min=0.1)
+        return self.last(torch.cat((x, one, two), -1)).squeeze(-1) + F.leaky_relu(x[:, 0] - x[:, 1])
+
+
+class Exponential(nn.Module):
+    def forward(self, weight):
+        return weight.exp()
+
+
+def parametrised():
+    module = nn.Sequential(
+        nn.Linear(3, 7), nn.LeakyReLU(0.1), nn.Linear(7, 4), nn.LeakyReLU(0.3), nn.Linear(4, 1), nn.ReLU()
+    )
+    for k in (2, 4):
+        nn.utils.parametrize.register_parametrization(module[k], "weight", Exponential())
+    return module
+
+
+class Custom(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.left, self.right, self.function = nn.Linear(3, 4), nn.Linear(3, 4), function
+
+    def forward(self, x):
+        return self.function(self.left(x).relu(), self.right(x).relu())
+
+
+MODULES = {
+    "clamped": Clamped,
+    "no biases": lambda: Clamped(bias=False),
+    "negative outputs": lambda: Clamped(shift=-100.0),
+    "softplus, one concave output": Softplus,
+    "concatenated, residual": Concatenated,
+    "parametrised": parametrised,
+    "branches": lambda: Custom(lambda a, b: (torch.zeros(len(a), 4) + a + 2 * b).mean(1)),
+    "affine": lambda: nn.Linear(3, 2),
+    "ours": lambda: cvxnn.nn.ICNN(3, (4, 4)),
+}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", MODULES)
+def test_modules_import_and_agree_with_torch(name, seed):
+    torch.manual_seed(seed)
+    module = MODULES[name]()
+    before = {key: value.clone() for key, value in module.state_dict().items()}
+    with torch.no_grad():
+        model = cvxnn.from_torch(module, n_inputs=3)
+    assert module.training and all(parameter.requires_grad for parameter in module.parameters())
+    torch.testing.assert_close(dict(module.state_dict()), before, atol=0, rtol=0)
+    rows = 3 * torch.randn(500, 3, dtype=torch.float64)
+    expected = module.double().eval()(rows).detach().numpy().squeeze()
+    np.testing.assert_allclose(model.predict(rows), expected, atol=1e-9, rtol=0)
+    np.testing.assert_allclose(model.to_torch()(rows).detach().squeeze(), expected, atol=1e-9, rtol=0)
+    assert (expected < 0).all() or name != "negative outputs"
+
+
+def test_shape_curvature_and_names_carry_over():
+    model = cvxnn.from_torch(Softplus(), 3, input_names=["a", "b", "c"])
+    assert (model.hidden, model.leak, model.curvature) == ((6, 5), 0.2, ("convex", "concave"))
+    assert model.input_names == ("a", "b", "c")
+
+
+@pytest.mark.parametrize("layer", [0, 1])
+def test_a_negative_hidden_weight_is_refused_by_name(layer):
+    torch.manual_seed(0)
+    module = Clamped()
+    module.Wz[layer].weight.data[0, 2] = -1e-12
+    with pytest.raises(
+        cvxnn.NotConvexError, match=rf"-1e-12 from 'Wz.{layer}.weight'.*test_importing.py, line"
+    ):
+        cvxnn.from_torch(module, 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda a, b: (a * b).sum(1), r"multiplies a value from 'left.weight' by one from 'right.weight'"),
+        (lambda a, b: (a - b).sum(1), r"negative weight -1 from the operation 'sub'"),
+        (lambda a, b: (a / (b + 1)).sum(1), "'(true)?div'"),
+        (lambda a, b: (a + b.detach()).sum(1), "'detach'"),
+        (lambda a, b: a.sum(1) if b.sum() > 0 else b.sum(1), "'gt'"),
+        (lambda a, b: (a + b.to(torch.int64)).sum(1), "'to'"),
+        (lambda a, b: a.clamp(0, 1).sum(1), "upper end"),
+        (lambda a, b: F.dropout(a, 0.5, True).sum(1), "'dropout'"),
+        (lambda a, b: F.leaky_relu(a, 2.0).sum(1), "slope"),
+        (lambda a, b: (a + b.mean(0)).sum(1), "other rows"),
+        (lambda a, b: a.sum(), "first dimension"),
+        (lambda a, b: (a, b), "returns a tuple"),
+        (lambda a, b: a[:, 9], "does not run"),
+    ],
+)
+def test_what_cannot_be_proven_is_refused(function, words):
+    with pytest.raises(cvxnn.InputError, match=words):
+        cvxnn.from_torch(Custom(function), 3)
+
+
+def test_another_activation_is_refused_by_name():
+    with pytest.raises(cvxnn.NotConvexError, match=r"'tanh' in layer '1' \(Tanh\)"):
+        cvxnn.from_torch(nn.Sequential(nn.Linear(2, 3), nn.Tanh()), 2)
+
+
+def test_a_model_with_a_context_goes_to_torch_and_back():
+    torch.manual_seed(0)
+    network = PICNN(2, 3, (5, 4), 2, curvature=["convex", "concave"], leak=0.1).double()
+    for parameter in network.parameters():
+        parameter.data += 0.5 * torch.randn(parameter.shape)
+    model, (inputs, context) = network.freeze(), torch.randn(50, 5).double().split([2, 3], dim=1)
+    module = model.to_torch()
+    torch.testing.assert_close(module(inputs, context), network(inputs, context))
+    assert cvxnn.from_torch(module, 2).fingerprint == model.fingerprint
+    for parameter in module.parameters():
+        parameter.data += torch.randn(parameter.shape)
+    np.testing.assert_allclose(module.freeze().predict(inputs, context), module(inputs, context).detach())
