@@ -6,7 +6,7 @@ import argparse
 import math
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.cli.output import Commands, announce_compiling, check_outputs, picture, print_json
+from cvxnn.cli.output import Commands, announce_compiling, check_outputs, picture, print_json, remark
 from cvxnn.cli.reports import print_quality, print_result, quality
 from cvxnn.cli.table_options import add_table_options
 from cvxnn.cli.workers import add_worker_options
@@ -48,6 +48,7 @@ def register(commands: Commands) -> None:
     add("--out", metavar="TABLE", help="with --contexts: write the answers here (default: print them)")
     add("--solver", default="auto", help="auto (the default), native, or a cvxpy name such as HIGHS")
     add("--save", metavar="RESULT", help="save the result and its certificate, for cvxnn check")
+    add("--export", metavar="FILE", help="also write the problem as .lp or .mps, for another solver")
     add("--plot", type=picture, metavar="PICTURE", help="draw the objective around the optimum")
     add("--json", action="store_true", help="print the result as JSON")
     add_worker_options(parser)
@@ -56,12 +57,15 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from cvxnn.arrays import list_names
     from cvxnn.solve import save_result
 
     used = [arguments.model, arguments.contexts, *arguments.limit_model]
-    check_outputs([arguments.out, arguments.save, arguments.plot], used)
-    if arguments.contexts and (arguments.save or arguments.plot):
-        raise InputError("--save and --plot are for one context. Use --set for it, instead of --contexts.")
+    check_outputs([arguments.out, arguments.save, arguments.plot, arguments.export], used)
+    if arguments.contexts and (arguments.save or arguments.plot or arguments.export):
+        raise InputError(
+            "--save, --plot and --export are for one context. Use --set for it, instead of --contexts."
+        )
     if arguments.out and not arguments.contexts:
         raise InputError("--out is for the answers to a table of --contexts. To keep one result, use --save.")
     problem, context, cost = _read_problem(arguments)
@@ -73,6 +77,9 @@ def run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in problem.context_names if name not in context]:
         options = " ".join(f'--set "{name}=VALUE"' for name in missing)
         raise InputError(f"The model needs its context. Add {options}, or give a table with --contexts.")
+    if arguments.export:
+        columns = problem.export(arguments.export, context, cost, maximize=arguments.maximize)
+        remark(f"Wrote {arguments.export}. Its inputs are the columns {list_names(list(columns.values()))}.")
     with announce_compiling():
         result = (problem.maximize if arguments.maximize else problem.minimize)(
             context, cost, arguments.solver

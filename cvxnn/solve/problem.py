@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.errors import InputError
+from cvxnn.files import FilePath
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import as_contexts
 from cvxnn.progress import progress_bar
@@ -16,6 +17,7 @@ from cvxnn.solve.arguments import Limit, as_rows, as_weights, state
 from cvxnn.solve.certificate import TOLERANCE, Certificate, as_tolerance
 from cvxnn.solve.checker import OPTIMAL, STATUSES
 from cvxnn.solve.messages import explain, outside_data
+from cvxnn.solve.program import Instance
 from cvxnn.solve.routes import Answer, Routes
 from cvxnn.solve.statement import Statement
 from cvxnn.threads import spread
@@ -128,6 +130,18 @@ class Problem:
     ) -> list[Result]:
         """As `minimize_batch`, for the greatest values."""
         return self._solve_batch(-1, context, linear_cost, solver, threads, executor, progress)
+
+    def export(
+        self, path: FilePath, context: Any = None, linear_cost: Any = None, *, maximize: bool = False
+    ) -> dict[str, str]:
+        """Write the problem as an .lp or .mps file for any other solver. Returns each input's column."""
+        from cvxnn.solve.export import export
+
+        sign, (contexts, costs) = -1 if maximize else 1, self._read(context, linear_cost)
+        if len(contexts) != 1 or len(costs) != 1:
+            raise InputError("A file holds one problem. Give one row of context and one of linear_cost.")
+        instance = Instance(costs[0], self.statement.tunings(contexts)[0], self.statement.limits(contexts)[0])
+        return export(self._routes_for(sign).program, instance, sign, self.model.input_names, path)
 
     def _read(self, context: Any, cost: Any) -> tuple[Array, Array]:
         names = self.context_names
