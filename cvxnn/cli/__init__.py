@@ -16,6 +16,7 @@ _COMMANDS: tuple[str, ...] = (
     "solve",
     "check",
     "cluster",
+    "reproduce",
 )
 
 

@@ -1,0 +1,1 @@
+"""Known experiments with input convex networks, on simulated data. Each module's `run` gives its findings."""

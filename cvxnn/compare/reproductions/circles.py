@@ -1,0 +1,73 @@
+"""Two concentric circles: the input most likely to be class 0, by LP and by gradient descent."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from cvxnn.arrays import Array
+from cvxnn.compare.descent import Descent, descend
+from cvxnn.compare.reproductions.shapes import Sample, circles, square_grid
+from cvxnn.compare.reproductions.textbook import train_textbook
+from cvxnn.nn import from_torch
+from cvxnn.result import Result
+from cvxnn.solve import Problem
+
+STARTS = 64
+NEAR = 1e-3
+"""A start has succeeded when it ends this close to the best known value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """One network's scores over `square_grid`, and the search for their least value."""
+
+    label: str
+    accuracy: float
+    surface: Array
+    descent: Descent
+
+
+@dataclass(frozen=True, eq=False)
+class Circles:
+    sample: Sample
+    searches: tuple[Search, Search]
+    """The MLP's, then the ICNN's."""
+    exact: Result
+    exact_seconds: float
+
+    def rows(self) -> list[dict[str, Any]]:
+        found: list[tuple[Any, ...]] = []
+        for search in self.searches:
+            ends = search.descent.values[-1]
+            best = self.exact.value if search.label == "ICNN" else ends.min()
+            point = search.descent.points[ends.argmin()]
+            figures = ends.min(), ends.max(), np.mean(ends <= best + NEAR), search.descent.seconds[-1]
+            found.append((f"{search.label}, descent", "no proof", search.accuracy, *point, *figures))
+        exact, accuracy = self.exact, self.searches[1].accuracy
+        figures = exact.value, exact.value, 1.0, self.exact_seconds
+        found.append(("ICNN, LP", str(exact.status), accuracy, *exact.x, *figures))
+        names = "accuracy", "x1", "x2", "best score", "worst score", "success", "seconds"
+        return [
+            {"method": method, "status": status, **dict(zip(names, map(float, numbers), strict=True))}
+            for method, status, *numbers in found
+        ]
+
+
+def run(steps: int = 2000, seed: int = 0) -> Circles:
+    """Regress both networks on the labels, 0 inside and 1 outside, and minimise their scores."""
+    random = np.random.default_rng(seed)
+    sample, new = circles(random, 400), circles(random, 4000)
+    searches = []
+    for kind in ("MLP", "ICNN"):
+        network, _ = train_textbook(kind, *sample, 1e-3, steps, seed)
+        accuracy = float(np.mean((network.predict(new.points) > 0.5) == new.labels))
+        descent = descend(network, [-1, -1], [1, 1], starts=STARTS, seed=seed, dtype=torch.float32)
+        searches.append(Search(kind, accuracy, network.predict(square_grid(161)), descent))
+    model = from_torch(network, n_inputs=2)
+    for _ in range(2):  # the first round loads the compiled solver
+        began = time.perf_counter()
+        exact = Problem(model, (-1, 1)).minimize()
+    return Circles(sample, (searches[0], searches[1]), exact, time.perf_counter() - began)
