@@ -1,0 +1,1 @@
+from cvxnn.invertible.network import InvertibleResNet

@@ -1,0 +1,197 @@
+"""Linear layers whose operator norm is at most `lipschitz` whenever they are called."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cvxnn.arrays import as_choice, as_count
+from cvxnn.errors import InputError, NoSolutionError
+
+MAX_WIDTH = 8192
+
+
+class SpectralLayer(nn.Module):
+    """What the dense and the convolutional layer share: `weight = raw_weight · min(1, lipschitz / σ)`.
+
+    With `norm="exact"`, σ is a true upper bound on the norm of `raw_weight`. With `norm="power"` it is
+    an estimate from below, which takes one power iteration whenever `raw_weight` has changed.
+    `lipschitz=None` leaves the weight unconstrained.
+    """
+
+    vector: Tensor
+    iterated: Tensor
+
+    def __init__(self, shape: Sequence[int], size: Sequence[int], lipschitz: float | None, norm: str) -> None:
+        super().__init__()
+        if lipschitz is not None and not (isinstance(lipschitz, Real) and 0 < lipschitz < 1):
+            raise InputError(f"lipschitz must lie strictly between 0 and 1, such as 0.9; got {lipschitz!r}.")
+        self.lipschitz = None if lipschitz is None else float(lipschitz)
+        self.norm = as_choice(norm, "norm", ("exact", "power"))
+        self.size = tuple(size)
+        shape = [as_count(width, "A layer's width", 1, MAX_WIDTH) for width in shape]
+        self.raw_weight = nn.Parameter(nn.init.orthogonal_(torch.empty(shape), self.lipschitz or 1))
+        self.bias = nn.Parameter(torch.zeros(shape[0]))
+        self._measured: tuple[Tensor, Tensor, Tensor] | None = None
+        if self.norm == "power":
+            self.register_buffer("vector", torch.randn(1, shape[1], *size))
+            self.register_buffer("iterated", torch.zeros(shape))
+
+    @property
+    def weight(self) -> Tensor:
+        """The weight that the layer applies."""
+        return normalized_weights([self])[0][0]
+
+    @property
+    def certified(self) -> bool:
+        """Whether the norm is proven to be at most `lipschitz`."""
+        return self.lipschitz is not None and self.norm == "exact"
+
+    def extra_repr(self) -> str:
+        return f"weight={tuple(self.raw_weight.shape)}, lipschitz={self.lipschitz}, norm={self.norm!r}"
+
+
+class SpectralLinear(SpectralLayer):
+    """`x Wᵀ + b` with `‖W‖₂ ≤ lipschitz`, from (..., in_features) to (..., out_features).
+
+    >>> layer = SpectralLinear(3, 5, lipschitz=0.5)
+    >>> bool(torch.linalg.matrix_norm(layer.weight, 2) <= 0.5)
+    True
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, lipschitz: float | None = 0.9, norm: str = "exact"
+    ) -> None:
+        super().__init__((out_features, in_features), (), lipschitz, norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight, self.bias)
+
+
+class SpectralConv2d(SpectralLayer):
+    """A zero-padded convolution whose norm on images up to `size` (height, width) is at most `lipschitz`.
+
+    Maps (n, in_channels, height, width) to (n, out_channels, height, width).
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        size: tuple[int, int],
+        lipschitz: float | None = 0.9,
+        norm: str = "exact",
+    ) -> None:
+        if as_count(kernel_size, "kernel_size", 1, 31) % 2 == 0:
+            raise InputError(f"kernel_size must be odd, so that images keep their size; got {kernel_size}.")
+        if not isinstance(size, Sequence) or len(size) != 2:
+            raise InputError(f"size must be the images' (height, width); got {size!r}.")
+        sides = [as_count(side, "An image's side", 1, 1024) for side in size]
+        super().__init__((out_channels, in_channels, kernel_size, kernel_size), sides, lipschitz, norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if any(side > most for side, most in zip(x.shape[-2:], self.size, strict=True)):
+            raise InputError(
+                f"This layer's bound holds for images up to {self.size}; got {tuple(x.shape[-2:])}. "
+                "Build it with a larger size."
+            )
+        return apply_weight(self.weight, x, self.bias)
+
+
+def apply_weight(weight: Tensor, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A matrix times columns (features, n), or a kernel over images (n, channels, height, width)."""
+    if weight.ndim == 4:
+        return functional.conv2d(x, weight, bias, padding=weight.shape[-1] // 2)
+    return weight.mm(x) if bias is None else torch.addmm(bias, weight, x)
+
+
+def apply_transpose(weight: Tensor, x: Tensor) -> Tensor:
+    """The adjoint of `apply_weight`."""
+    if weight.ndim == 4:
+        return functional.conv_transpose2d(x, weight, padding=weight.shape[-1] // 2)
+    return weight.t().mm(x)
+
+
+def normalized_weights(layers: Sequence[SpectralLayer]) -> tuple[Tensor, Tensor]:
+    """The stacked weights of layers that were built alike, and the bound on each one's norm."""
+    first = layers[0]
+    raw = torch.stack([layer.raw_weight for layer in layers])
+    if first.lipschitz is None:
+        return raw, torch.full((len(layers),), math.inf)
+    if first.norm == "power":
+        norms = torch.stack([_power_estimate(layer) for layer in layers])
+    else:
+        norms = _bound(first, raw)
+    factors = first.lipschitz / norms.clamp(min=first.lipschitz)
+    return raw * factors.view(-1, *[1] * (raw.ndim - 1)), norms.detach().clamp(max=first.lipschitz)
+
+
+def _bound(owner: SpectralLayer, raw: Tensor) -> Tensor:
+    values = raw.detach()
+    known = owner._measured
+    # Contents are compared because torch's version counters miss writes through `.data`.
+    if not (
+        known and (known[0].dtype, known[0].device) == (raw.dtype, raw.device) and known[0].equal(values)
+    ):
+        norms, gradients = operator_norms(values.cpu().double(), owner.size)
+        norms *= 1 + 16 * torch.finfo(raw.dtype).eps  # covers the rounding of the rescaled weight
+        owner._measured = known = values, norms.to(raw), gradients.to(raw)
+    if not raw.requires_grad:
+        return known[1]
+    # Autograd refuses tensors that were cached under `inference_mode`, but takes their clones.
+    return known[1] + ((raw - values) * known[2].clone()).flatten(1).sum(1)
+
+
+def operator_norms(weights: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Upper bounds on the norms of stacked matrices or kernels, and the bounds' gradients.
+
+    A matrix gets its largest singular value. A zero-padded convolution is a submatrix of the circular
+    one on a grid that is wider by the padding, whose norm is the largest over the kernel's frequencies.
+    """
+    if not weights.square().sum().isfinite():
+        raise NoSolutionError("The network's weights are not finite. Train again with a lower learning rate.")
+    if weights.ndim == 3 or weights.shape[-1] == 1:
+        norms, outer = _top_singular(weights.flatten(2))
+        return norms, outer.reshape(weights.shape)
+    width = weights.shape[-1]
+    rows, columns = (max(side + width // 2, width) for side in size)
+    taps = torch.arange(width, dtype=weights.dtype)
+    down = torch.fft.fftfreq(rows, dtype=weights.dtype)[:, None] * taps
+    across = torch.fft.rfftfreq(columns, dtype=weights.dtype)[:, None] * taps
+    waves = torch.exp(-2j * math.pi * (down[:, None, :, None] + across[None, :, None, :])).flatten(0, 1)
+    spectra = torch.einsum("boiyx,fyx->bfoi", weights.to(waves.dtype), waves)
+    peaks = torch.linalg.eigvalsh(_gram(spectra))[..., -1].argmax(1)
+    norms, outer = _top_singular(spectra[torch.arange(len(weights)), peaks])
+    return norms, (outer.conj()[..., None, None] * waves[peaks][:, None, None]).real
+
+
+def _gram(matrices: Tensor) -> Tensor:
+    return matrices.mH @ matrices if matrices.shape[-1] <= matrices.shape[-2] else matrices @ matrices.mH
+
+
+def _top_singular(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """The largest singular value of each matrix, and the outer product of its singular vectors."""
+    squares, vectors = torch.linalg.eigh(_gram(matrices))
+    norms, top = squares[:, -1].clamp(min=1e-60).sqrt(), vectors[:, :, -1:]
+    tall = matrices.shape[-1] <= matrices.shape[-2]
+    outer = (matrices @ top) * top.mH if tall else top * (top.mH @ matrices)
+    return norms, outer / norms[:, None, None]
+
+
+def _power_estimate(layer: SpectralLayer) -> Tensor:
+    raw = layer.raw_weight
+
+    def operand() -> Tensor:
+        return (layer.vector if layer.size else layer.vector.t()).clone()
+
+    if not layer.iterated.equal(raw):
+        with torch.no_grad():
+            image = apply_transpose(raw, apply_weight(raw, operand()))
+            if image.norm() > 0:
+                layer.vector.copy_((image / image.norm()).reshape(layer.vector.shape))
+            layer.iterated.copy_(raw)
+    return apply_weight(raw, operand()).norm()
