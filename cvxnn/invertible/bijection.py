@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cvxnn.arrays import as_array, as_choice, as_count
 from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.invertible import logdet
-from cvxnn.invertible.inverse import DEFAULT_TOLERANCE, MAX_ITERATIONS, Inverse, invert
+from cvxnn.invertible.inverse import DEFAULT_TOLERANCE, LOCAL_SIZE, MAX_ITERATIONS, Inverse, invert
 from cvxnn.invertible.logdet import Estimate
 from cvxnn.invertible.spectral import MAX_WIDTH, SpectralLayer
 from cvxnn.invertible.steps import Residual, Step, swap_layout
@@ -98,7 +98,7 @@ class Bijection(nn.Module):
         # Half of a demanded tolerance is left for rounding.
         aim = DEFAULT_TOLERANCE[batch.dtype] if tolerance is None else tolerance / 2
         steps = self.steps()
-        parts = _chunks(steps, batch, batch.shape[1] if measure and self.shape[0] <= logdet.EXACT_SIZE else 1)
+        parts = _chunks(steps, batch, batch.shape[1] if measure and self.shape[0] <= LOCAL_SIZE else 1)
         x, bounds, counts = zip(
             *(invert(steps, part, aim, max_iterations, measure=measure) for part in parts), strict=True
         )

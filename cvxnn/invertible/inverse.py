@@ -12,10 +12,11 @@ from torch import Tensor
 from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.invertible.determinants import plus_identity
 from cvxnn.invertible.fixed_point import Indices, Rows, solve_fixed_point
-from cvxnn.invertible.logdet import EXACT_SIZE, require_contractions
+from cvxnn.invertible.logdet import require_contractions
 from cvxnn.invertible.steps import Affine, Residual, Step, as_columns, from_columns, lengths
 
 MAX_ITERATIONS = 2000
+LOCAL_SIZE = 128  # up to this many features, the error bound uses each block's Jacobian
 DEFAULT_TOLERANCE = {torch.float32: 5e-6, torch.float64: 5e-11}
 
 
@@ -127,7 +128,7 @@ def _block_error(step: Residual, x: Tensor, y: Tensor, miss: Tensor) -> Tensor:
     """How far `x` can be from the true preimage, if `x + g(x)` is within `miss` of the true image."""
     miss = miss + _rounding(step, y) + torch.finfo(x.dtype).eps * lengths(as_columns(x))
     radius = miss / (1 - step.lipschitz)
-    if x.ndim > 2 or len(x) > EXACT_SIZE or math.isinf(step.activation.curvature):
+    if x.ndim > 2 or len(x) > LOCAL_SIZE or math.isinf(step.activation.curvature):
         return radius
     # Within that radius J differs from J(x) by little, so the local stretch can replace the worst case.
     stretch = torch.linalg.svdvals(plus_identity(step.jacobian(step.branch_with_slopes(x)[1], x)))[:, -1]

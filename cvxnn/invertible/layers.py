@@ -99,13 +99,13 @@ class ResidualBlock(Bijection):
                 size = self.shape[1], self.shape[2]
                 layers.append(SpectralConv2d(inputs, outputs, kernel, size, lipschitz, norm))
         self.layers = nn.ModuleList(layers)
-        # On unit-scale input, this gain gives each unit's argument a spread near 1.
-        gain = GAIN[0] * math.sqrt(max(1, self.hidden[0] / layers[0].raw_weight[0].numel()))
+        # On unit-scale input, this gain gives each unit's argument a spread near 2.
+        gain = 2 * math.sqrt(max(1, self.hidden[0] / layers[0].raw_weight[0].numel()))
         self.log_gains = nn.ParameterList(torch.full((width,), math.log(gain)) for width in self.hidden)
         with torch.no_grad():
             for layer in layers[:-1]:
-                layer.bias.uniform_(-GAIN[1] / gain, GAIN[1] / gain)
-            layers[-1].raw_weight.mul_(GAIN[2])
+                layer.bias.uniform_(-math.pi / gain, math.pi / gain)
+            layers[-1].raw_weight.mul_(0.5)
 
     def steps(self) -> list[Step]:
         return [*residual_steps([self])]
@@ -113,7 +113,6 @@ class ResidualBlock(Bijection):
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
 
-GAIN = [1.0, 3.14, 0.1]
 
 def as_widths(hidden: int | Sequence[int]) -> tuple[int, ...]:
     """The checked widths of the hidden layers."""

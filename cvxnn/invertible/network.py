@@ -3,17 +3,20 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from cvxnn.arrays import as_count
 from cvxnn.errors import InputError
+from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.invertible.activations import ActivationLike, activation_name
 from cvxnn.invertible.bijection import Bijection, as_shape
 from cvxnn.invertible.layers import ActNorm, ResidualBlock, Shape, Squeeze, as_widths, chain_steps
 from cvxnn.invertible.logdet import Estimate
+from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
 from cvxnn.invertible.steps import Step
 
 MAX_BLOCKS = 1000
@@ -53,7 +56,7 @@ class InvertibleResNet(Bijection):
         widths = as_widths(hidden)
         as_count(sum(counts), "The number of blocks", 1, MAX_BLOCKS)
         sides = (self.shape[0], *widths, self.shape[0])
-        if sum(counts) * sum(a * b for a, b in zip(sides, sides[1:], strict=False)) > MAX_WEIGHTS:
+        if sum(counts) * sum(a * b for a, b in pairwise(sides)) > MAX_WEIGHTS:
             raise InputError(f"This network has over {MAX_WEIGHTS:,} weights. Use fewer or narrower blocks.")
         layers: list[Bijection] = []
         for scale, count in enumerate(counts):
@@ -109,3 +112,13 @@ class InvertibleResNet(Bijection):
         like = next(self.parameters())
         shape = as_count(n, "n", 0, 2**31 // math.prod(self.shape)), *self.output_shape
         return self.inverse(torch.randn(shape, generator=generator, dtype=like.dtype, device=like.device))
+
+    def save(self, path: FilePath) -> None:
+        """Write the network to one file, atomically."""
+        write_archive(path, "flow", FORMAT_VERSION, {"settings": self.settings}, state_arrays(self))
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote."""
+        with read_archive(path, "flow", FORMAT_VERSION) as (header, arrays):
+            return restore(lambda: cls(**header["settings"]), arrays)

@@ -1,0 +1,91 @@
+"""A density over the rows of a table, in the table's own units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy.linalg import solve_triangular
+
+from cvxnn.arrays import Array, as_count, as_matrix
+from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn.invertible.network import InvertibleResNet
+from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
+from cvxnn.nn.options import MAX_SEED
+
+MAX_SAMPLED_CELLS = 10**8
+_FAR = 1e15  # standard deviations; their squares must fit in float32
+
+
+@dataclass(frozen=True)
+class DensityReport:
+    """How a fit went. Log-likelihoods are means in nats a row, in the table's units."""
+
+    rows: int  # that were complete, and so used
+    held_out_rows: int
+    log_likelihood: float  # on the held-out rows, which also chose when to stop
+    gaussian_log_likelihood: float  # on the same rows, of a Gaussian fitted to the others
+    steps: Sequence[int]  # after which the held-out rows were checked
+    history: Sequence[float]  # their log-likelihood at those steps
+    best_step: int  # whose weights were kept; 0 if no step beat the Gaussian
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """`x = center + factor @ flow.inverse(z)` for standard normal `z`. Made by `fit_density`."""
+
+    flow: InvertibleResNet
+    names: tuple[str, ...]
+    center: Array
+    factor: Array  # the Cholesky factor of the covariance
+    report: DensityReport
+
+    def log_prob(self, X: Any) -> Array:
+        """The exact log-density of each row in nats, shape (n,). Named columns are matched by name."""
+        white = whiten(as_matrix(X, "X", self.names), self.center, self.factor)
+        near = (np.abs(white) < _FAR).all(axis=1)
+        values = np.full(len(white), -np.inf)
+        with torch.no_grad():
+            inputs = torch.from_numpy(white[near])
+            values[near] = self.flow.log_prob(inputs, method="exact").numpy(force=True)
+        return values - log_volume(self.factor)
+
+    def sample(self, n: int, seed: int | None = None) -> Array:
+        """Draw `n` rows, shape (n, columns). The same seed gives the same rows."""
+        n = as_count(n, "n", 0, MAX_SAMPLED_CELLS // len(self.names))
+        random = np.random.default_rng(None if seed is None else as_count(seed, "seed", 0, MAX_SEED))
+        with torch.no_grad():
+            white = self.flow.inverse(torch.from_numpy(random.standard_normal((n, len(self.names)))))
+        return self.center + white.numpy(force=True) @ self.factor.T
+
+    def save(self, path: FilePath) -> None:
+        """Write the density to one file, atomically."""
+        header = {"settings": self.flow.settings, "names": self.names, "report": asdict(self.report)}
+        arrays = {"center": self.center, "factor": self.factor, **state_arrays(self.flow)}
+        write_archive(path, "density", FORMAT_VERSION, header, arrays)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote."""
+        with read_archive(path, "density", FORMAT_VERSION) as (header, arrays):
+            flow = restore(lambda: InvertibleResNet(**header["settings"]), arrays)
+            (size,), names = flow.shape, tuple(map(str, header["names"]))
+            center, factor = arrays["center"].reshape(size), arrays["factor"].reshape(size, size)
+            if len(names) != size or not math.isfinite(center.sum() + factor.sum()) or min(np.diag(factor)) <= 0:
+                raise ValueError("its names or its scaling do not fit its network")
+            return cls(flow, names, center, factor, DensityReport(**header["report"]))
+
+    def __repr__(self) -> str:
+        return f"Density(columns={list(self.names)}, log_likelihood={self.report.log_likelihood:.4g})"
+
+
+def whiten(rows: Array, center: Array, factor: Array) -> Array:
+    """Rows with mean 0 and unit covariance."""
+    return solve_triangular(factor, (rows - center).T, lower=True, check_finite=False).T
+
+
+def log_volume(factor: Array) -> float:
+    """What whitening adds to a log-density."""
+    return float(np.log(np.diag(factor)).sum())

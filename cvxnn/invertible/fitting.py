@@ -1,0 +1,153 @@
+"""Fitting a density to a table."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cvxnn.arrays import Array, as_count, as_matrix, column_names, list_names
+from cvxnn.errors import InputError
+from cvxnn.invertible.density import Density, DensityReport, log_volume, whiten
+from cvxnn.invertible.layers import ResidualBlock
+from cvxnn.invertible.network import InvertibleResNet
+from cvxnn.model.convex import default_names
+from cvxnn.nn import train
+from cvxnn.nn.options import MAX_SEED, as_device, as_names
+
+MAX_COLUMNS = 256
+MIN_ROWS = 20
+_MOST_HELD_OUT = 5000
+_DEPENDENT = 1e-7  # the share of a column's spread that must be left once the earlier ones are known
+
+
+def fit_density(
+    X: Any,
+    *,
+    names: Sequence[str] | None = None,
+    steps: int | None = None,
+    batch_size: int = 256,
+    learning_rate: float = 0.02,
+    validation: float = 0.15,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    progress: bool | None = None,
+    **network: Any,
+) -> Density:
+    """Fit an invertible network to the rows of `X`, shape (n, columns), by maximum likelihood.
+
+    Rows with NaN are left out. A share `validation` of the rest, at most about 5,000, is held out, and the
+    weights that do best on it are kept. `steps` defaults to half the number of rows, within 100 to 1,500.
+    Other keywords, such as `blocks`, `hidden` and `lipschitz`, go to `InvertibleResNet`.
+
+    >>> x = np.random.default_rng(0).exponential(size=(500, 2))
+    >>> density = fit_density(x, steps=20)
+    >>> density.log_prob(x).shape, density.sample(3).shape
+    ((500,), (3, 2))
+    """
+    rows, names = _complete_rows(X, names)
+    device = as_device(device)
+    held = _hold_out(rows, validation, as_count(seed, "seed", 0, MAX_SEED))
+    center, factor = _gaussian(rows[~held], names)
+    white = torch.from_numpy(whiten(rows, center, factor)).float()
+    training, held_out = white[~held].to(device), white[held].to(device)
+    gaussian = -(float(held_out.cpu().double().square().sum(1).mean()) + len(names) * math.log(2 * math.pi)) / 2
+
+    network.setdefault("hidden", (max(64, len(names)),))
+    with seeded(seed):
+        flow = InvertibleResNet(len(names), **network).float().to(device)
+    probes, fixed = torch.Generator(device).manual_seed(seed), torch.Generator(device)
+    history = train(
+        flow,
+        lambda batch: -flow.log_prob(training[batch], generator=probes).mean(),
+        len(training),
+        # The same probes at every check, so that estimates differ only by the weights.
+        held_out_loss=lambda: -flow.log_prob(held_out, generator=fixed.manual_seed(seed)).mean(),
+        steps=min(max(len(rows) // 2, 100), 1500) if steps is None else steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        seed=seed,
+        progress=progress,
+        label="Fitting the density",
+    )
+    with torch.no_grad():
+        score, best_step = float(flow.log_prob(held_out, method="exact").mean()), history.best_step
+        if not score > gaussian:
+            _make_identity(flow)
+            score, best_step = gaussian, 0
+    volume = log_volume(factor)
+    report = DensityReport(
+        rows=len(rows),
+        held_out_rows=len(held_out),
+        log_likelihood=score - volume,
+        gaussian_log_likelihood=gaussian - volume,
+        steps=list(history.steps),
+        history=[-loss - volume for loss in history.held_out_loss],
+        best_step=best_step,
+    )
+    return Density(flow, names, center, factor, report)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Within this block modules are built on the CPU from `seed`. torch's random numbers are left alone."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(as_count(seed, "seed", 0, MAX_SEED))
+        yield
+
+
+def _complete_rows(X: Any, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
+    rows = as_matrix(X, "X", gaps=True)
+    if not 1 <= rows.shape[1] <= MAX_COLUMNS:
+        raise InputError(f"A density takes 1 to {MAX_COLUMNS} columns; got {rows.shape[1]}. Choose some.")
+    names = as_names(names, "names", column_names(X) or default_names("x", rows.shape[1]))
+    if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
+        raise InputError(f"{list_names(repeated)} names more than one column. Use each column once.")
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    for name, size in zip(names, np.abs(rows).max(axis=0, initial=0), strict=True):
+        if size > 1e100 or 0 < size < 1e-100:
+            raise InputError(f"{name!r} has values of size {size:g}, outside 1e-100 to 1e100. Change its unit.")
+    return rows, names
+
+
+def _hold_out(rows: Array, validation: float, seed: int) -> NDArray[np.bool_]:
+    """Copies of a row stay on one side, or memorising them would pass for a good fit."""
+    if not (isinstance(validation, Real) and 0 < validation <= 0.5):
+        raise InputError(f"validation, the share of rows held out, must be in (0, 0.5]; got {validation!r}.")
+    keys = np.ascontiguousarray(rows + 0.0).view(f"V{8 * rows.shape[1]}")[:, 0]
+    distinct, group = np.unique(keys, return_inverse=True)
+    least = max(MIN_ROWS, 2 * rows.shape[1] + 4)
+    if len(distinct) < least:
+        raise InputError(
+            f"A density over {rows.shape[1]} columns needs at least {least} different rows without gaps; got "
+            f"{len(distinct)}. Give more rows, or fewer columns."
+        )
+    count = max(2, round(min(validation, _MOST_HELD_OUT / len(rows)) * len(distinct)))
+    return np.random.default_rng(seed).permutation(len(distinct))[group] < count
+
+
+def _gaussian(rows: Array, names: Sequence[str]) -> tuple[Array, Array]:
+    """The mean, and the Cholesky factor of the covariance."""
+    for name, width in zip(names, np.ptp(rows, axis=0), strict=True):
+        if width == 0:
+            raise InputError(f"{name!r} has one value in every training row, so it has no density. Leave it out.")
+    center, spread = rows.mean(axis=0), rows.std(axis=0)
+    upper = np.linalg.qr((rows - center) / spread, mode="r") / math.sqrt(len(rows))
+    for name, left in zip(names, np.diag(upper), strict=True):
+        if abs(left) < _DEPENDENT:
+            raise InputError(
+                f"{name!r} is a linear combination of the columns before it, so together they have no "
+                "density. Leave it out."
+            )
+    return center, spread[:, None] * upper.T * np.sign(np.diag(upper))
+
+
+def _make_identity(flow: InvertibleResNet) -> None:
+    for layer in flow.layers:
+        last = layer.layers[-1] if isinstance(layer, ResidualBlock) else layer
+        for parameter in last.parameters():
+            parameter.zero_()
