@@ -124,7 +124,7 @@ def fit_classifier(
     next(layer for layer in model.network.layers if list(layer.parameters())).requires_grad_(False)
     train(
         model,
-        lambda batch: functional.cross_entropy(model(inputs[batch]), targets[batch], label_smoothing=0.05),
+        lambda batch: functional.cross_entropy(model(inputs[batch]), targets[batch], label_smoothing=0.1),
         len(inputs),
         steps=steps,
         batch_size=batch_size,
