@@ -9,14 +9,7 @@ from importlib import import_module
 from cvxnn import __version__
 from cvxnn.errors import CvxnnError, NoSolutionError
 
-_COMMANDS: tuple[str, ...] = (
-    "demo",
-    "fit",
-    "predict",
-    "solve",
-    "check",
-    "cluster",
-)
+_COMMANDS: tuple[str, ...] = ("demo", "fit", "predict", "solve", "check", "cluster", "flow")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

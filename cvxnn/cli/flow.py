@@ -45,7 +45,9 @@ def register(commands: Commands) -> None:
     )
     study.add_argument("--runs", type=int, default=5, metavar="N", help="for classify (default 5)")
     for parser in (fit, study):
-        parser.add_argument("--steps", type=int, metavar="N", help="training steps (default: to suit the data)")
+        parser.add_argument(
+            "--steps", type=int, metavar="N", help="training steps (default: to suit the data)"
+        )
         parser.add_argument("--seed", type=int, default=0, help="default 0")
         parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
     for parser, run in ((fit, _fit), (score, _score), (sample, _sample), (study, _study)):
@@ -171,7 +173,9 @@ def _study(arguments: argparse.Namespace) -> int:
             figure, header = plots.plot_generation_study(generated), ["model", "bits_per_dimension"]
             rows = [("flow", generated.bits), ("Gaussian", generated.gaussian_bits)]
     if arguments.json:
-        print_json({"study": arguments.name, "results": [dict(zip(header, row, strict=True)) for row in rows]})
+        print_json(
+            {"study": arguments.name, "results": [dict(zip(header, row, strict=True)) for row in rows]}
+        )
     else:
         print_rows([[name.replace("_", " ") for name in header], *rows], indent="")
     save_figure(figure, path)

@@ -23,7 +23,9 @@ def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     """The checked shape of one sample."""
     sides = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     if len(sides) not in (1, 3):
-        raise InputError(f"Give the number of features, or an image's (channels, height, width); got {shape!r}.")
+        raise InputError(
+            f"Give the number of features, or an image's (channels, height, width); got {shape!r}."
+        )
     return tuple(as_count(side, "Each dimension of a sample", 1, MAX_WIDTH) for side in sides)
 
 
@@ -140,7 +142,9 @@ class Bijection(nn.Module):
         else:
             error = ((each - value).detach().square().sum(0) / (probes * (probes - 1))).sqrt()
         bias = logdet.bias_bound(steps, entries, terms) if method == "series" else 0.0
-        return _join(outputs, lead), Estimate(value.view(lead), error.view(lead), bias, method, self.certified)
+        return _join(outputs, lead), Estimate(
+            value.view(lead), error.view(lead), bias, method, self.certified
+        )
 
     def as_batch(self, x: Any, shape: tuple[int, ...] | None = None) -> tuple[Tensor, torch.Size]:
         """Samples as (n, *shape) in the module's precision and on its device, and their leading axes."""

@@ -88,7 +88,7 @@ def fit_classifier(
     *,
     steps: int = 600,
     batch_size: int = 64,
-    learning_rate: float = 0.01,
+    learning_rate: float = 0.02,
     seed: int = 0,
     device: str | torch.device = "cpu",
     progress: bool | None = None,
@@ -97,7 +97,7 @@ def fit_classifier(
     """Train an `InvertibleClassifier` on rows (n, features) or images (n, channels, height, width).
 
     `y` holds a number or a word for each sample. Other keywords go to `InvertibleResNet`; here the
-    defaults are 4 blocks, `hidden=(32,)`, `lipschitz=0.9` and the ELU activation.
+    defaults are `hidden=(32,)`, `lipschitz=0.9` and `activation="relu"`.
     """
     samples = as_matrix(X, "X") if column_names(X) else as_array(X, "X")
     if samples.ndim not in (2, 4):
@@ -115,9 +115,11 @@ def fit_classifier(
         raise InputError("y has gaps. Leave out the samples that have no label.")
     classes, index = np.unique(labels, return_inverse=True)
     device = as_device(device)
-    network = {"blocks": 4, "hidden": (32,), "lipschitz": 0.9, "activation": "elu", **network}
+    network = {"hidden": (32,), "lipschitz": 0.9, "activation": "relu", **network}
     with seeded(seed):
-        model = InvertibleClassifier(samples.shape[1:], classes.tolist(), column_names(X), **network).to(device)
+        model = InvertibleClassifier(samples.shape[1:], classes.tolist(), column_names(X), **network).to(
+            device
+        )
     inputs, targets = model.network.as_batch(samples)[0], torch.from_numpy(index).to(device)
     # The first normalisation only removes the user's units, so it is set once and not trained.
     model.network.initialize(inputs)

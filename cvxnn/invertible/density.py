@@ -1,21 +1,25 @@
 """A density over the rows of a table, in the table's own units."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy.linalg import solve_triangular
+from torch import Tensor
 
 from cvxnn.arrays import Array, as_count, as_matrix
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
 from cvxnn.nn.options import MAX_SEED
+from cvxnn.progress import progress_bar
 
 MAX_SAMPLED_CELLS = 10**8
+_PART_CELLS = 2**18  # between updates of the progress bar
 _FAR = 1e15  # standard deviations; their squares must fit in float32
 
 
@@ -42,23 +46,28 @@ class Density:
     factor: Array  # the Cholesky factor of the covariance
     report: DensityReport
 
-    def log_prob(self, X: Any) -> Array:
+    def log_prob(self, X: Any, *, progress: bool | None = False) -> Array:
         """The exact log-density of each row in nats, shape (n,). Named columns are matched by name."""
         white = whiten(as_matrix(X, "X", self.names), self.center, self.factor)
         near = (np.abs(white) < _FAR).all(axis=1)
         values = np.full(len(white), -np.inf)
-        with torch.no_grad():
-            inputs = torch.from_numpy(white[near])
-            values[near] = self.flow.log_prob(inputs, method="exact").numpy(force=True)
+        values[near] = _by_parts(
+            partial(self.flow.log_prob, method="exact"), white[near], "Scoring", progress
+        )
         return values - log_volume(self.factor)
 
-    def sample(self, n: int, seed: int | None = None) -> Array:
+    def gaussian_log_prob(self, X: Any) -> Array:
+        """`log_prob` under the Gaussian with the training rows' mean and covariance, for comparison."""
+        return gaussian_log_prob(as_matrix(X, "X", self.names), self.center, self.factor)
+
+    def sample(self, n: int, seed: int | None = None, *, progress: bool | None = False) -> Array:
         """Draw `n` rows, shape (n, columns). The same seed gives the same rows."""
-        n = as_count(n, "n", 0, MAX_SAMPLED_CELLS // len(self.names))
+        n = as_count(n, "The number of rows", 0, MAX_SAMPLED_CELLS // len(self.names))
         random = np.random.default_rng(None if seed is None else as_count(seed, "seed", 0, MAX_SEED))
-        with torch.no_grad():
-            white = self.flow.inverse(torch.from_numpy(random.standard_normal((n, len(self.names)))))
-        return self.center + white.numpy(force=True) @ self.factor.T
+        white = _by_parts(
+            self.flow.inverse, random.standard_normal((n, len(self.names))), "Sampling", progress
+        )
+        return self.center + white @ self.factor.T
 
     def save(self, path: FilePath) -> None:
         """Write the density to one file, atomically."""
@@ -73,7 +82,11 @@ class Density:
             flow = restore(lambda: InvertibleResNet(**header["settings"]), arrays)
             (size,), names = flow.shape, tuple(map(str, header["names"]))
             center, factor = arrays["center"].reshape(size), arrays["factor"].reshape(size, size)
-            if len(names) != size or not math.isfinite(center.sum() + factor.sum()) or min(np.diag(factor)) <= 0:
+            if (
+                len(names) != size
+                or not math.isfinite(center.sum() + factor.sum())
+                or min(np.diag(factor)) <= 0
+            ):
                 raise ValueError("its names or its scaling do not fit its network")
             return cls(flow, names, center, factor, DensityReport(**header["report"]))
 
@@ -89,3 +102,19 @@ def whiten(rows: Array, center: Array, factor: Array) -> Array:
 def log_volume(factor: Array) -> float:
     """What whitening adds to a log-density."""
     return float(np.log(np.diag(factor)).sum())
+
+
+def gaussian_log_prob(rows: Array, center: Array, factor: Array) -> Array:
+    """The log-density of the Gaussian that whitening turns into the standard one."""
+    squares = np.square(whiten(rows, center, factor)).sum(axis=1)
+    return -(squares + len(center) * math.log(2 * math.pi)) / 2 - log_volume(factor)
+
+
+@torch.no_grad()
+def _by_parts(function: Callable[[Tensor], Tensor], rows: Array, label: str, progress: bool | None) -> Array:
+    results = []
+    with progress_bar(label, len(rows), progress, "row") as bar:
+        for part in torch.from_numpy(rows).split(_PART_CELLS // rows.shape[1]):
+            results.append(function(part).numpy(force=True))
+            bar.update(len(part))
+    return np.concatenate(results)

@@ -1,6 +1,7 @@
 """Fitting a density to a table."""
 
 import math
+import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
@@ -8,15 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from cvxnn.arrays import Array, as_count, as_matrix, column_names, list_names
 from cvxnn.errors import InputError
-from cvxnn.invertible.density import Density, DensityReport, log_volume, whiten
+from cvxnn.invertible.density import Density, DensityReport, gaussian_log_prob, log_volume, whiten
 from cvxnn.invertible.layers import ResidualBlock
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.model.convex import default_names
 from cvxnn.nn import train
+from cvxnn.nn.data import Mask
 from cvxnn.nn.options import MAX_SEED, as_device, as_names
 
 MAX_COLUMNS = 256
@@ -32,7 +34,7 @@ def fit_density(
     steps: int | None = None,
     batch_size: int = 256,
     learning_rate: float = 0.02,
-    validation: float = 0.15,
+    validation: float | ArrayLike = 0.15,
     seed: int = 0,
     device: str | torch.device = "cpu",
     progress: bool | None = None,
@@ -41,7 +43,8 @@ def fit_density(
     """Fit an invertible network to the rows of `X`, shape (n, columns), by maximum likelihood.
 
     Rows with NaN are left out. A share `validation` of the rest, at most about 5,000, is held out, and the
-    weights that do best on it are kept. `steps` defaults to half the number of rows, within 100 to 1,500.
+    weights that do best on it are kept; or give True or False for each row of `X`, to choose them yourself.
+    `steps` defaults to half the number of rows, within 100 to 1,500.
     Other keywords, such as `blocks`, `hidden` and `lipschitz`, go to `InvertibleResNet`.
 
     >>> x = np.random.default_rng(0).exponential(size=(500, 2))
@@ -49,13 +52,13 @@ def fit_density(
     >>> density.log_prob(x).shape, density.sample(3).shape
     ((500,), (3, 2))
     """
-    rows, names = _complete_rows(X, names)
+    rows, complete, names = _complete_rows(X, names)
     device = as_device(device)
-    held = _hold_out(rows, validation, as_count(seed, "seed", 0, MAX_SEED))
+    held = _hold_out(rows, complete, validation, as_count(seed, "seed", 0, MAX_SEED))
     center, factor = _gaussian(rows[~held], names)
     white = torch.from_numpy(whiten(rows, center, factor)).float()
     training, held_out = white[~held].to(device), white[held].to(device)
-    gaussian = -(float(held_out.cpu().double().square().sum(1).mean()) + len(names) * math.log(2 * math.pi)) / 2
+    gaussian, volume = float(gaussian_log_prob(rows[held], center, factor).mean()), log_volume(factor)
 
     network.setdefault("hidden", (max(64, len(names)),))
     with seeded(seed):
@@ -75,16 +78,15 @@ def fit_density(
         label="Fitting the density",
     )
     with torch.no_grad():
-        score, best_step = float(flow.log_prob(held_out, method="exact").mean()), history.best_step
+        score, best_step = float(flow.log_prob(held_out, method="exact").mean()) - volume, history.best_step
         if not score > gaussian:
             _make_identity(flow)
             score, best_step = gaussian, 0
-    volume = log_volume(factor)
     report = DensityReport(
         rows=len(rows),
         held_out_rows=len(held_out),
-        log_likelihood=score - volume,
-        gaussian_log_likelihood=gaussian - volume,
+        log_likelihood=score,
+        gaussian_log_likelihood=gaussian,
         steps=list(history.steps),
         history=[-loss - volume for loss in history.held_out_loss],
         best_step=best_step,
@@ -100,24 +102,25 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _complete_rows(X: Any, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
+def _complete_rows(X: Any, names: Sequence[str] | None) -> tuple[Array, Mask, tuple[str, ...]]:
     rows = as_matrix(X, "X", gaps=True)
     if not 1 <= rows.shape[1] <= MAX_COLUMNS:
         raise InputError(f"A density takes 1 to {MAX_COLUMNS} columns; got {rows.shape[1]}. Choose some.")
     names = as_names(names, "names", column_names(X) or default_names("x", rows.shape[1]))
     if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
         raise InputError(f"{list_names(repeated)} names more than one column. Use each column once.")
-    rows = rows[~np.isnan(rows).any(axis=1)]
+    complete = ~np.isnan(rows).any(axis=1)
+    rows = rows[complete]
     for name, size in zip(names, np.abs(rows).max(axis=0, initial=0), strict=True):
         if size > 1e100 or 0 < size < 1e-100:
-            raise InputError(f"{name!r} has values of size {size:g}, outside 1e-100 to 1e100. Change its unit.")
-    return rows, names
+            raise InputError(
+                f"{name!r} has values of size {size:g}, outside 1e-100 to 1e100. Change its unit."
+            )
+    return rows, complete, names
 
 
-def _hold_out(rows: Array, validation: float, seed: int) -> NDArray[np.bool_]:
+def _hold_out(rows: Array, complete: Mask, validation: Any, seed: int) -> Mask:
     """Copies of a row stay on one side, or memorising them would pass for a good fit."""
-    if not (isinstance(validation, Real) and 0 < validation <= 0.5):
-        raise InputError(f"validation, the share of rows held out, must be in (0, 0.5]; got {validation!r}.")
     keys = np.ascontiguousarray(rows + 0.0).view(f"V{8 * rows.shape[1]}")[:, 0]
     distinct, group = np.unique(keys, return_inverse=True)
     least = max(MIN_ROWS, 2 * rows.shape[1] + 4)
@@ -126,7 +129,18 @@ def _hold_out(rows: Array, validation: float, seed: int) -> NDArray[np.bool_]:
             f"A density over {rows.shape[1]} columns needs at least {least} different rows without gaps; got "
             f"{len(distinct)}. Give more rows, or fewer columns."
         )
-    count = max(2, round(min(validation, _MOST_HELD_OUT / len(rows)) * len(distinct)))
+    if not isinstance(validation, Real):
+        chosen = np.asarray(validation)
+        if chosen.dtype == bool and chosen.shape == complete.shape:
+            if 0 < chosen[complete].sum() <= len(rows) - least // 2:
+                return chosen[complete]
+            raise InputError(f"validation must hold out a row at least, and leave {least // 2} to train on.")
+    if not (isinstance(validation, Real) and 0 < float(validation) <= 0.5):
+        raise InputError(
+            "validation must be a share of the rows in (0, 0.5], or True or False for each row; "
+            f"got {reprlib.repr(validation)}."
+        )
+    count = max(2, round(min(float(validation), _MOST_HELD_OUT / len(rows)) * len(distinct)))
     return np.random.default_rng(seed).permutation(len(distinct))[group] < count
 
 
@@ -134,7 +148,9 @@ def _gaussian(rows: Array, names: Sequence[str]) -> tuple[Array, Array]:
     """The mean, and the Cholesky factor of the covariance."""
     for name, width in zip(names, np.ptp(rows, axis=0), strict=True):
         if width == 0:
-            raise InputError(f"{name!r} has one value in every training row, so it has no density. Leave it out.")
+            raise InputError(
+                f"{name!r} has one value in every training row, so it has no density. Leave it out."
+            )
     center, spread = rows.mean(axis=0), rows.std(axis=0)
     upper = np.linalg.qr((rows - center) / spread, mode="r") / math.sqrt(len(rows))
     for name, left in zip(names, np.diag(upper), strict=True):

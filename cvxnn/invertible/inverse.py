@@ -101,7 +101,9 @@ def _solve(
         return to_host(step.pull([s[:, picked] if y.ndim == 2 else s[picked] for s in slopes], from_host(x)))
 
     target = to_host(y)
-    goal = np.maximum(np.finfo(target.dtype).eps * (1 + np.sqrt(np.einsum("ij,ij->i", target, target))), share)
+    goal = np.maximum(
+        np.finfo(target.dtype).eps * (1 + np.sqrt(np.einsum("ij,ij->i", target, target))), share
+    )
     if not np.isfinite(goal).all():
         raise InputError(
             f"The values to invert are not finite, or too large for {y.dtype}. Remove or rescale them."

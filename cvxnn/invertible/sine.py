@@ -31,6 +31,8 @@ def sin_in_place(angles: NDArray[np.float32]) -> None:
 
 
 @kernel
-def sin_and_cos(angles: NDArray[np.float32], sines: NDArray[np.float32], cosines: NDArray[np.float32]) -> None:
+def sin_and_cos(
+    angles: NDArray[np.float32], sines: NDArray[np.float32], cosines: NDArray[np.float32]
+) -> None:
     for i in range(len(angles)):
         sines[i], cosines[i] = _sin_cos(angles[i])

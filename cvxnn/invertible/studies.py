@@ -31,7 +31,9 @@ def simulate(shape: str, n: int, seed: int = 0) -> Array:
     random = np.random.default_rng(seed)
     if as_choice(shape, "shape", SHAPES) == "checkerboard":
         across = random.uniform(-2, 2, n)
-        return np.column_stack([across, random.uniform(size=n) - 2 * random.integers(2, size=n) + across // 1 % 2])
+        return np.column_stack(
+            [across, random.uniform(size=n) - 2 * random.integers(2, size=n) + across // 1 % 2]
+        )
     if shape == "rings":
         points = random.integers(1, 4, n) * np.exp(2j * np.pi * random.uniform(size=n))
     else:
@@ -55,7 +57,9 @@ def plane_densities(seed: int = 0, **fit: Any) -> list[PlaneStudy]:
     """Fit 20,000 simulated points of each shape. Keywords go to `fit_density`."""
     random, fit = _random(seed), {"blocks": 16, "steps": 1000, **fit}
     samples = {shape: simulate(shape, 20_000, int(random.integers(2**32))) for shape in SHAPES}
-    return [PlaneStudy(shape, points, fit_density(points, seed=seed, **fit)) for shape, points in samples.items()]
+    return [
+        PlaneStudy(shape, points, fit_density(points, seed=seed, **fit)) for shape, points in samples.items()
+    ]
 
 
 def _digits() -> tuple[Array, NDArray[np.int64]]:
@@ -76,7 +80,9 @@ class DigitStudy:
     reconstructions: Array
 
 
-def classify_digits(runs: int = 5, seed: int = 0, progress: bool | None = None, **fit: Any) -> list[DigitStudy]:
+def classify_digits(
+    runs: int = 5, seed: int = 0, progress: bool | None = None, **fit: Any
+) -> list[DigitStudy]:
     """Train one convolutional network for each of `BOUNDS` and run. Keywords go to `fit_classifier`."""
     images, labels = _digits()
     images, random = images / (_LEVELS - 1), _random(seed)
@@ -96,7 +102,9 @@ def classify_digits(runs: int = 5, seed: int = 0, progress: bool | None = None, 
                     features = model.features(images[held])
                     found = model.inverse(features) if bound else _attempt_inverse(model.network, features)
                 rebuilt = found.cpu().double().numpy()
-                errors.append(float(np.nan_to_num(np.abs(rebuilt - images[held]), nan=np.inf, posinf=np.inf).max()))
+                errors.append(
+                    float(np.nan_to_num(np.abs(rebuilt - images[held]), nan=np.inf, posinf=np.inf).max())
+                )
                 bar.update()
             studies.append(DigitStudy(bound, accuracies, max(errors), images[held], rebuilt))
     return studies
@@ -135,13 +143,20 @@ def generate_digits(seed: int = 0, **fit: Any) -> GenerationStudy:
     width = (1 - 2 * _MARGIN) / _LEVELS
 
     def spread(pixels: Array, copies: int) -> Array:
-        return logit(_MARGIN + width * (np.tile(pixels, (copies, 1)) + random.uniform(size=(copies * len(pixels), 64))))
+        return logit(
+            _MARGIN + width * (np.tile(pixels, (copies, 1)) + random.uniform(size=(copies * len(pixels), 64)))
+        )
 
     rows = np.concatenate([spread(checked, 2), spread(used, 30)])
     validation = np.arange(len(rows)) < 2 * len(checked)
-    density = fit_density(rows, validation=validation, seed=seed, **{"steps": 1000, "learning_rate": 0.01, **fit})
+    density = fit_density(
+        rows, validation=validation, seed=seed, **{"steps": 1000, "learning_rate": 0.01, **fit}
+    )
     test = spread(held, 4)
     volume = np.log(width / (expit(test) * expit(-test))).sum(axis=1).mean()
-    bits = [-(values.mean() + volume) / (64 * math.log(2)) for values in (density.log_prob(test), density.gaussian_log_prob(test))]
+    bits = [
+        -(values.mean() + volume) / (64 * math.log(2))
+        for values in (density.log_prob(test), density.gaussian_log_prob(test))
+    ]
     levels = np.floor((expit(density.sample(60, seed)) - _MARGIN) / width).clip(0, _LEVELS - 1)
     return GenerationStudy(float(bits[0]), float(bits[1]), images[:60], levels.reshape(-1, 1, 8, 8))

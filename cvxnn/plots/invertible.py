@@ -29,8 +29,9 @@ def plot_density(density: Density, X: Any = None, samples: Array | None = None) 
         rows = as_matrix(X, "X", density.names, gaps=True)
         sets.insert(0, ("data", rows[~np.isnan(rows).any(axis=1)], BLUE))
     names = [plain(name) for name in density.names[:_MOST_COLUMNS]]
-    lead = min(len(density.names), 3) if len(density.names) <= 2 else 2
-    figure, axes = panels(lead + len(names) + (len(names) == 2), 3 if len(names) <= 4 else 4, (3.7, 2.9))
+    figure, axes = panels(
+        1 + (len(names) > 1) + (len(names) == 2) + len(names), 3 if len(names) <= 4 else 4, (3.7, 2.9)
+    )
     _progress(axes.pop(0), density)
     together = np.concatenate([values[:: max(1, len(values) // _POINTS)] for _, values, _ in sets])
     limits = _limits(together)
@@ -47,7 +48,15 @@ def plot_density(density: Density, X: Any = None, samples: Array | None = None) 
         for label, values, colour in sets:
             counts, edges = np.histogram(values[:, column], 40, limits[column])
             heights = counts / (len(values) * np.diff(edges))
-            panel.stairs(heights, edges, color=colour, label=label, fill=label == "data", alpha=0.5 if label == "data" else 1, linewidth=1.5)
+            panel.stairs(
+                heights,
+                edges,
+                color=colour,
+                label=label,
+                fill=label == "data",
+                alpha=0.5 if label == "data" else 1,
+                linewidth=1.5,
+            )
         panel.set(xlabel=_short(name), yticks=[])
         panel.xaxis.set_major_locator(MaxNLocator(5))
     axes[0].legend(frameon=False)

@@ -42,7 +42,7 @@ def test_error_bound_covers_the_true_error(rough, activation, dim, blocks):
 
 
 def test_blocks_at_their_worst_case():
-    # Each block is x − 0.98 sin(x), whose slope at 0 is 0.02.
+    # Each block is x − 0.99 sin(0.99 x), whose slope at 0 is 0.02.
     flow = InvertibleResNet(1, 2, 1, 0.99).double().requires_grad_(False)
     for block in flow.layers[1::2]:
         block.log_gains[0].zero_()
@@ -50,8 +50,8 @@ def test_blocks_at_their_worst_case():
             layer.raw_weight.fill_(sign)
             layer.bias.zero_()
     x = torch.linspace(-4, 4, 401, dtype=torch.float64)[:, None]
-    once = x - 0.99**2 * x.sin()
-    torch.testing.assert_close(flow(x), once - 0.99**2 * once.sin())
+    once = x - 0.99 * (0.99 * x).sin()
+    torch.testing.assert_close(flow(x), once - 0.99 * (0.99 * once).sin())
     for tolerance in (1e-1, 1e-4, 1e-9):
         found = flow.solve_inverse(flow(x), tolerance=tolerance)
         assert ((found.x - x).abs()[:, 0] <= found.bound).all()
@@ -117,7 +117,9 @@ def test_far_from_unit_scale(rough, scale):
 def test_batch_shapes_and_chunks(rough, monkeypatch):
     flow, x = rough(3), torch.randn(7, 10, 3, dtype=torch.float64)
     whole = flow(x), flow.log_prob(x), flow.inverse(x)
-    torch.testing.assert_close((flow(x[2, 3]), flow.log_prob(x[2, 3].numpy())), (whole[0][2, 3], whole[1][2, 3]))
+    torch.testing.assert_close(
+        (flow(x[2, 3]), flow.log_prob(x[2, 3].numpy())), (whole[0][2, 3], whole[1][2, 3])
+    )
     assert flow.sample(0).shape == flow.inverse(x[0, :0]).shape == (0, 3)
     assert flow.log_prob(x[0, :0]).shape == (0,)
     monkeypatch.setattr(bijection, "_CPU_CHUNK", 200)

@@ -39,7 +39,9 @@ def test_exact_values_and_gradients(rough, autograd_log_det, dim, blocks, hidden
     x = torch.randn(rows, *flow.shape, dtype=torch.float64, requires_grad=True)
     weights, inputs = torch.randn(rows, dtype=torch.float64), [x, *flow.parameters()]
     value = flow.log_prob(x)
-    expected = autograd_log_det(flow, x) + torch.distributions.Normal(0, torch.ones(()).double()).log_prob(flow(x)).flatten(1).sum(1)
+    expected = autograd_log_det(flow, x) + torch.distributions.Normal(0, torch.ones(()).double()).log_prob(
+        flow(x)
+    ).flatten(1).sum(1)
     torch.testing.assert_close(value, expected, atol=1e-11, rtol=0)
     torch.testing.assert_close(gradient(value @ weights, inputs), gradient(expected @ weights, inputs))
 
@@ -82,14 +84,18 @@ def test_unbiased_mean_is_within_its_standard_error(rough, autograd_log_det, dim
 
 @pytest.mark.parametrize(("dim", "hidden"), ESTIMATED)
 @pytest.mark.parametrize(("method", "terms", "training"), [("unbiased", 1, True), ("series", 12, False)])
-def test_estimated_gradients_with_uneven_weights(rough, autograd_log_det, dim, hidden, method, terms, training):
+def test_estimated_gradients_with_uneven_weights(
+    rough, autograd_log_det, dim, hidden, method, terms, training
+):
     flow = rough(dim, 1, hidden).train(training)
     x = torch.randn(3, *flow.shape, dtype=torch.float64, requires_grad=True)
     weights, inputs = torch.tensor([2.0, 0.0, -0.7]).double(), [x, *flow.parameters()]
     expected = gradient(autograd_log_det(flow, x) @ weights, inputs)
     draws = []
     for _ in range(25):
-        value = flow.forward_with_log_det(x.expand(60, *x.shape), method=method, terms=terms, probes=1)[1].value
+        value = flow.forward_with_log_det(x.expand(60, *x.shape), method=method, terms=terms, probes=1)[
+            1
+        ].value
         draws.append(gradient(value.mean(0) @ weights, inputs))
     spread, mean = torch.std_mean(torch.stack(draws), 0)
     assert ((mean - expected).abs() <= 5 * spread / 5 + 1e-7).all()
@@ -122,7 +128,9 @@ def test_density_integrates_to_one_and_samples_follow_it(rough):
     torch.testing.assert_close(samples.square().mean(0), mass @ grid.square(), rtol=0.04, atol=0)
 
 
-@pytest.mark.parametrize(("dim", "rows", "method"), [(32, 1100, "exact"), (64, 10, "exact"), (64, 200, "unbiased")])
+@pytest.mark.parametrize(
+    ("dim", "rows", "method"), [(32, 1100, "exact"), (64, 10, "exact"), (64, 200, "unbiased")]
+)
 def test_automatic_choice(dim, rows, method):
     estimate = InvertibleResNet(dim, 1, 4).estimate_log_prob(torch.randn(rows, dim))
     assert estimate.method == method
@@ -131,7 +139,9 @@ def test_automatic_choice(dim, rows, method):
 
 def test_a_generator_repeats_estimates(rough):
     flow, x = rough(4), torch.randn(5, 4)
-    a, b, c = (flow.log_prob(x, method="unbiased", generator=torch.Generator().manual_seed(s)) for s in (1, 1, 2))
+    a, b, c = (
+        flow.log_prob(x, method="unbiased", generator=torch.Generator().manual_seed(s)) for s in (1, 1, 2)
+    )
     assert torch.equal(a, b)
     assert not torch.equal(a, c)
 

@@ -59,7 +59,9 @@ def test_power_iteration_can_break_the_bound_and_is_never_certified():
     assert not InvertibleResNet(5, norm="power").solve_inverse(x).certified
 
 
-@pytest.mark.parametrize("build", [lambda **k: SpectralLinear(4, 6, **k), lambda **k: SpectralConv2d(1, 2, 3, (3, 3), **k)])
+@pytest.mark.parametrize(
+    "build", [lambda **k: SpectralLinear(4, 6, **k), lambda **k: SpectralConv2d(1, 2, 3, (3, 3), **k)]
+)
 def test_power_iteration_moves_only_with_the_weights_and_converges(build):
     layer = build(norm="power")
     layer.raw_weight.data.normal_()
@@ -93,10 +95,14 @@ def test_small_and_zero_weights_are_left_alone():
         assert torch.equal(torch.autograd.grad(layer.weight.sum(), layer.raw_weight)[0], torch.ones(3, 3))
 
 
-@pytest.mark.parametrize(("shape", "size"), [((3, 5), ()), ((5, 3), ()), ((2, 3, 3, 3), (4, 5)), ((3, 2, 3, 3), (4, 4))])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((3, 5), ()), ((5, 3), ()), ((2, 3, 3, 3), (4, 5)), ((3, 2, 3, 3), (4, 4))]
+)
 def test_gradient_of_the_bound_matches_finite_differences(shape, size):
     weight, nudge = torch.randn(2, 4, *shape, dtype=torch.float64)
-    difference = (operator_norms(weight + 1e-6 * nudge, size)[0] - operator_norms(weight - 1e-6 * nudge, size)[0]) / 2e-6
+    difference = (
+        operator_norms(weight + 1e-6 * nudge, size)[0] - operator_norms(weight - 1e-6 * nudge, size)[0]
+    ) / 2e-6
     torch.testing.assert_close((operator_norms(weight, size)[1] * nudge).flatten(1).sum(1), difference)
 
 
