@@ -118,7 +118,7 @@ class Bijection(nn.Module):
         """The output, and `log |det ∂output/∂x|` for each sample with its standard error and bias bound.
 
         `method` is "exact" (the full Jacobian), "series" (the first `terms` terms, by default 10),
-        "unbiased" (`terms` terms, by default 4, then a random number more), or "auto": exact up to 32
+        "unbiased" (`terms` terms, by default 3, then a random number more), or "auto": exact up to 32
         entries a sample or for few samples, and otherwise unbiased. Estimates average `probes` draws.
         """
         batch, lead = self.as_batch(x)

@@ -89,7 +89,7 @@ def _solve(
     """Solve `x + g(x) = y`, or given slopes `x + Jᵀx = y`. Returns `x`, the residuals and the iterations."""
 
     def to_host(x: Tensor) -> Rows:
-        return (x.t() if x.ndim == 2 else x.flatten(1)).contiguous().numpy(force=True)
+        return np.ascontiguousarray(as_columns(x).cpu().numpy().T)
 
     def from_host(rows: Rows) -> Tensor:
         return from_columns(torch.from_numpy(rows.T).to(y.device), y)
@@ -100,7 +100,7 @@ def _solve(
         picked = torch.from_numpy(rows).to(y.device)
         return to_host(step.pull([s[:, picked] if y.ndim == 2 else s[picked] for s in slopes], from_host(x)))
 
-    target = to_host(y)
+    target = to_host(y.detach())
     goal = np.maximum(
         np.finfo(target.dtype).eps * (1 + np.sqrt(np.einsum("ij,ij->i", target, target))), share
     )

@@ -1,7 +1,7 @@
 """`log det(I + J)` of a chain of steps: exact, by the truncated series, or by an unbiased estimator."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from cvxnn.errors import InputError
 from cvxnn.invertible.determinants import log_determinants
-from cvxnn.invertible.steps import Affine, Residual, Step, as_columns, from_columns
+from cvxnn.invertible.steps import Affine, Residual, Step, as_columns, from_columns, lengths
 
 METHODS = ("auto", "exact", "series", "unbiased")
-DEFAULT_TERMS = {"exact": 0, "series": 10, "unbiased": 4}
+DEFAULT_TERMS = {"exact": 0, "series": 10, "unbiased": 3}
 EXACT_SIZE = 32  # up to this many entries a sample, the full Jacobian is always affordable
 _EXACT_WORK = 2**25  # and above it, while samples × entries³ stays below this
 
@@ -85,8 +85,6 @@ def _series(
 ) -> Tensor:
     """Estimates of `Σ (−1)ᵏ⁺¹ tr(Jᵏ)/k`, with `tr(Jᵏ) ≈ vᵀJᵏv` for random signs `v`.
 
-    The roulette goes on past `terms` with probability L a term, and divides each term by its chance of
-    being reached. Terms shrink like Lᵏ, so the variance is finite for any probability above L².
     The gradient is that of `wᵀJv` with `w = Σ (−Jᵀ)ᵏ⁻¹v` held fixed, so no term is kept for autograd.
     """
     trace = step.trace(slopes)
@@ -95,16 +93,10 @@ def _series(
     estimates = []
     for _ in range(probes):
         v = torch.rand(shape, generator=generator, dtype=x.dtype, device=x.device).round_().mul_(2).sub_(1)
-        extra = 0
-        if roulette and step.lipschitz > 0:
-            draw = 1 - float(torch.rand((), generator=generator, device=x.device))
-            extra = int(math.log(draw) / math.log(step.lipschitz))
         with torch.no_grad():
-            power, series, w = from_columns(v, x), torch.zeros_like(v), torch.zeros_like(v)
-            for k in range(1, terms + extra + 1):
-                # The rescaling by 1/L goes into `power`, which otherwise underflows in a long series.
-                previous = power / step.lipschitz if k > terms else power
-                power = step.pull(slopes, previous)
+            series, w = torch.zeros_like(v), torch.zeros_like(v)
+            powers = _powers(step, slopes, from_columns(v, x), terms, roulette, generator)
+            for k, (previous, power) in enumerate(powers, 1):
                 if k > 1 or trace is None:
                     series.add_(as_columns(power), alpha=(-1) ** (k + 1) / k)
                     if learning:
@@ -115,6 +107,36 @@ def _series(
             estimate = _WithGradientOf.apply(estimate, surrogate)
         estimates.append(estimate if trace is None else estimate + trace)
     return torch.stack(estimates)
+
+
+def _powers(
+    step: Residual,
+    slopes: Sequence[Tensor],
+    power: Tensor,
+    terms: int,
+    roulette: bool,
+    generator: torch.Generator | None,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """`(Jᵀ)ᵏ⁻¹v` and `(Jᵀ)ᵏv` for k = 1, 2, ..., both divided by the chance that term k is reached.
+
+    Past `terms`, the roulette goes on with the probability by which the last product shrank the longest
+    vector, which is at most L, or else with 1/2. So the terms stay bounded, their count has a geometric
+    tail, and every moment is finite. A fixed probability below L² would not even give a variance.
+    """
+    for _ in range(terms):
+        previous, power = power, step.pull(slopes, power)
+        yield previous, power
+    if not roulette or not power.numel():
+        return
+    before = float(lengths(as_columns(previous)).nan_to_num().max())
+    while before > 0:
+        after = float(lengths(as_columns(power)).nan_to_num().max())
+        chance = max(min(after / before, step.lipschitz), 0.5)  # rarer terms would hide from the spread
+        if not float(torch.rand((), generator=generator, device=power.device)) < chance:
+            return
+        previous, before = power / chance, after / chance
+        power = step.pull(slopes, previous)
+        yield previous, power
 
 
 class _WithGradientOf(torch.autograd.Function):

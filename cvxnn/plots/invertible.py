@@ -22,7 +22,7 @@ _MOST_COLUMNS = 12
 
 
 def plot_density(density: Density, X: Any = None, samples: Array | None = None) -> Figure:
-    """The fit's progress, then samples beside the rows `X`: in the first two columns, and in up to 12 alone."""
+    """The fit's progress, then samples beside the rows `X`: in the first two columns, and up to 12 singly."""
     samples = density.sample(_POINTS, seed=0) if samples is None else samples
     sets = [("samples", samples, ORANGE)]
     if X is not None:

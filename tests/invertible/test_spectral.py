@@ -123,8 +123,10 @@ def test_activations_are_1_lipschitz_with_the_stated_slope_and_curvature(name, d
     p = torch.linspace(-50, 50, 20_000, dtype=dtype).requires_grad_()
     expected = activation.value(p)
     slope = torch.autograd.grad(expected.sum(), p)[0]
-    torch.testing.assert_close(activation.with_slope(p), (expected, slope), atol=2e-6, rtol=1e-6)
-    torch.testing.assert_close(activation.overwrite(p.detach().clone()), expected, atol=3e-7, rtol=1e-6)
+    rounding = torch.finfo(dtype).eps * (4 + p.abs())  # of the result, and of the argument
+    found = (*activation.with_slope(p), activation.overwrite(p.detach().clone()))
+    for value, reference in zip(found, (expected, slope, expected), strict=True):
+        assert ((value - reference).abs() <= rounding).all()
     assert activation.scale * slope.abs().max() <= 1
     assert (slope.diff() / p.diff()).abs().max() <= activation.curvature + 1e-4
 
