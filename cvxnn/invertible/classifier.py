@@ -13,6 +13,7 @@ from torch.nn import functional
 from cvxnn.arrays import as_array, as_count, as_matrix, column_names
 from cvxnn.errors import InputError
 from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn.invertible.bijection import as_shape
 from cvxnn.invertible.fitting import seeded
 from cvxnn.invertible.layers import Shape
 from cvxnn.invertible.network import InvertibleResNet
@@ -21,12 +22,15 @@ from cvxnn.nn import train
 from cvxnn.nn.options import as_device
 
 MAX_CLASSES = 10_000
+_FEWEST_FEATURES = 16  # saved files rely on this
 
 
 class InvertibleClassifier(nn.Module):
     """An `InvertibleResNet` under one linear layer. Calling it gives logits, shape (n, classes).
 
-    `classes` is a count or a list of labels. Other keywords go to `InvertibleResNet`.
+    `classes` is a count or a list of labels. Rows of fewer than 16 numbers are padded with zeros to 16
+    features: in their own few dimensions, no invertible map lets a plane part a ring from its centre.
+    Other keywords go to `InvertibleResNet`.
 
     >>> model = InvertibleClassifier((1, 8, 8), classes=10, blocks=(1, 1), hidden=(8,))
     >>> x = torch.rand(4, 1, 8, 8)
@@ -42,16 +46,23 @@ class InvertibleClassifier(nn.Module):
         count = as_count(count, "The number of classes", 2, MAX_CLASSES)
         self.classes = np.asarray(classes) if hasattr(classes, "__len__") else np.arange(count)
         self.names = None if names is None else tuple(names)
-        self.network = InvertibleResNet(dim, **network)
+        self.shape = as_shape(dim)
+        padded = max(self.shape[0], _FEWEST_FEATURES) if len(self.shape) == 1 else self.shape
+        self.network = InvertibleResNet(padded, **network)
         self.head = nn.Linear(math.prod(self.network.shape), count)
+
+    def _padded(self, x: Any) -> Tensor:
+        named = self.names and column_names(x)
+        batch, lead = self.network.as_batch(as_matrix(x, "X", self.names) if named else x, self.shape)
+        return functional.pad(batch.reshape(lead + self.shape), (0, self.network.shape[-1] - self.shape[-1]))
 
     def features(self, x: Any) -> Tensor:
         """What the linear layer sees. If the model has column names, named columns are matched by them."""
-        return self.network(as_matrix(x, "X", self.names) if self.names and column_names(x) else x)
+        return self.network(self._padded(x))
 
     def inverse(self, features: Tensor, **options: Any) -> Tensor:
         """The input that has these features. The options are those of `InvertibleResNet.inverse`."""
-        return self.network.inverse(features, **options)
+        return self.network.inverse(features, **options)[..., : self.shape[-1]]
 
     def forward(self, x: Any) -> Tensor:
         return self.head(self.features(x).flatten(-len(self.network.shape)))
@@ -70,7 +81,8 @@ class InvertibleClassifier(nn.Module):
 
     def save(self, path: FilePath) -> None:
         """Write the classifier to one file, atomically."""
-        header = {"settings": self.network.settings, "classes": self.classes.tolist(), "names": self.names}
+        settings = {**self.network.settings, "dim": self.shape}
+        header = {"settings": settings, "classes": self.classes.tolist(), "names": self.names}
         write_archive(path, "classifier", FORMAT_VERSION, header, state_arrays(self))
 
     @classmethod
@@ -120,9 +132,9 @@ def fit_classifier(
         model = InvertibleClassifier(samples.shape[1:], classes.tolist(), column_names(X), **network).to(
             device
         )
-    inputs, targets = model.network.as_batch(samples)[0], torch.from_numpy(index).to(device)
+    inputs, targets = model.network.as_batch(samples, model.shape)[0], torch.from_numpy(index).to(device)
     # The first normalisation only removes the user's units, so it is set once and not trained.
-    model.network.initialize(inputs)
+    model.network.initialize(model._padded(inputs))
     next(layer for layer in model.network.layers if list(layer.parameters())).requires_grad_(False)
     train(
         model,

@@ -14,7 +14,10 @@ TINY = {"steps": 3, "hidden": (4,)}
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("flow")
-    lines = [f"u{i};{a:.4f};{b:.4f}".replace(".", ",") for i, (a, b) in enumerate(studies.simulate("two moons", 400))]
+    lines = [
+        f"u{i};{a:.4f};{b:.4f}".replace(".", ",")
+        for i, (a, b) in enumerate(studies.simulate("two moons", 400))
+    ]
     (path / "log.csv").write_text("\n".join(["unit;cost $x^$;débit", *lines, "u400;;0,5"]), encoding="utf-8")
     arguments = ["flow", "fit", path / "log.csv", "--out", path / "model", "--steps", 30, "--blocks", 2]
     assert main([*map(str, arguments), "--plot", str(path / "fit.svg")]) == 0

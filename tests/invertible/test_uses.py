@@ -25,7 +25,7 @@ def plant(n, seed=0):
 
 @pytest.fixture(scope="module")
 def density():
-    return fit_density(plant(3000)[0], steps=200, **SMALL)
+    return fit_density(plant(8000)[0], steps=200, blocks=6, hidden=(32,))
 
 
 def test_fit_nears_the_true_density_in_the_users_units(density):
@@ -40,7 +40,9 @@ def test_fit_nears_the_true_density_in_the_users_units(density):
 
 def test_columns_are_matched_by_name_and_far_rows_score_lowest(density):
     rows = plant(40)[0]
-    assert np.array_equal(density.log_prob(rows[["leak", "pressure"]].assign(note="a")), density.log_prob(rows.to_numpy()))
+    assert np.array_equal(
+        density.log_prob(rows[["leak", "pressure"]].assign(note="a")), density.log_prob(rows.to_numpy())
+    )
     near, far, absurd = density.log_prob([[1e7, 0], [1e7, 1], [1e300, 0]])
     assert near > far > absurd == -np.inf
     with pytest.raises(InputError, match="leak"):
@@ -79,7 +81,11 @@ def test_wrong_and_damaged_files(density, tmp_path):
     density.save(path)
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    for name, array in [("state/layers.0.shift", [np.nan, 0]), ("state/layers.0.shift", [0.0]), ("factor", np.zeros((2, 2)))]:
+    for name, array in [
+        ("state/layers.0.shift", [np.nan, 0]),
+        ("state/layers.0.shift", [0.0]),
+        ("factor", np.zeros((2, 2))),
+    ]:
         np.save(stream := io.BytesIO(), array)
         with zipfile.ZipFile(path, "w") as archive:
             for member, content in {**members, f"{name}.npy": stream.getvalue()}.items():
