@@ -82,7 +82,7 @@ def fit(arguments):
         fit_density(data[:500], steps=2, progress=False)
         ours = {}
         for name, build, rate in [
-            ("normflows", peers.normflows_fresh, arguments.rate),
+            ("normflows", peers.normflows_fresh, 0.03 if dim == 2 else 0.01),
             ("zuko", peers.Spline, 0.005),
         ]:
             model = build(dim)
@@ -173,8 +173,7 @@ def main():
     parser.add_argument("--activation", choices=["sine", "lipswish"], default="sine", help="for calls")
     parser.add_argument("--rows", type=int, default=512, help="for calls")
     parser.add_argument("--rounds", type=int, default=5, help="for calls")
-    parser.add_argument("--steps", type=int, default=400, help="the peers', for fit")
-    parser.add_argument("--rate", type=float, default=0.01, help="normflows' learning rate, for fit")
+    parser.add_argument("--steps", type=int, default=600, help="the peers', for fit")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)

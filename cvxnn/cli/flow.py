@@ -44,6 +44,7 @@ def register(commands: Commands) -> None:
         help="two moons, rings and a checkerboard; accuracy on digits and their reconstruction; new digits",
     )
     study.add_argument("--runs", type=int, default=5, metavar="N", help="for classify (default 5)")
+    study.add_argument("--convolutional", action="store_true", help="for classify (default: dense blocks)")
     for parser in (fit, study):
         parser.add_argument(
             "--steps", type=int, metavar="N", help="training steps (default: to suit the data)"
@@ -165,7 +166,7 @@ def _study(arguments: argparse.Namespace) -> int:
             reports = {plane.shape: plane.density.report for plane in planes}
             rows = [(shape, r.log_likelihood, r.gaussian_log_likelihood) for shape, r in reports.items()]
         elif arguments.name == "classify":
-            digits = studies.classify_digits(arguments.runs, **options)
+            digits = studies.classify_digits(arguments.runs, convolutional=arguments.convolutional, **options)
             figure, header = plots.plot_digit_study(digits), ["lipschitz", "accuracy", "reconstruction_error"]
             rows = [(one.lipschitz or "unconstrained", fmean(one.accuracies), one.error) for one in digits]
         else:

@@ -1,5 +1,6 @@
 """Fitting a density to a table."""
 
+import copy
 import math
 import reprlib
 from collections.abc import Iterator, Sequence
@@ -56,20 +57,21 @@ def fit_density(
     device = as_device(device)
     held = _hold_out(rows, complete, validation, as_count(seed, "seed", 0, MAX_SEED))
     center, factor = _gaussian(rows[~held], names)
-    white = torch.from_numpy(whiten(rows, center, factor)).float()
-    training, held_out = white[~held].to(device), white[held].to(device)
+    training, held_out = (
+        torch.from_numpy(whiten(part, center, factor)).float().to(device)
+        for part in (rows[~held], rows[held])
+    )
     gaussian, volume = float(gaussian_log_prob(rows[held], center, factor).mean()), log_volume(factor)
 
     network.setdefault("hidden", (max(64, len(names)),))
     with seeded(seed):
         flow = InvertibleResNet(len(names), **network).float().to(device)
-    probes, fixed = torch.Generator(device).manual_seed(seed), torch.Generator(device)
+    probes, check = torch.Generator(device).manual_seed(seed), _HeldOutCheck(flow, held_out, seed)
     history = train(
         flow,
         lambda batch: -flow.log_prob(training[batch], generator=probes).mean(),
         len(training),
-        # The same probes at every check, so that estimates differ only by the weights.
-        held_out_loss=lambda: -flow.log_prob(held_out, generator=fixed.manual_seed(seed)).mean(),
+        held_out_loss=check,
         steps=min(max(len(rows) // 2, 100), 1500) if steps is None else steps,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -77,8 +79,10 @@ def fit_density(
         progress=progress,
         label="Fitting the density",
     )
+    flow.load_state_dict(check.best_state)
     with torch.no_grad():
-        score, best_step = float(flow.log_prob(held_out, method="exact").mean()) - volume, history.best_step
+        score = float(flow.log_prob(held_out, method="exact").mean()) - volume
+        best_step = history.steps[check.best_index]
         if not score > gaussian:
             _make_identity(flow)
             score, best_step = gaussian, 0
@@ -92,6 +96,37 @@ def fit_density(
         best_step=best_step,
     )
     return Density(flow, names, center, factor, report)
+
+
+class _HeldOutCheck:
+    """The held-out loss, and the weights at its lowest.
+
+    The training loop counts losses within a share of each other as a tie, but a log-likelihood has no
+    natural zero: in 64 dimensions that share would be several nats.
+    """
+
+    def __init__(self, flow: InvertibleResNet, rows: torch.Tensor, seed: int) -> None:
+        self.flow, self.rows, self.seed = flow, rows, seed
+        self.count, self.best_index, self.lowest = 0, 0, math.inf
+        self.best_state = copy.deepcopy(flow.state_dict())
+
+    def __call__(self) -> float:
+        # The same probes every time, so that estimates differ only by the weights.
+        probes = torch.Generator(self.rows.device).manual_seed(self.seed)
+        loss = -float(self.flow.log_prob(self.rows, generator=probes).mean())
+        if not math.isfinite(loss):
+            raise InputError(
+                "The held-out rows have no finite density. Remove values that lie absurdly far from the "
+                "rest, such as codes for a gap, or lower the learning rate."
+            )
+        if loss < self.lowest:
+            self.best_index, self.lowest, self.best_state = (
+                self.count,
+                loss,
+                copy.deepcopy(self.flow.state_dict()),
+            )
+        self.count += 1
+        return loss
 
 
 @contextmanager
@@ -109,7 +144,7 @@ def _complete_rows(X: Any, names: Sequence[str] | None) -> tuple[Array, Mask, tu
     names = as_names(names, "names", column_names(X) or default_names("x", rows.shape[1]))
     if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
         raise InputError(f"{list_names(repeated)} names more than one column. Use each column once.")
-    complete = ~np.isnan(rows).any(axis=1)
+    complete = np.asarray(~np.isnan(rows).any(axis=1))
     rows = rows[complete]
     for name, size in zip(names, np.abs(rows).max(axis=0, initial=0), strict=True):
         if size > 1e100 or 0 < size < 1e-100:
@@ -152,7 +187,7 @@ def _gaussian(rows: Array, names: Sequence[str]) -> tuple[Array, Array]:
                 f"{name!r} has one value in every training row, so it has no density. Leave it out."
             )
     center, spread = rows.mean(axis=0), rows.std(axis=0)
-    upper = np.linalg.qr((rows - center) / spread, mode="r") / math.sqrt(len(rows))
+    upper = np.asarray(np.linalg.qr((rows - center) / spread, mode="r")) / math.sqrt(len(rows))
     for name, left in zip(names, np.diag(upper), strict=True):
         if abs(left) < _DEPENDENT:
             raise InputError(

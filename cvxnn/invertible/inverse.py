@@ -52,7 +52,7 @@ def invert(
     for step, share in zip(steps[::-1], shares[::-1], strict=True):
         if isinstance(step, Residual):
             with torch.no_grad():
-                x, residual, count = _solve(step, y, None, share, max_iterations)
+                x, residual, count = solve_block(step, y, share, max_iterations)
                 most = max(most, count)
                 if measure:
                     error = _block_error(step, x, y, error + step.lipschitz * residual)
@@ -83,10 +83,19 @@ def _rounding(step: Residual, y: Tensor) -> Tensor:
     return torch.finfo(y.dtype).eps * (2 * lengths(as_columns(y)) + constant)
 
 
-def _solve(
-    step: Residual, y: Tensor, slopes: list[Tensor] | None, share: float, max_iterations: int
+def solve_block(
+    step: Residual,
+    y: Tensor,
+    share: float,
+    max_iterations: int,
+    *,
+    slopes: list[Tensor] | None = None,
+    check: bool = True,
 ) -> tuple[Tensor, Tensor, int]:
-    """Solve `x + g(x) = y`, or given slopes `x + Jᵀx = y`. Returns `x`, the residuals and the iterations."""
+    """Solve `x + g(x) = y`, or given slopes `x + Jᵀx = y`. Returns `x`, the residuals and the iterations.
+
+    Without `check`, a failure gives the best point found rather than an error.
+    """
 
     def to_host(x: Tensor) -> Rows:
         return np.ascontiguousarray(as_columns(x).cpu().numpy().T)
@@ -110,7 +119,7 @@ def _solve(
         )
     found = solve_fixed_point(branch, target, step.lipschitz, goal, max_iterations)
     met = found.residual <= 2 * goal
-    if not met.all():
+    if check and not met.all():
         # A plain iteration can hover at 2/(1 − L) times the rounding of one step.
         hover = 2 / (1 - step.lipschitz) if found.evaluations < max_iterations else 1
         missed = ~(met | (found.residual <= hover * _rounding(step, y).numpy(force=True)))
@@ -153,5 +162,5 @@ class _Implicit(torch.autograd.Function):
         # Each sample is solved at unit scale, however small its weight in the loss.
         size = as_columns(gradient).abs().amax(0).clamp(min=torch.finfo(gradient.dtype).tiny)
         unit = from_columns((as_columns(gradient) / size).nan_to_num(), gradient)
-        solution = _solve(ctx.step, unit, ctx.slopes, 0, MAX_ITERATIONS)[0]
+        solution = solve_block(ctx.step, unit, 0, MAX_ITERATIONS, slopes=ctx.slopes)[0]
         return from_columns(as_columns(solution) * size, gradient), None, None, None

@@ -1,7 +1,7 @@
 """Three small studies: densities in the plane, classifying digits, and generating them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from cvxnn.errors import InputError
 from cvxnn.invertible.classifier import fit_classifier
 from cvxnn.invertible.density import Density
 from cvxnn.invertible.fitting import fit_density
+from cvxnn.invertible.inverse import solve_block
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.steps import Residual, swap_layout
 from cvxnn.nn.options import MAX_SEED
@@ -81,13 +82,14 @@ class DigitStudy:
 
 
 def classify_digits(
-    runs: int = 5, seed: int = 0, progress: bool | None = None, **fit: Any
+    runs: int = 5, seed: int = 0, convolutional: bool = False, progress: bool | None = None, **fit: Any
 ) -> list[DigitStudy]:
-    """Train one convolutional network for each of `BOUNDS` and run. Keywords go to `fit_classifier`."""
+    """Train one network for each of `BOUNDS` and run. Keywords go to `fit_classifier`."""
     images, labels = _digits()
     images, random = images / (_LEVELS - 1), _random(seed)
     splits = [random.permutation(len(images)) for _ in range(as_count(runs, "runs", 1, 100))]
-    fit = {"blocks": (0, 8), "hidden": (16,), "steps": 400, **fit}
+    inputs = images if convolutional else images.reshape(len(images), -1)
+    fit = {"steps": 400, **({"blocks": (0, 8), "hidden": (16,)} if convolutional else {}), **fit}
     studies = []
     with progress_bar("Training classifiers", len(BOUNDS) * runs, progress, "network") as bar:
         for bound in BOUNDS:
@@ -95,29 +97,25 @@ def classify_digits(
             for run, order in enumerate(splits):
                 held, used = np.split(order, [len(order) // 4])
                 model = fit_classifier(
-                    images[used], labels[used], lipschitz=bound, seed=seed + run, progress=False, **fit
+                    inputs[used], labels[used], lipschitz=bound, seed=seed + run, progress=False, **fit
                 )
-                accuracies.append(float(np.mean(model.predict(images[held]) == labels[held])))
+                accuracies.append(float(np.mean(model.predict(inputs[held]) == labels[held])))
                 with torch.no_grad():
-                    features = model.features(images[held])
+                    features = model.features(inputs[held])
                     found = model.inverse(features) if bound else _attempt_inverse(model.network, features)
-                rebuilt = found.cpu().double().numpy()
-                errors.append(
-                    float(np.nan_to_num(np.abs(rebuilt - images[held]), nan=np.inf, posinf=np.inf).max())
-                )
+                rebuilt = found.cpu().double().numpy().reshape(-1, 1, 8, 8)
+                errors.append(float(np.abs(rebuilt - images[held]).max()))
                 bar.update()
             studies.append(DigitStudy(bound, accuracies, max(errors), images[held], rebuilt))
     return studies
 
 
 def _attempt_inverse(network: InvertibleResNet, z: Tensor) -> Tensor:
-    """What 100 fixed-point steps a block make of a network that need not have an inverse."""
+    """What the same iteration makes of a network that need not have an inverse."""
     x = swap_layout(z)
     for step in network.steps()[::-1]:
         if isinstance(step, Residual):
-            target = x
-            for _ in range(100):
-                x = target - step.branch(x)
+            x = solve_block(replace(step, lipschitz=1), x, 0, 100, check=False)[0]
         else:
             x = step.inverse(x)
     return swap_layout(x)

@@ -84,8 +84,9 @@ def test_plane_study():
     assert len(plot_plane_study(planes).axes) == 9
 
 
-def test_digit_study_rebuilds_inputs():
-    results = studies.classify_digits(runs=1, blocks=(0, 1), **TINY)
+@pytest.mark.parametrize(("convolutional", "blocks"), [(False, 1), (True, (0, 1))])
+def test_digit_study_rebuilds_inputs(convolutional, blocks):
+    results = studies.classify_digits(1, convolutional=convolutional, blocks=blocks, **TINY)
     assert [result.lipschitz for result in results] == [0.5, 0.7, 0.9, None]
     assert max(result.error for result in results[:3]) < 1e-5
     assert len(plot_digit_study(results).axes) == 2
