@@ -27,8 +27,13 @@ class Activation:
     scale: float = 1.0
 
 
+def readable(x: Tensor) -> bool:
+    """Whether a compiled kernel can read this tensor: on the CPU, and outside `torch.func` transforms."""
+    return x.is_cpu and not torch._C._are_functorch_transforms_active()
+
+
 def _compiled(p: Tensor) -> bool:
-    return p.is_cpu and p.dtype == torch.float32 and p.is_contiguous()
+    return readable(p) and p.dtype == torch.float32 and p.is_contiguous()
 
 
 def _sin_in_place(p: Tensor) -> Tensor:
@@ -62,7 +67,7 @@ class _SinAndCos(torch.autograd.Function):
 
 
 def _sine(p: Tensor) -> tuple[Tensor, Tensor]:
-    return _SinAndCos.apply(p) if p.requires_grad else _sin_and_cos(p)
+    return _SinAndCos.apply(p) if p.requires_grad and readable(p) else _sin_and_cos(p)
 
 
 def _swish(p: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,9 @@ from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.invertible import logdet
 from cvxnn.invertible.inverse import DEFAULT_TOLERANCE, LOCAL_SIZE, MAX_ITERATIONS, Inverse, invert
 from cvxnn.invertible.logdet import Estimate
-from cvxnn.invertible.spectral import MAX_WIDTH, SpectralLayer
+from cvxnn.invertible.spectral import SpectralLayer
 from cvxnn.invertible.steps import Residual, Step, swap_layout
+from cvxnn.nn.options import MAX_WIDTH
 
 _CPU_CHUNK, _DEVICE_CHUNK = 2**19, 2**25  # entries in the largest temporary: the cache, or a GPU's fill
 
@@ -156,8 +157,11 @@ class Bijection(nn.Module):
                 f"got {x.dtype} of shape {tuple(x.shape)}."
             )
         x = x.to(next(self.parameters(), x))
-        if x.dtype not in DEFAULT_TOLERANCE:
-            raise InputError(f"Invertible layers work in float32 or float64, not {x.dtype}. Call .float().")
+        if x.dtype not in DEFAULT_TOLERANCE or torch.is_autocast_enabled(x.device.type):
+            raise InputError(
+                "Invertible layers need float32 or float64 to keep their bounds. Call .float() on the "
+                "module, and leave autocast off around it."
+            )
         lead = x.shape[: -len(shape)]
         return x.reshape(lead.numel(), *shape), lead
 

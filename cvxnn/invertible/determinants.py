@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cvxnn.invertible.activations import readable
 from cvxnn.jit import kernel
 
 _LANES = 32  # samples eliminated together
@@ -20,7 +21,7 @@ _LARGEST = 96  # beyond this size LAPACK wins
 def log_determinants(jacobians: Tensor) -> Tensor:
     """From `J` of shape (size, size, n) to shape (n,). Differentiable to any order."""
     size, _, n = jacobians.shape
-    if not jacobians.is_cpu or size > _LARGEST or n < _LANES:
+    if not readable(jacobians) or size > _LARGEST or n < _LANES:
         return torch.linalg.slogdet(plus_identity(jacobians)).logabsdet
     if jacobians.requires_grad:
         return _LogDet.apply(jacobians)

@@ -8,18 +8,12 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from cvxnn.arrays import as_count
 from cvxnn.errors import InputError
 from cvxnn.invertible.activations import ACTIVATIONS, ActivationLike, activation_name
 from cvxnn.invertible.bijection import Bijection, as_shape
-from cvxnn.invertible.spectral import (
-    MAX_WIDTH,
-    SpectralConv2d,
-    SpectralLayer,
-    SpectralLinear,
-    normalized_weights,
-)
+from cvxnn.invertible.spectral import SpectralConv2d, SpectralLayer, SpectralLinear, normalized_weights
 from cvxnn.invertible.steps import Affine, Residual, Shuffle, Step
+from cvxnn.nn import options
 
 Shape: TypeAlias = int | Sequence[int]
 
@@ -116,9 +110,10 @@ class ResidualBlock(Bijection):
 
 def as_widths(hidden: int | Sequence[int]) -> tuple[int, ...]:
     """The checked widths of the hidden layers."""
-    widths = tuple(hidden) if isinstance(hidden, Iterable) else (hidden,)
-    as_count(len(widths), "The number of hidden layers", 1, 16)
-    return tuple(as_count(width, "Each width in hidden", 1, MAX_WIDTH) for width in widths)
+    widths = options.as_widths(hidden if isinstance(hidden, Iterable) else (hidden,), "hidden")
+    if not widths:
+        raise InputError("hidden must list at least one width, such as (64,).")
+    return widths
 
 
 def affine_steps(layers: Sequence[ActNorm]) -> list[Affine]:

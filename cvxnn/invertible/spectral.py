@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,10 @@ from torch.nn import functional
 
 from cvxnn.arrays import as_choice, as_count
 from cvxnn.errors import InputError, NoSolutionError
+from cvxnn.nn.options import MAX_WIDTH
 
-MAX_WIDTH = 8192
+# The last weights that were measured, with their bounds and the bounds' gradients. Copies start afresh.
+_MEASURED: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor, Tensor]] = WeakKeyDictionary()
 
 
 class SpectralLayer(nn.Module):
@@ -35,7 +38,6 @@ class SpectralLayer(nn.Module):
         shape = [as_count(width, "A layer's width", 1, MAX_WIDTH) for width in shape]
         self.raw_weight = nn.Parameter(nn.init.orthogonal_(torch.empty(shape), self.lipschitz or 1))
         self.bias = nn.Parameter(torch.zeros(shape[0]))
-        self._measured: tuple[Tensor, Tensor, Tensor] | None = None
         if self.norm == "power":
             self.register_buffer("vector", torch.randn(1, shape[1], *size))
             self.register_buffer("iterated", torch.zeros(shape))
@@ -132,14 +134,14 @@ def normalized_weights(layers: Sequence[SpectralLayer]) -> tuple[Tensor, Tensor]
 
 def _bound(owner: SpectralLayer, raw: Tensor) -> Tensor:
     values = raw.detach()
-    known = owner._measured
+    known = _MEASURED.get(owner)
     # Contents are compared because torch's version counters miss writes through `.data`.
     if not (
         known and (known[0].dtype, known[0].device) == (raw.dtype, raw.device) and known[0].equal(values)
     ):
         norms, gradients = operator_norms(values.cpu().double(), owner.size)
-        norms *= 1 + 16 * torch.finfo(raw.dtype).eps  # covers the rounding of the rescaled weight
-        owner._measured = known = values, norms.to(raw), gradients.to(raw)
+        norms *= 1 + 3 * torch.finfo(raw.dtype).eps + 1e-14  # the rounding of the weight, and of the norm
+        _MEASURED[owner] = known = values, norms.to(raw), gradients.to(raw)
     if not raw.requires_grad:
         return known[1]
     # Autograd refuses tensors that were cached under `inference_mode`, but takes their clones.

@@ -16,6 +16,8 @@ from torch.nn import functional
 from cvxnn.invertible.activations import Activation
 from cvxnn.invertible.spectral import apply_transpose, apply_weight
 
+_MOST_PATHS = 2**19  # entries of the matrix that gives a dense Jacobian in one product
+
 
 def swap_layout(x: Tensor) -> Tensor:
     """From the user's layout to the steps', or back."""
@@ -118,6 +120,11 @@ class Residual:
             for weight, slope in zip(self.weights[1:], slopes, strict=True):
                 images = apply_weight(weight, (images * slope).flatten(0, 1)).unflatten(0, (size, n))
             return images.flatten(2).transpose(1, 2)
+        if size * self.weights[1].numel() > _MOST_PATHS:
+            product = self.weights[0].t()
+            for weight, slope in zip(self.weights[1:], slopes, strict=True):
+                product = (product * slope.t().contiguous()[:, None]) @ weight.t()
+            return product.permute(1, 2, 0)
         product = self._paths.mm(slopes[0]).view(size, len(self.weights[1]), n)
         for weight, slope in zip(self.weights[2:], slopes[1:], strict=True):
             product = product * slope if product.requires_grad else product.mul_(slope)

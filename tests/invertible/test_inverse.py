@@ -103,6 +103,8 @@ def test_failures_raise(rough):
         flow.inverse(z[:, :3])
     with pytest.raises(InputError, match="first derivatives only"):
         torch.autograd.grad(flow.inverse(z).sum(), z, create_graph=True)
+    with pytest.raises(InputError, match="autocast"), torch.autocast("cpu"):
+        flow(z)
     for method in ("inverse", "log_prob"):
         with pytest.raises(InputError, match="unconstrained"):
             getattr(InvertibleResNet(4, lipschitz=None), method)(z)

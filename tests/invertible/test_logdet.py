@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -30,6 +31,7 @@ def shrinking_block(size, c):
         (1, 2, (6,), "sine"),
         (2, 2, (6,), "sine"),
         (9, 2, (6, 5, 4), "sine"),
+        (6, 1, (300, 300), "sine"),
         ((1, 2, 4), (1, 1), (3, 4), "sine"),
     ],
 )
@@ -59,6 +61,14 @@ def test_elimination_without_pivoting_near_the_limit(size):
     jacobians = 0.999 * torch.linalg.qr(torch.randn(70, size, size, dtype=torch.float64)).Q
     expected = torch.logdet(torch.eye(size) + jacobians)
     torch.testing.assert_close(log_determinants(jacobians.permute(1, 2, 0)), expected, atol=1e-9, rtol=0)
+
+
+def test_torch_func_transforms(rough):
+    flow, x = rough(3).float(), torch.randn(40, 3, requires_grad=True)
+    jacobians = torch.func.vmap(torch.func.jacrev(flow))(x)
+    torch.testing.assert_close(jacobians.logdet(), copy.deepcopy(flow).forward_with_log_det(x)[1].value)
+    scores = torch.func.vmap(torch.func.grad(flow.log_prob))(x)
+    torch.testing.assert_close(scores.flatten(), gradient(flow.log_prob(x).sum(), [x]))
 
 
 def test_exact_second_derivatives(rough):
