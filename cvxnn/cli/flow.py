@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json, print_rows, remark
@@ -26,7 +27,9 @@ def register(commands: Commands) -> None:
         ]
     )
     fit.add_argument("file", metavar="FILE", help="a table: CSV, text or a workbook")
-    fit.add_argument("--columns", nargs="+", action="extend", metavar="COL", help="default: all numeric ones")
+    fit.add_argument(
+        "--columns", nargs="+", action="extend", metavar="COL", help="default: all numeric ones that vary"
+    )
     fit.add_argument("--out", required=True, metavar="MODEL", help="where to save the density")
     fit.add_argument("--blocks", type=int, metavar="N", help="residual blocks (default 8)")
     fit.add_argument("--hidden", type=int, nargs="+", metavar="N", help="a block's widths (default 64)")
@@ -73,9 +76,14 @@ def _fit(arguments: argparse.Namespace) -> int:
     from cvxnn.arrays import list_names
     from cvxnn.invertible import fit_density
 
+    names, rows = table.names, table.values
+    varies = rows.min(axis=0) < rows.max(axis=0)
+    if not arguments.columns and varies.any() and not varies.all():
+        remark(f"Left out, as constant: {list_names(list(compress(names, ~varies)))}.")
+        names, rows = tuple(compress(names, varies)), rows[:, varies]
     options = _given(arguments, "blocks", "hidden", "lipschitz", "learning_rate", "steps", "seed", "device")
     with announce_compiling():
-        density = fit_density(table.values, names=table.names, **options)
+        density = fit_density(rows, names=names, **options)
     density.save(arguments.out)
     report = density.report
     if not report.best_step:
@@ -91,7 +99,7 @@ def _fit(arguments: argparse.Namespace) -> int:
         from cvxnn.plots.canvas import save_figure
         from cvxnn.plots.invertible import plot_density
 
-        save_figure(plot_density(density, table.values), arguments.plot)
+        save_figure(plot_density(density, rows), arguments.plot)
     return 0
 
 

@@ -32,7 +32,7 @@ class DensityReport:
     log_likelihood: float  # on the held-out rows, which also chose when to stop
     gaussian_log_likelihood: float  # on the same rows, of a Gaussian fitted to the others
     steps: Sequence[int]  # after which the held-out rows were checked
-    history: Sequence[float]  # their log-likelihood at those steps
+    history: Sequence[float]  # their log-likelihood at those steps, with extreme rows capped
     best_step: int  # whose weights were kept; 0 if no step beat the Gaussian
 
 

@@ -61,7 +61,7 @@ def fit_density(
         torch.from_numpy(whiten(part, center, factor)).float().to(device)
         for part in (rows[~held], rows[held])
     )
-    gaussian, volume = float(gaussian_log_prob(rows[held], center, factor).mean()), log_volume(factor)
+    gaussian, volume = gaussian_log_prob(rows[held], center, factor), log_volume(factor)
 
     network.setdefault("hidden", (max(64, len(names)),))
     with seeded(seed):
@@ -81,16 +81,16 @@ def fit_density(
     )
     flow.load_state_dict(check.best_state)
     with torch.no_grad():
-        score = float(flow.log_prob(held_out, method="exact").mean()) - volume
-        best_step = history.steps[check.best_index]
-        if not score > gaussian:
+        scores = flow.log_prob(held_out, method="exact").cpu().double().numpy() - volume
+        best_step, floor = history.steps[check.best_index], check.floor - volume
+        if not scores.clip(floor).mean() > gaussian.clip(floor).mean():
             _make_identity(flow)
-            score, best_step = gaussian, 0
+            scores, best_step = gaussian, 0
     report = DensityReport(
         rows=len(rows),
         held_out_rows=len(held_out),
-        log_likelihood=score,
-        gaussian_log_likelihood=gaussian,
+        log_likelihood=float(scores.mean()),
+        gaussian_log_likelihood=float(gaussian.mean()),
         steps=list(history.steps),
         history=[-loss - volume for loss in history.held_out_loss],
         best_step=best_step,
@@ -102,29 +102,29 @@ class _HeldOutCheck:
     """The held-out loss, and the weights at its lowest.
 
     The training loop counts losses within a share of each other as a tie, but a log-likelihood has no
-    natural zero: in 64 dimensions that share would be several nats.
+    natural zero: in 64 dimensions that share would be several nats. Each row counts as no worse than
+    `floor`, some 14 standard deviations out, so that one faulty reading cannot choose the weights.
     """
 
     def __init__(self, flow: InvertibleResNet, rows: torch.Tensor, seed: int) -> None:
         self.flow, self.rows, self.seed = flow, rows, seed
+        self.floor = -100 - 1.5 * rows.shape[1]
         self.count, self.best_index, self.lowest = 0, 0, math.inf
         self.best_state = copy.deepcopy(flow.state_dict())
 
     def __call__(self) -> float:
         # The same probes every time, so that estimates differ only by the weights.
         probes = torch.Generator(self.rows.device).manual_seed(self.seed)
-        loss = -float(self.flow.log_prob(self.rows, generator=probes).mean())
-        if not math.isfinite(loss):
+        scores = self.flow.log_prob(self.rows, generator=probes)
+        if not scores.isfinite().all():
             raise InputError(
                 "The held-out rows have no finite density. Remove values that lie absurdly far from the "
                 "rest, such as codes for a gap, or lower the learning rate."
             )
+        loss = -float(scores.clamp(min=self.floor).mean())
         if loss < self.lowest:
-            self.best_index, self.lowest, self.best_state = (
-                self.count,
-                loss,
-                copy.deepcopy(self.flow.state_dict()),
-            )
+            self.best_index, self.lowest = self.count, loss
+            self.best_state = copy.deepcopy(self.flow.state_dict())
         self.count += 1
         return loss
 

@@ -15,10 +15,12 @@ TINY = {"steps": 3, "hidden": (4,)}
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("flow")
     lines = [
-        f"u{i};{a:.4f};{b:.4f}".replace(".", ",")
+        f"u{i};{a:.4f};{b:.4f};7".replace(".", ",")
         for i, (a, b) in enumerate(studies.simulate("two moons", 400))
     ]
-    (path / "log.csv").write_text("\n".join(["unit;cost $x^$;débit", *lines, "u400;;0,5"]), encoding="utf-8")
+    (path / "log.csv").write_text(
+        "\n".join(["unit;cost $x^$;débit;valve", *lines, "u400;;0,5;7"]), encoding="utf-8"
+    )
     arguments = ["flow", "fit", path / "log.csv", "--out", path / "model", "--steps", 30, "--blocks", 2]
     assert main([*map(str, arguments), "--plot", str(path / "fit.svg")]) == 0
     return path
@@ -43,8 +45,8 @@ def test_score_writes_beside_the_rows(flow, folder):
     header, *rows, gap = (line.split(";") for line in out.splitlines())
     values = np.array([[float(cell.replace(",", ".")) for cell in row[1:]] for row in rows])
     assert (code, header[-1], gap[0], gap[-1]) == (0, "log_density", "u400", "")
-    np.testing.assert_allclose(values[:, 2], Density.load("model").log_prob(values[:, :2]))
-    assert f"line {values[:, 2].argmin() + 2}" in err
+    np.testing.assert_allclose(values[:, -1], Density.load("model").log_prob(values[:, :2]))
+    assert f"line {values[:, -1].argmin() + 2}" in err
     assert (folder / "scores.svg").exists()
 
 
@@ -59,6 +61,7 @@ def test_sample_repeats_with_a_seed(flow):
     [
         ("fit log.csv --out log.csv", "would replace"),
         ("fit log.csv --out m --columns debit", "Did you mean 'débit'"),
+        ("fit log.csv --out m --columns débit valve", "'valve' has one value"),
         ("fit log.csv --out m --lipschitz 1.5", "between 0 and 1"),
         ("score log.csv log.csv", "not a file that cvxnn saved"),
         ("sample model -n 0", "--rows"),

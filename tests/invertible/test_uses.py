@@ -112,6 +112,14 @@ def test_a_gaussian_is_kept_when_the_flow_only_memorises():
     assert fitted.report.log_likelihood == pytest.approx(expected[held].mean())
 
 
+def test_one_faulty_held_out_row_does_not_choose_the_weights():
+    rows, held = plant(600)[0], np.arange(600) < 100
+    clean = fit_density(rows, validation=held, steps=25, **SMALL)
+    rows.loc[0, "leak"] = -9999
+    faulty = fit_density(rows, validation=held, steps=25, **SMALL)
+    assert faulty.report.best_step == clean.report.best_step > 0
+
+
 def test_copies_of_a_row_are_held_out_together():
     report = fit_density(np.tile(np.arange(41.0) ** 2, 7), steps=2, **SMALL).report
     assert report.held_out_rows == 6 * 7
