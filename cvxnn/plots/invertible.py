@@ -75,7 +75,8 @@ def _limits(points: Array) -> list[tuple[float, float]]:
 
 def _scatter(panel: Axes, points: Array, colour: str, label: str) -> None:
     shown = points[:: max(1, len(points) // _POINTS)]
-    panel.scatter(shown[:, 0], shown[:, 1], s=3, color=colour, alpha=0.6, linewidths=0, label=label)
+    size, order = 3 if len(shown) > 500 else 10, 2 if label == "data" else 1
+    panel.scatter(shown[:, 0], shown[:, 1], s=size, color=colour, alpha=0.6, linewidths=0, zorder=order)
 
 
 def _heat(panel: Axes, density: Density, limits: Sequence[tuple[float, float]]) -> None:
@@ -91,7 +92,7 @@ def _progress(panel: Axes, density: Density) -> None:
     panel.axhline(report.gaussian_log_likelihood, color=GREY, linestyle="--", label="Gaussian")
     panel.plot(report.best_step, report.log_likelihood, "o", color=ORANGE, label="kept")
     panel.set(xlabel="training step", ylabel="held-out log-likelihood")
-    panel.legend(frameon=False)
+    panel.legend(framealpha=1)
 
 
 def plot_scores(density: Density, scores: Array) -> Figure:
