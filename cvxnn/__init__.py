@@ -25,6 +25,7 @@ _HOMES = {
     "save_result": "solve",
     "to_cvxpy": "solve.expression",
 }
+_PACKAGES = ("cluster", "compare", "control", "invertible", "landscape", "nn", "tables")
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"cvxnn.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'cvxnn' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"cvxnn.{_HOMES[name]}"), name)
@@ -56,4 +59,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *_HOMES, *_PACKAGES})

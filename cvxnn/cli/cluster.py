@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_table_path(arguments.out)
     if arguments.out == "-" and arguments.json:
         raise InputError("--out - and --json both need standard output. Give --out the name of a file.")
-    table, names, X, weights = _read(arguments)
+    table, names, X, weights = read_points(arguments)
 
     import numpy as np
     from sklearn.exceptions import ConvergenceWarning
@@ -126,7 +126,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _read(arguments: argparse.Namespace) -> tuple[Table, list[str], Array, Array | None]:
+def read_points(arguments: argparse.Namespace) -> tuple[Table, list[str], Array, Array | None]:
     """The table, the names and values of the columns to cluster, and the weights."""
     from cvxnn.arrays import find_name
 

@@ -24,6 +24,21 @@ def register(commands: Commands) -> None:
         description="Find the best inputs under a model, with proof. Without bounds the search stays "
         "inside the region of the training data.",
     )
+    add_problem_options(parser)
+    add = parser.add_argument
+    add("--contexts", metavar="TABLE", help="solve for the context in each row of a table")
+    add("--out", metavar="TABLE", help="with --contexts: write the answers here (default: print them)")
+    add("--save", metavar="RESULT", help="save the result and its certificate, for cvxnn check")
+    add("--export", metavar="FILE", help="also write the problem as .lp or .mps, for another solver")
+    add("--plot", type=picture, metavar="PICTURE", help="draw the objective around the optimum")
+    add("--json", action="store_true", help="print the result as JSON")
+    add_worker_options(parser)
+    add_table_options(parser)
+    parser.set_defaults(run=run)
+
+
+def add_problem_options(parser: argparse.ArgumentParser) -> None:
+    """The options that `read_problem` reads."""
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("model", metavar="MODEL", help="a file from cvxnn fit")
@@ -44,16 +59,7 @@ def register(commands: Commands) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether to stay inside the data's region",
     )
-    add("--contexts", metavar="TABLE", help="solve for the context in each row of a table")
-    add("--out", metavar="TABLE", help="with --contexts: write the answers here (default: print them)")
     add("--solver", default="auto", help="auto (the default), native, or a cvxpy name such as HIGHS")
-    add("--save", metavar="RESULT", help="save the result and its certificate, for cvxnn check")
-    add("--export", metavar="FILE", help="also write the problem as .lp or .mps, for another solver")
-    add("--plot", type=picture, metavar="PICTURE", help="draw the objective around the optimum")
-    add("--json", action="store_true", help="print the result as JSON")
-    add_worker_options(parser)
-    add_table_options(parser)
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -68,15 +74,13 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if arguments.out and not arguments.contexts:
         raise InputError("--out is for the answers to a table of --contexts. To keep one result, use --save.")
-    problem, context, cost = _read_problem(arguments)
+    problem, context, cost = read_problem(arguments)
     if arguments.contexts:
         from cvxnn.cli.solve_table import solve_table
 
         return solve_table(arguments, problem, context, cost)
 
-    if missing := [name for name in problem.context_names if name not in context]:
-        options = " ".join(f'--set "{name}=VALUE"' for name in missing)
-        raise InputError(f"The model needs its context. Add {options}, or give a table with --contexts.")
+    require_context(problem, context)
     if arguments.export:
         columns = problem.export(arguments.export, context, cost, maximize=arguments.maximize)
         remark(f"Wrote {arguments.export}. Its inputs are the columns {list_names(list(columns.values()))}.")
@@ -105,7 +109,14 @@ def run(arguments: argparse.Namespace) -> int:
     return int(result.point is None)
 
 
-def _read_problem(arguments: argparse.Namespace) -> tuple[Problem, dict[str, float], dict[str, float]]:
+def require_context(problem: Problem, context: dict[str, float]) -> None:
+    """Ask for the --set options that are missing."""
+    if missing := [name for name in problem.context_names if name not in context]:
+        options = " ".join(f'--set "{name}=VALUE"' for name in missing)
+        raise InputError(f"The model needs its context. Add {options}.")
+
+
+def read_problem(arguments: argparse.Namespace) -> tuple[Problem, dict[str, float], dict[str, float]]:
     """The problem, the context that was set, and the linear cost."""
     from cvxnn.cli.formulas import assignments, formula, interval, numbers
     from cvxnn.model import load
