@@ -1,0 +1,183 @@
+"""The one-hidden-layer ReLU network, and its conversions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cvxnn.arrays import Array, as_array, as_matrix
+from cvxnn.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+_FIELDS = ("weights", "biases", "output_weights", "output_bias")
+_ACCEPTED = (
+    "Give a ReluNetwork, a torch Sequential(Linear, ReLU, Linear), a fitted MLPRegressor, "
+    "or (weights, biases, output_weights, output_bias), with None for a bias that the network lacks."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ReluNetwork:
+    """f(x) = output_weights · relu(weights x + biases) + output_bias.
+
+    Attributes:
+        weights: Shape (neurons, inputs), as torch lays them out.
+        biases: Shape (neurons,), or None for a network without hidden biases.
+        output_weights: Shape (neurons,).
+        output_bias: A number, or None for a network without one.
+
+    >>> ReluNetwork([[1.2]], [0.0], [1.0]).loss([0, 1, 2], [-1, 2, 2])
+    1.8
+    """
+
+    weights: Array
+    biases: Array | None
+    output_weights: Array
+    output_bias: float | None = None
+
+    def __post_init__(self) -> None:
+        weights = np.array(as_matrix(self.weights, "weights"))
+        if not weights.size:
+            raise InputError(f"weights has shape {weights.shape}. Give at least one neuron and one input.")
+        object.__setattr__(self, "weights", weights)
+        for name, count in zip(_FIELDS[1:], (len(weights), len(weights), 1), strict=True):
+            if getattr(self, name) is None and name != "output_weights":
+                continue
+            values = as_array(getattr(self, name), name)
+            if values.size != count:
+                raise InputError(
+                    f"{name} has shape {values.shape}, but needs {count} value(s): weights has shape "
+                    f"{weights.shape}, read as (neurons, inputs), and the network must have one output."
+                )
+            object.__setattr__(self, name, values.item() if name == "output_bias" else values.flatten())
+
+    @property
+    def neurons(self) -> int:
+        """The width of the hidden layer."""
+        return len(self.weights)
+
+    @property
+    def hidden(self) -> Array:
+        """One row a neuron: its weights, then its bias if there is one."""
+        return self.weights if self.biases is None else np.column_stack([self.weights, self.biases])
+
+    @property
+    def parameters(self) -> Array:
+        """Every parameter in one vector, in the order of the torch module's `parameters()`."""
+        parts = (getattr(self, name) for name in _FIELDS)
+        return np.concatenate([np.ravel(part) for part in parts if part is not None])
+
+    def preactivations(self, X: Any) -> Array:
+        """What enters each ReLU, shape (n, neurons)."""
+        rows = as_matrix(X, "X")
+        if rows.shape[1] != self.weights.shape[1]:
+            raise InputError(
+                f"X has {rows.shape[1]} column(s), but the network takes {self.weights.shape[1]} input(s). "
+                "Give one row a sample, with the columns that it was trained on."
+            )
+        return rows @ self.weights.T + (0.0 if self.biases is None else self.biases)
+
+    def predict(self, X: Any) -> Array:
+        """The outputs, shape (n,)."""
+        return np.maximum(self.preactivations(X), 0.0) @ self.output_weights + (self.output_bias or 0.0)
+
+    def loss(self, X: Any, y: Any) -> float:
+        """The sum of squared errors."""
+        predicted = self.predict(X)
+        return float(np.sum((predicted - as_targets(y, len(predicted))) ** 2))
+
+    def to_torch(self) -> torch.nn.Sequential:
+        """The same function as a float64 `Sequential(Linear, ReLU, Linear)`."""
+        import torch
+
+        neurons, inputs = self.weights.shape
+        with torch.random.fork_rng(devices=[]):
+            module = torch.nn.Sequential(
+                torch.nn.Linear(inputs, neurons, self.biases is not None, dtype=torch.float64),
+                torch.nn.ReLU(),
+                torch.nn.Linear(neurons, 1, self.output_bias is not None, dtype=torch.float64),
+            )
+        torch.nn.utils.vector_to_parameters(torch.from_numpy(self.parameters), module.parameters())
+        return module
+
+    def to_dict(self) -> dict[str, Any]:
+        """The four attributes as plain Python values, which `as_network` takes back."""
+        return {name: np.asarray(getattr(self, name)).tolist() for name in _FIELDS}
+
+
+def from_hidden(hidden: Array, output_weights: Array, bias: bool, output_bias: float | None) -> ReluNetwork:
+    """A network from rows laid out as in `ReluNetwork.hidden`."""
+    weights, biases = (hidden[:, :-1], hidden[:, -1]) if bias else (hidden, None)
+    return ReluNetwork(weights, biases, output_weights, output_bias)
+
+
+def as_targets(y: Any, count: int) -> Array:
+    """One target for each of `count` samples."""
+    targets = as_matrix(y, "y")
+    if targets.shape != (count, 1):
+        raise InputError(
+            f"y has {len(targets)} row(s) of {targets.shape[1]} value(s), but X has {count} row(s). "
+            "Give one target for each row of X."
+        )
+    return targets[:, 0]
+
+
+def as_network(network: Any) -> ReluNetwork:
+    """Read weights, a torch Linear–ReLU–Linear module or a scikit-learn `MLPRegressor`."""
+    if isinstance(network, ReluNetwork):
+        return network
+    if hasattr(network, "named_modules"):
+        return _from_torch(network)
+    if hasattr(network, "hidden_layer_sizes"):
+        return _from_scikit_learn(network)
+    if isinstance(network, Mapping) and {"weights", "output_weights"} <= set(network) <= set(_FIELDS):
+        network = [network.get(name) for name in _FIELDS]
+    if isinstance(network, tuple | list) and len(network) == 2:
+        network = (network[0], None, network[1])
+    if isinstance(network, tuple | list) and len(network) in (3, 4):
+        return ReluNetwork(*network)
+    raise InputError(f"Cannot read this {type(network).__name__} as a network. {_ACCEPTED}")
+
+
+def _from_scikit_learn(model: Any) -> ReluNetwork:
+    if not hasattr(model, "coefs_"):
+        raise InputError(f"The {type(model).__name__} has not been fitted. Call its fit() first.")
+    if model.activation != "relu" or len(model.coefs_) != 2 or model.out_activation_ != "identity":
+        raise InputError(
+            f"The model has {len(model.coefs_) - 1} hidden layer(s), activation {model.activation!r} and "
+            f"output {model.out_activation_!r}. Give an MLPRegressor with one hidden layer and 'relu'."
+        )
+    return ReluNetwork(model.coefs_[0].T, model.intercepts_[0], model.coefs_[1], model.intercepts_[1])
+
+
+def _from_torch(module: Any) -> ReluNetwork:
+    import torch
+
+    layers = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+    own = {id(parameter) for layer in layers for parameter in layer.parameters()}
+    if len(layers) != 2 or any(id(parameter) not in own for parameter in module.parameters()):
+        raise InputError(f"The module needs two Linear layers and no other parameters. {_ACCEPTED}")
+    first, last = layers
+    network = ReluNetwork(first.weight, first.bias, last.weight, last.bias)
+    # A forward() may do anything, so compare the two functions on both sides of every kink.
+    probes = np.random.default_rng(0).normal(size=(96, first.in_features))
+    reach = 1 + np.abs(network.hidden).max() / max(np.abs(network.weights).max(), 1e-6)
+    inputs = torch.as_tensor(probes * reach * np.geomspace(0.01, 100, 96)[:, None]).to(first.weight)
+    modes = {layer: layer.training for layer in module.modules()}
+    try:
+        with torch.no_grad():
+            outputs = module.eval()(inputs)
+            expected = last(torch.relu(first(inputs))).ravel()
+    except RuntimeError as error:
+        raise InputError(f"The module does not run on a table of samples ({error}). {_ACCEPTED}") from error
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+    if outputs.numel() != len(probes) or not torch.allclose(outputs.ravel(), expected, 1e-4, 1e-6):
+        raise InputError(f"The module does not compute Linear, ReLU, Linear. {_ACCEPTED}")
+    return network

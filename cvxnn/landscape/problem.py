@@ -1,0 +1,202 @@
+"""A training problem, checked and put into the coordinates in which all the geometry is done."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cvxnn.arrays import Array, as_count, as_matrix
+from cvxnn.errors import InputError
+from cvxnn.landscape.network import ReluNetwork, as_targets, from_hidden
+
+Indices: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+MAX_PARAMETERS = 4000
+GAP = 1e-7
+"""The default relative gap at which a loss counts as optimal."""
+_EPS = float(np.finfo(float).eps)
+
+
+class Samples(NamedTuple):
+    """The distinct samples as kernels read them."""
+
+    rows: Array
+    normals: Array
+    """The rows at unit length; a zero row stays zero."""
+    targets: Array
+    counts: Array
+    tolerance: float
+
+
+class Candidate(NamedTuple):
+    """A network in whitened coordinates: f(x) = Σ signs[j] relu(w[j]·x) + c, and theta = (w, c)."""
+
+    signs: Array
+    theta: Array
+
+
+class Inputs:
+    """The inputs, whitened, with duplicates merged and directions without spread removed.
+
+    Attributes:
+        rows: The distinct samples, shape (distinct, rank). With `bias` the last column is 1, and one
+            input comes sorted.
+        groups: For each given sample, its row in `rows`.
+        tolerance: Samples this close to a degenerate position count as being in it.
+    """
+
+    def __init__(self, X: Any, bias: bool) -> None:
+        self.X, self.bias = as_matrix(X, "X"), bool(bias)
+        if not self.X.size:
+            raise InputError(f"X has shape {self.X.shape}. Give at least one sample and one input.")
+        _check_size(self.X, "X")
+        self.centre = self.X.mean(axis=0) if bias else np.zeros(self.X.shape[1])
+        size, spread = np.abs(self.X).max(axis=0), np.abs(self.X - self.centre).max(axis=0)
+        varies = (np.ptp(self.X, axis=0) if bias else size) > 4 * _EPS * size
+        scale = np.divide(1.0, spread, out=np.zeros_like(spread), where=varies)
+        # Data far from its origin carries fewer digits, and so does a direction with little spread.
+        noise = 16 * _EPS * max((size * scale).max(), 1.0)
+        _, values, axes = np.linalg.svd((self.X - self.centre) * scale, full_matrices=False)
+        kept = values > max(1e-10, noise) * values[0]
+        stretch = values[0] / values[kept].min() if kept.any() else 1.0
+        self.tolerance = float(np.clip(noise * stretch, 1e-10, 1e-6))
+        axes = axes[kept] * np.sign(axes[kept] @ np.sqrt(np.arange(2.0, len(scale) + 2)))[:, None]
+        self.whiten = (axes * scale).T * (math.sqrt(len(self.X)) / values[kept])
+        if not bias and not kept.any():
+            self.whiten = np.zeros((len(scale), 1))
+        first, self.groups = distinct_rows(self.X[:, varies])
+        rows = (self.X[first] - self.centre) @ self.whiten
+        if self.bias and rows.shape[1] == 1:
+            order = np.argsort(rows[:, 0])
+            new = np.append(True, np.diff(rows[order, 0]) > self.tolerance)
+            self.groups = (np.cumsum(new) - 1)[np.argsort(order)][self.groups]
+            rows = rows[order[new]]
+        self.rows = np.column_stack([rows, np.ones(len(rows))]) if bias else rows
+        self.normals = unit_rows(self.rows)
+
+    @property
+    def augmented(self) -> Array:
+        """The samples as given, with a 1 appended for the bias."""
+        return np.column_stack([self.X, np.ones(len(self.X))]) if self.bias else self.X
+
+    def to_original(self, hidden: Array) -> Array:
+        """Rows of whitened weights as rows of weights on `augmented`."""
+        weights = hidden[:, : self.whiten.shape[1]] @ self.whiten.T
+        return np.column_stack([weights, hidden[:, -1] - weights @ self.centre]) if self.bias else weights
+
+
+class Problem:
+    """Inputs, targets and an architecture. Inside, targets have mean square 1 and losses follow suit."""
+
+    def __init__(
+        self, X: Any, y: Any, neurons: int, bias: bool, output_bias: bool, counts: Array | None = None
+    ) -> None:
+        self.inputs = inputs = Inputs(X, bias)
+        self.y = as_targets(y, len(inputs.X))
+        _check_size(self.y, "y")
+        self.neurons = as_count(neurons, "neurons", 1, MAX_PARAMETERS)
+        self.output_bias = bool(output_bias)
+        self.rank = inputs.rows.shape[1]
+        self.size = self.neurons * self.rank + self.output_bias
+        if self.size > MAX_PARAMETERS:
+            raise InputError(
+                f"The network has {self.size:,} free parameters, and the limit is {MAX_PARAMETERS:,}. "
+                "Use fewer neurons or inputs."
+            )
+        self.counts = np.ones(len(self.y)) if counts is None else counts
+        self.offset = float(self.y.mean()) if output_bias else 0.0
+        self.scale = float(np.sqrt(np.mean((self.y - self.offset) ** 2))) or 1.0
+        scaled = (self.y - self.offset) / self.scale
+        merged = np.bincount(inputs.groups, self.counts)
+        targets = np.bincount(inputs.groups, self.counts * scaled) / merged
+        self.scatter = float(self.counts @ (scaled - targets[inputs.groups]) ** 2)
+        """The loss among samples with equal inputs, which no network removes."""
+        self.total = float(self.counts @ scaled**2)
+        self.samples = Samples(inputs.rows, inputs.normals, targets, merged, inputs.tolerance)
+
+    def hidden(self, theta: Array) -> Array:
+        """The neurons' weights in `theta`, shape (neurons, rank)."""
+        return theta[: self.neurons * self.rank].reshape(self.neurons, self.rank)
+
+    def predict(self, candidate: Candidate) -> Array:
+        """A candidate's outputs on the distinct samples."""
+        active = np.maximum(self.samples.rows @ self.hidden(candidate.theta).T, 0.0)
+        return active @ candidate.signs + (candidate.theta[-1] if self.output_bias else 0.0)
+
+    def loss(self, candidate: Candidate) -> float:
+        """A candidate's loss, in inner units."""
+        return self.scatter + float(self.samples.counts @ (self.predict(candidate) - self.samples.targets) ** 2)
+
+    def zero(self) -> Candidate:
+        """The network whose neurons are all zero."""
+        return Candidate(np.ones(self.neurons), np.zeros(self.size))
+
+    def network(self, candidate: Candidate) -> ReluNetwork:
+        """A candidate in the user's units, with output weights of ±1."""
+        hidden = self.inputs.to_original(self.hidden(candidate.theta) * self.scale)
+        constant = self.offset + self.scale * candidate.theta[-1] if self.output_bias else None
+        return from_hidden(hidden, candidate.signs, self.inputs.bias, constant)
+
+    def directions(self, network: ReluNetwork) -> Array:
+        """The whitened weights that give a network's preactivations, shape (neurons, rank)."""
+        rows = self.samples.rows[self.inputs.groups]
+        return np.linalg.lstsq(rows, network.preactivations(self.inputs.X))[0].T
+
+    def candidate(self, network: ReluNetwork) -> Candidate:
+        """The inverse of `network`."""
+        hidden = self.directions(network) * np.abs(network.output_weights)[:, None]
+        constant = [(network.output_bias or 0.0) - self.offset] if self.output_bias else []
+        return Candidate(
+            np.where(network.output_weights < 0, -1.0, 1.0), np.append(hidden, constant) / self.scale
+        )
+
+    def slack(self, loss: float, gap: float) -> float:
+        """How far below `loss` a bound may lie and still prove it optimal, in inner units."""
+        return gap * loss + 1e-11 * self.total
+
+    def proves(self, bound: float, value: float, gap: float) -> bool:
+        """Whether a bound is within tolerance of a loss, both in the user's units."""
+        return value - bound <= self.slack(value / self.scale**2, gap) * self.scale**2
+
+    def safe_bound(self, bound: float) -> float:
+        """An inner bound in the user's units, lowered by an allowance for rounding."""
+        return max(bound * (1 - 1e-11) - 1e-13 * self.total, 0.0) * self.scale**2
+
+
+def distinct_rows(table: NDArray[Any]) -> tuple[Indices, Indices]:
+    """One index for each distinct row, and for each row the position of its equal among those."""
+    order = np.lexsort(table.T) if table.shape[1] else np.arange(len(table))
+    new = np.append(True, (table[order[1:]] != table[order[:-1]]).any(axis=1))
+    groups = np.empty(len(table), np.int64)
+    groups[order] = np.cumsum(new) - 1
+    return order[new], groups
+
+
+def unit_rows(rows: Array) -> Array:
+    """Each row divided by its length; zero rows stay zero."""
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.ascontiguousarray(rows / np.where(lengths > 0, lengths, 1.0))
+
+
+def as_positive(value: Any, label: str, most: float = math.inf) -> float:
+    """A number above zero and at most `most`."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= most:
+        limit = "" if most == math.inf else f" and at most {most:g}"
+        raise InputError(f"{label} must be a number above 0{limit}; got {value!r}.")
+    return float(value)
+
+
+def as_generator(seed: Any) -> np.random.Generator:
+    """The random numbers of a whole-number seed."""
+    return np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1))
+
+
+def _check_size(values: Array, label: str) -> None:
+    largest = np.abs(values).max(axis=0)
+    if np.any((largest > 1e100) | ((largest > 0) & (largest < 1e-100))):
+        raise InputError(f"{label} has a column whose size is outside 1e-100 to 1e100. Rescale it.")
