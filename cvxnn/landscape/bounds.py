@@ -7,13 +7,16 @@ A sum of squares in n unknowns is kept as a *factor*, an (n + 1, n + 1) array F 
 A zero on the diagonal marks a direction that no sample constrains.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.landscape.compiled import lean_kernel, subroutine
+from cvxnn.jit import lean_subroutine
 from cvxnn.landscape.problem import Indices, Samples
+
+ZERO = cast(int, np.int64(0))
+"""Pass this to subroutines: for a literal 0, numba compiles them a second time."""
 
 
 class Cuts(NamedTuple):
@@ -36,7 +39,7 @@ def empty_multipliers(size: int) -> Multipliers:
     return Multipliers(np.zeros(size + 1, np.int64), np.zeros(size + 1), np.zeros(size + 1))
 
 
-@subroutine
+@lean_subroutine
 def absorb(factor: Array, row: Array, weight: float, tolerance: float) -> None:
     """Add weight·(row[n] - row[:n]·θ)² by Givens rotations without square roots. Destroys `row`."""
     n = len(row) - 1
@@ -60,7 +63,7 @@ def absorb(factor: Array, row: Array, weight: float, tolerance: float) -> None:
     factor[n, n] += weight * row[n] * row[n]
 
 
-@subroutine
+@lean_subroutine
 def absorb_sample(factor: Array, row: Array, samples: Samples, signs: Array, i: int, pattern: int) -> None:
     """Add the squared error of sample `i`, given the neurons (bits of `pattern`) that it activates."""
     rank, n = samples.rows.shape[1], len(row) - 1
@@ -73,7 +76,7 @@ def absorb_sample(factor: Array, row: Array, samples: Samples, signs: Array, i: 
     absorb(factor, row, samples.counts[i], samples.tolerance)
 
 
-@subroutine
+@lean_subroutine
 def checked_bound(factor: Array, cuts: Cuts, multipliers: Multipliers, count: int, tolerance: float) -> float:
     """A lower bound on a sum of squares over a cone: the minimum of the Lagrangian over all θ.
 
@@ -102,7 +105,7 @@ def checked_bound(factor: Array, cuts: Cuts, multipliers: Multipliers, count: in
     return factor[n, n] + gain if 0.0 < gain < np.inf else factor[n, n]
 
 
-@subroutine
+@lean_subroutine
 def checked_reach(direction: Array, sign: float, cuts: Cuts, multipliers: Multipliers, count: int) -> float:
     """An upper bound on sign·direction·w over the unit vectors w of one neuron's cone."""
     total = 0.0
@@ -114,7 +117,7 @@ def checked_reach(direction: Array, sign: float, cuts: Cuts, multipliers: Multip
     return np.sqrt(total)
 
 
-@subroutine
+@lean_subroutine
 def excludes(
     normal: Array, sign: float, cuts: Cuts, multipliers: Multipliers, count: int, tolerance: float
 ) -> bool:

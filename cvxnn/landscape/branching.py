@@ -1,17 +1,17 @@
 """The branch and bound's kernel: depth first, resumable, and closing leaves only through `bounds`."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
-from cvxnn.landscape.compiled import lean_kernel, subroutine
-from cvxnn.landscape.bounds import checked_bound, excludes
-from cvxnn.landscape.cone import Workspace, project, solve_cone
+from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn.landscape.bounds import ZERO, checked_bound, excludes
+from cvxnn.landscape.cone import ALL_NEURONS, Workspace, aim, solve_cone
 from cvxnn.landscape.kinks import middle_sample
 from cvxnn.landscape.local import forward, total_loss
-from cvxnn.landscape.tree import Tree, next_node, rule_out, start_branch
+from cvxnn.landscape.tree import Tape, Tree, descend, mirrored, next_child, rule_out, start_branch
 
 STATE = np.dtype(
     [
@@ -29,21 +29,14 @@ STATE = np.dtype(
 )
 
 
-class Tape(NamedTuple):
-    """The nodes in depth-first order, with their multipliers; the format is in docs/landscape.md."""
-
-    codes: NDArray[np.int32]
-    values: Array
-
-
-@subroutine
+@lean_subroutine
 def _write(tape: Tape, state: Any, code: int) -> None:
     if len(tape.codes):
         tape.codes[state.codes] = code
         state.codes += 1
 
 
-@subroutine
+@lean_subroutine
 def _write_multipliers(tape: Tape, state: Any, work: Workspace, count: int) -> None:
     _write(tape, state, -1 - count)
     for p in range(count if len(tape.codes) else 0):
@@ -52,7 +45,7 @@ def _write_multipliers(tape: Tape, state: Any, work: Workspace, count: int) -> N
         state.values += 1
 
 
-@subroutine
+@lean_subroutine
 def _choose(tree: Tree, depth: int, theta: Array) -> tuple[int, float]:
     """The sample to branch on, and the loss of the node's network on the undecided samples if known."""
     undecided, samples = tree.levels[depth].undecided, tree.samples
@@ -68,28 +61,25 @@ def _choose(tree: Tree, depth: int, theta: Array) -> tuple[int, float]:
     return sample, total
 
 
-@subroutine
-def _branch(tree: Tree, depth: int, sample: int, work: Workspace, tape: Tape, state: Any) -> None:
-    level, normal, preferred = tree.levels[depth], tree.samples.normals[sample], 0
-    for j in range(len(tree.signs)):
-        height = 0.0
+@lean_subroutine
+def _pattern(normal: Array, neurons: int, theta: Array, heights: Array) -> int:
+    """The bits of the neurons that a sample activates. Leaves their preactivations in `heights`."""
+    pattern = 0
+    for j in range(neurons):
+        heights[j] = 0.0
         for k in range(len(normal)):
-            height += normal[k] * work.theta[j * len(normal) + k]
-        preferred |= (height > 0.0) << j
-        tree.row[j] = height
-    start_branch(tree, depth, sample, preferred)
-    _write(tape, state, sample)
-    _write(tape, state, preferred)
-    for j in range(len(tree.signs) if level.free & level.loose else 0):
-        for side in range(2):
-            sign = 2.0 * side - 1.0
-            if (level.free & level.loose) >> j & 1 and sign * tree.row[j] < 1e-6:
-                count = project(normal, sign, tree.cuts, level.cuts, j, work)
-                if excludes(normal, sign, tree.cuts, work.multipliers, count, tree.samples.tolerance):
-                    rule_out(tree, depth, j, side)
-                    _write(tape, state, 2 * j + side)
-                    _write_multipliers(tape, state, work, count)
-    _write(tape, state, -1)
+            heights[j] += normal[k] * theta[j * len(normal) + k]
+        pattern |= (heights[j] > 0.0) << j
+    return pattern
+
+
+@lean_subroutine
+def _follow(tree: Tree, depth: int) -> int:
+    """Pick the child that a subtree's path names. Returns its depth, or -1 if the tree has no such child."""
+    level = tree.levels[depth]
+    pattern = level.first
+    start_branch(tree, depth, level.sample, pattern)
+    return next_child(tree, depth, depth) if level.first == pattern and not mirrored(level, pattern) else -1
 
 
 @lean_kernel
@@ -103,10 +93,15 @@ def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best:
     while state.depth >= 0 and effort > 0 and (state.codes < room or not len(tape.codes)):
         depth = state.depth
         level, factor = tree.levels[depth], tree.factors[depth]
+        if depth < state.top:
+            state.depth = _follow(tree, depth)
+            if state.depth >= 0:
+                descend(tree, depth)
+            continue
         cutoff = min(state.goal, state.share * state.best - state.margin)
-        bound, count, sample, enough = factor[n, n], 0, -1, cutoff - factor[n, n]
+        bound, count, sample, enough = factor[n, n], ZERO, ZERO - 1, cutoff - factor[n, n]
         while bound < cutoff:
-            count = solve_cone(factor, tree.cuts, level.cuts, -1, enough, work)
+            count = solve_cone(factor, tree.cuts, level.cuts, ALL_NEURONS, enough, work)
             bound = checked_bound(factor, tree.cuts, work.multipliers, count, tolerance)
             if bound >= cutoff:
                 break
@@ -130,6 +125,22 @@ def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best:
             _write_multipliers(tape, state, work, count)
             depth -= 1
         else:
-            _branch(tree, depth, sample, work, tape, state)
-        state.depth = next_node(tree, depth, state.top)
+            normal = tree.samples.normals[sample]
+            preferred = _pattern(normal, len(tree.signs), work.theta, tree.row)
+            start_branch(tree, depth, sample, preferred)
+            _write(tape, state, sample)
+            _write(tape, state, preferred)
+            for case in range(2 * len(tree.signs) if level.free & level.loose else 0):
+                j, sign = case >> 1, 2.0 * (case & 1) - 1.0
+                if (level.free & level.loose) >> j & 1 and sign * tree.row[j] < 1e-6:
+                    aim(normal, sign, work)
+                    count = solve_cone(work.distance, tree.cuts, level.cuts, j, np.inf, work)
+                    if excludes(normal, sign, tree.cuts, work.multipliers, count, tolerance):
+                        rule_out(tree, depth, j, case & 1)
+                        _write(tape, state, case)
+                        _write_multipliers(tape, state, work, count)
+            _write(tape, state, ZERO - 1)
+        state.depth = next_child(tree, depth, state.top)
+        if state.depth > 0:
+            descend(tree, state.depth - 1)
     return effort

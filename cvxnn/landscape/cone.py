@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.landscape.compiled import lean_kernel, subroutine
-from cvxnn.landscape.bounds import Cuts, Multipliers, empty_multipliers
+from cvxnn.jit import lean_subroutine
+from cvxnn.landscape.bounds import ZERO, Cuts, Multipliers, empty_multipliers
 
+ALL_NEURONS = ZERO - 1
 _PROXIMAL_ROOT = 1e-7
 """Root of the weight that holds an unconstrained direction near its last value."""
 
@@ -28,17 +29,17 @@ class Workspace(NamedTuple):
     columns: Array
     basis: Array
     triangle: Array
-    identity: Array
+    distance: Array
 
 
 def workspace(size: int, rank: int) -> Workspace:
     """Room for `size` unknowns, `rank` to a neuron."""
     vectors, squares = np.zeros((5, size)), np.zeros((3, size + 1, size + 1))
-    identity = np.diag(np.append(np.ones(rank), 0.0))
-    return Workspace(vectors[0], empty_multipliers(size), *vectors[1:], *squares, identity)
+    distance = np.diag(np.append(np.ones(rank), 0.0))
+    return Workspace(vectors[0], empty_multipliers(size), *vectors[1:], *squares, distance)
 
 
-@subroutine
+@lean_subroutine
 def _extend(work: Workspace, n: int, p: int) -> bool:
     """Orthogonalise column p against the earlier ones and take it out of the residual, unless dependent."""
     basis, triangle = work.basis, work.triangle
@@ -75,12 +76,12 @@ def _extend(work: Workspace, n: int, p: int) -> bool:
     return True
 
 
-@subroutine
+@lean_subroutine
 def _restore_signs(work: Workspace, n: int, count: int) -> int:
     """Move to the best multipliers on the active cuts, dropping those that would turn negative."""
     chosen, values, trial = work.multipliers.cuts, work.multipliers.values, work.trial
     while True:
-        step, leaving = 1.0, -1
+        step, leaving = 1.0, ZERO - 1
         for p in range(count - 1, -1, -1):
             entry = work.triangle[p, n]
             for q in range(p + 1, count):
@@ -106,64 +107,61 @@ def _restore_signs(work: Workspace, n: int, count: int) -> int:
         count = kept
 
 
-@subroutine
-def _ascend(factor: Array, cuts: Cuts, total: int, only: int, enough: float, work: Workspace) -> int:
+@lean_subroutine
+def _most_violated(factor: Array, cuts: Cuts, total: int, only: int, count: int, work: Workspace) -> int:
+    """Update `theta`. Returns the cut that it breaks most, or -1, and makes that cut column `count`."""
     n, rank, theta = len(factor) - 1, cuts.normals.shape[1], work.theta
-    count = 0
+    largest = 1e-3
+    for k in range(n - 1, -1, -1):
+        entry = work.residual[k] * work.roots[k]
+        for column in range(np.uint64(k + 1), np.uint64(n)):
+            entry -= factor[k, column] * theta[column]
+        theta[k] = entry
+        largest = max(largest, abs(entry))
+    worst, entering = -1e-13 * largest, -1
+    for cut in range(total):
+        if only < 0 or cuts.owners[cut] == only:
+            start, entry = np.uint64(cuts.owners[cut] * rank if only < 0 else 0), 0.0
+            for k in range(rank):
+                entry += cuts.normals[cut, k] * theta[start + np.uint64(k)]
+            if entry < worst:
+                worst, entering = entry, cut
+    if entering < 0 or count == n:
+        return -1
+    first, new = cuts.owners[entering] * rank if only < 0 else 0, work.columns[count]
     for k in range(n):
-        work.residual[k] = work.target[k]
-    for _ in range(20 * n + 20):
-        largest = 1e-3
-        for k in range(n - 1, -1, -1):
-            entry = work.residual[k] * work.roots[k]
-            for column in range(np.uint64(k + 1), np.uint64(n)):
-                entry -= factor[k, column] * theta[column]
-            theta[k] = entry
-            largest = max(largest, abs(entry))
-        worst, entering = -1e-13 * largest, -1
-        for cut in range(total):
-            if only < 0 or cuts.owners[cut] == only:
-                start, entry = np.uint64(cuts.owners[cut] * rank if only < 0 else 0), 0.0
-                for k in range(rank):
-                    entry += cuts.normals[cut, k] * theta[start + np.uint64(k)]
-                if entry < worst:
-                    worst, entering = entry, cut
-        if entering < 0 or count == n:
-            break
-        first = cuts.owners[entering] * rank if only < 0 else 0
-        new = work.columns[count]
-        for k in range(n):
-            new[k] = cuts.normals[entering, k - first] if first <= k < first + rank else 0.0
-        for k in range(first, n):
-            entry = new[k]
-            for column in range(np.uint64(k + 1), np.uint64(n)):
-                new[column] -= entry * factor[k, column]
-            new[k] = entry * work.roots[k]
-        if not _extend(work, n, count) or work.triangle[count, n] <= 0.0:
-            break
-        work.multipliers.cuts[count], work.multipliers.values[count] = entering, 0.0
-        count = _restore_signs(work, n, count + 1)
-        gain = 0.0
-        for p in range(count):
-            gain += work.triangle[p, n] ** 2
-        if gain >= enough:
-            break
-    return count
+        new[k] = cuts.normals[entering, k - first] if first <= k < first + rank else 0.0
+    for k in range(first, n):
+        entry = new[k]
+        for column in range(np.uint64(k + 1), np.uint64(n)):
+            new[column] -= entry * factor[k, column]
+        new[k] = entry * work.roots[k]
+    return entering
 
 
-@subroutine
+@lean_subroutine
 def solve_cone(factor: Array, cuts: Cuts, total: int, only: int, enough: float, work: Workspace) -> int:
     """Minimise a factor's sum of squares under the first `total` cuts. Returns the number of multipliers.
 
     Stops early, with `theta` unfinished, once the cuts have raised the minimum by `enough`.
-    With `only` ≥ 0 the unknowns are that neuron's weights alone, and other neurons' cuts are skipped.
+    Unless `only` is ALL_NEURONS, the unknowns are that neuron's weights, and others' cuts are skipped.
     """
-    n, count = len(factor) - 1, 0
+    n, count = len(factor) - 1, ZERO
     for k in range(n):
         root = np.sqrt(factor[k, k]) if factor[k, k] > 0.0 else _PROXIMAL_ROOT
         work.roots[k], work.target[k] = 1.0 / root, root * factor[k, n]
     for _ in range(6):
-        count = _ascend(factor, cuts, total, only, enough, work)
+        count, gain, steps = ZERO, 0.0, 20 * n + 20
+        for k in range(n):
+            work.residual[k] = work.target[k]
+        while gain < enough and steps:
+            entering = _most_violated(factor, cuts, total, only, count, work)
+            if entering < 0 or not _extend(work, n, count) or work.triangle[count, n] <= 0.0:
+                break
+            work.multipliers.cuts[count], work.multipliers.values[count] = entering, 0.0
+            count, gain, steps = _restore_signs(work, n, count + 1), 0.0, steps - 1
+            for p in range(count):
+                gain += work.triangle[p, n] ** 2
         pull = 0.0
         for k in range(n):
             if factor[k, k] == 0.0:
@@ -174,9 +172,8 @@ def solve_cone(factor: Array, cuts: Cuts, total: int, only: int, enough: float, 
     return count
 
 
-@subroutine
-def project(direction: Array, sign: float, cuts: Cuts, total: int, neuron: int, work: Workspace) -> int:
-    """Put the point of a neuron's cone nearest to sign·direction at the start of `theta`."""
+@lean_subroutine
+def aim(direction: Array, sign: float, work: Workspace) -> None:
+    """Make `work.distance` the factor of ‖θ - sign·direction‖², whose minimiser over a cone is a projection."""
     for k in range(len(direction)):
-        work.identity[k, len(direction)] = sign * direction[k]
-    return solve_cone(work.identity, cuts, total, neuron, np.inf, work)
+        work.distance[k, len(direction)] = sign * direction[k]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.landscape.compiled import lean_kernel, subroutine
+from cvxnn.jit import lean_subroutine
 from cvxnn.landscape.bounds import Cuts, absorb, absorb_sample
 from cvxnn.landscape.problem import Indices, Samples
 
@@ -40,7 +40,7 @@ def kink_arrays(samples: Samples, depths: int, neurons: int, wanted: bool) -> Ki
     return Kinks(np.empty((depths, neurons, 3), np.int64), moments)
 
 
-@subroutine
+@lean_subroutine
 def _merge(a: tuple[float, ...], b: Array) -> tuple[float, ...]:
     share, dx, dy = b[0] / (a[0] + b[0]), b[1] - a[1], b[2] - a[2]
     mixed = a[0] * share
@@ -54,7 +54,7 @@ def _merge(a: tuple[float, ...], b: Array) -> tuple[float, ...]:
     )
 
 
-@subroutine
+@lean_subroutine
 def _absorb_run(
     moments: Array, start: int, stop: int, pattern: int, signs: Array, factor: Array, row: Array, noise: float
 ) -> None:
@@ -78,7 +78,7 @@ def _absorb_run(
     factor[n, n] += max(yy - xy * xy / xx, 0.0)
 
 
-@subroutine
+@lean_subroutine
 def kink_sides(intervals: Indices, sample: int) -> tuple[int, int]:
     """The bits of the neurons whose intervals hold a sample, and of the others that it activates."""
     free = on = 0
@@ -90,7 +90,7 @@ def kink_sides(intervals: Indices, sample: int) -> tuple[int, int]:
     return free, on
 
 
-@subroutine
+@lean_subroutine
 def narrow_kinks(
     kinks: Kinks,
     depth: int,
@@ -133,7 +133,7 @@ def narrow_kinks(
     return length
 
 
-@subroutine
+@lean_subroutine
 def middle_sample(intervals: Indices) -> int:
     """The sample that halves the longest interval, or the leftmost one at the root."""
     widest = 0

@@ -5,13 +5,13 @@ import time
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.landscape.compiled import lean_kernel, subroutine
+from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.landscape.problem import Candidate, Problem, Samples
 
 _STEPS = 40
 
 
-@subroutine
+@lean_subroutine
 def forward(row: Array, signs: Array, theta: Array) -> float:
     """The network's output for one sample."""
     rank = len(row)
@@ -24,7 +24,7 @@ def forward(row: Array, signs: Array, theta: Array) -> float:
     return output
 
 
-@subroutine
+@lean_subroutine
 def total_loss(samples: Samples, signs: Array, theta: Array) -> float:
     """The loss on the distinct samples, without their scatter."""
     total = 0.0
@@ -33,7 +33,7 @@ def total_loss(samples: Samples, signs: Array, theta: Array) -> float:
     return total
 
 
-@subroutine
+@lean_subroutine
 def _normal_equations(samples: Samples, signs: Array, theta: Array, gram: Array, row: Array) -> None:
     n, rank = len(theta), samples.rows.shape[1]
     for k in range(n):
@@ -54,7 +54,7 @@ def _normal_equations(samples: Samples, signs: Array, theta: Array, gram: Array,
                     gram[k, column] += entry * row[column]
 
 
-@subroutine
+@lean_subroutine
 def _damped_step(gram: Array, damping: float, system: Array, step: Array) -> None:
     n = len(gram)
     for k in range(n):
@@ -109,7 +109,9 @@ class Incumbent:
         self.best = problem.zero()
         self.loss = problem.total
         size = problem.size
-        self.step_effort = size * size * (len(problem.samples.rows) + size) // 4 + 40 * len(problem.samples.rows)
+        self.step_effort = size * size * (len(problem.samples.rows) + size) // 4 + 40 * len(
+            problem.samples.rows
+        )
         self._scratch = np.empty((2, size, size + 1)), np.empty((2, size + 1))
 
     def offer(self, candidate: Candidate, loss: float | None = None) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvxnn.arrays import Array, as_array, as_matrix
 from cvxnn.errors import InputError
+from cvxnn.result import Result
 
 if TYPE_CHECKING:
     import torch
@@ -108,6 +109,17 @@ class ReluNetwork:
     def to_dict(self) -> dict[str, Any]:
         """The four attributes as plain Python values, which `as_network` takes back."""
         return {name: np.asarray(getattr(self, name)).tolist() for name in _FIELDS}
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkResult(Result):
+    """A `Result` whose point is a network: `x` is `network.parameters`."""
+
+    network: ReluNetwork = field(kw_only=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain Python values, with the network by its attributes."""
+        return {**super().to_dict(), "network": self.network.to_dict()}
 
 
 def from_hidden(hidden: Array, output_weights: Array, bias: bool, output_bias: float | None) -> ReluNetwork:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from cvxnn.arrays import Array, as_count, as_matrix
 from cvxnn.errors import InputError
-from cvxnn.landscape.network import ReluNetwork, as_targets, from_hidden
+from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_targets, from_hidden
+from cvxnn.result import Status
 
 Indices: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -58,7 +59,7 @@ class Inputs:
         self.centre = self.X.mean(axis=0) if bias else np.zeros(self.X.shape[1])
         size, spread = np.abs(self.X).max(axis=0), np.abs(self.X - self.centre).max(axis=0)
         varies = (np.ptp(self.X, axis=0) if bias else size) > 4 * _EPS * size
-        scale = np.divide(1.0, spread, out=np.zeros_like(spread), where=varies)
+        self._scale = scale = np.divide(1.0, spread, out=np.zeros_like(spread), where=varies)
         # Data far from its origin carries fewer digits, and so does a direction with little spread.
         noise = 16 * _EPS * max((size * scale).max(), 1.0)
         _, values, axes = np.linalg.svd((self.X - self.centre) * scale, full_matrices=False)
@@ -83,6 +84,13 @@ class Inputs:
     def augmented(self) -> Array:
         """The samples as given, with a 1 appended for the bias."""
         return np.column_stack([self.X, np.ones(len(self.X))]) if self.bias else self.X
+
+    def unseen(self) -> Array:
+        """Columns that span the weights on `augmented` that no sample responds to."""
+        rank = self.whiten.shape[1] * self.whiten.any()
+        scale = np.where(self._scale > 0, self._scale, 1.0)[:, None]
+        weights = np.linalg.svd(self.whiten / scale)[0][:, rank:] * scale
+        return np.vstack([weights, -self.centre @ weights]) if self.bias else weights
 
     def to_original(self, hidden: Array) -> Array:
         """Rows of whitened weights as rows of weights on `augmented`."""
@@ -119,6 +127,11 @@ class Problem:
         self.total = float(self.counts @ scaled**2)
         self.samples = Samples(inputs.rows, inputs.normals, targets, merged, inputs.tolerance)
 
+    @classmethod
+    def of(cls, X: Any, y: Any, network: ReluNetwork) -> Problem:
+        """The problem of training a network of this one's shape."""
+        return cls(X, y, network.neurons, network.biases is not None, network.output_bias is not None)
+
     def hidden(self, theta: Array) -> Array:
         """The neurons' weights in `theta`, shape (neurons, rank)."""
         return theta[: self.neurons * self.rank].reshape(self.neurons, self.rank)
@@ -130,7 +143,9 @@ class Problem:
 
     def loss(self, candidate: Candidate) -> float:
         """A candidate's loss, in inner units."""
-        return self.scatter + float(self.samples.counts @ (self.predict(candidate) - self.samples.targets) ** 2)
+        return self.scatter + float(
+            self.samples.counts @ (self.predict(candidate) - self.samples.targets) ** 2
+        )
 
     def zero(self) -> Candidate:
         """The network whose neurons are all zero."""
@@ -167,6 +182,20 @@ class Problem:
         """An inner bound in the user's units, lowered by an allowance for rounding."""
         return max(bound * (1 - 1e-11) - 1e-13 * self.total, 0.0) * self.scale**2
 
+    def result(
+        self, network: ReluNetwork, bound: float, gap: float, short: Status, message: str, **fields: Any
+    ) -> NetworkResult:
+        """Judge a network against a checked bound in the user's units.
+
+        The status is optimal if the gap is closed; otherwise it is `short`, for the reason in `message`.
+        """
+        value = network.loss(self.inputs.X, self.y)
+        closed = self.proves(bound, value, gap)
+        status, message = (Status.OPTIMAL, "") if closed else (short, message)
+        return NetworkResult(
+            status, network.parameters, value, min(bound, value), message=message, network=network, **fields
+        )
+
 
 def distinct_rows(table: NDArray[Any]) -> tuple[Indices, Indices]:
     """One index for each distinct row, and for each row the position of its equal among those."""
@@ -189,6 +218,11 @@ def as_positive(value: Any, label: str, most: float = math.inf) -> float:
         limit = "" if most == math.inf else f" and at most {most:g}"
         raise InputError(f"{label} must be a number above 0{limit}; got {value!r}.")
     return float(value)
+
+
+def as_gap(gap: Any) -> float:
+    """A relative gap."""
+    return as_positive(gap, "gap", 0.5)
 
 
 def as_generator(seed: Any) -> np.random.Generator:

@@ -7,13 +7,13 @@ mask of the cuts on which it lies. Whether a hyperplane crosses the cone is then
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.landscape.compiled import lean_kernel, subroutine
+from cvxnn.jit import lean_subroutine
 from cvxnn.landscape.problem import Indices
 
 CROSSES = -1
 
 
-@subroutine
+@lean_subroutine
 def whole_space(rays: Array, masks: Indices) -> None:
     """Write the cone without cuts: as many lines as dimensions."""
     for r in range(rays.shape[1]):
@@ -22,7 +22,7 @@ def whole_space(rays: Array, masks: Indices) -> None:
             rays[r, k] = 1.0 if r == k else 0.0
 
 
-@subroutine
+@lean_subroutine
 def side_of(rays: Array, count: int, lines: int, normal: Array, tolerance: float) -> int:
     """1 or 0 if the cone lies on the positive or the other side of a hyperplane, or else CROSSES."""
     above = below = False
@@ -35,7 +35,7 @@ def side_of(rays: Array, count: int, lines: int, normal: Array, tolerance: float
     return CROSSES if above and below else int(above)
 
 
-@subroutine
+@lean_subroutine
 def _combine(out: Array, a: float, first: Array, b: float, second: Array) -> None:
     length = 0.0
     for k in range(len(out)):
@@ -46,7 +46,7 @@ def _combine(out: Array, a: float, first: Array, b: float, second: Array) -> Non
         out[k] *= inverse
 
 
-@subroutine
+@lean_subroutine
 def cut_cone(
     rays: Array,
     masks: Indices,

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn.landscape.branching import STATE, Tape, explore
-from cvxnn.landscape.compiled import lean_kernel
+from cvxnn.landscape.branching import STATE, explore
 from cvxnn.landscape.cone import workspace
 from cvxnn.landscape.local import Incumbent
-from cvxnn.landscape.problem import Candidate, Problem
-from cvxnn.landscape.tree import Tree, empty_tree, next_node, plant, searchable, start_branch
+from cvxnn.landscape.problem import Candidate, Problem, as_positive
+from cvxnn.landscape.tree import Tape, empty_tree, plant, searchable
 
-MAX_TAPE_BYTES = 2**28
+MAX_TAPE_BYTES = 2**27
 _TAPE_CHUNK = 2**18
 _SLICE = 20_000_000
 """The most effort, in estimated nanoseconds, between two looks at the clock."""
@@ -45,7 +45,9 @@ class Pass:
         self.incumbent, self.waiting = incumbent, list(subtrees)
         problem = incumbent.problem
         self.tree, self.work = empty_tree(problem), workspace(problem.size, problem.rank)
-        self.state = np.array([(-1, 0, 0, 0, 0, math.inf, 0, goal, 1 - gap / 2, problem.slack(0, 0) / 2)], STATE)
+        self.state = np.array(
+            [(-1, 0, 0, 0, 0, math.inf, 0, goal, 1 - gap / 2, problem.slack(0, 0) / 2)], STATE
+        )
         self.tapes: dict[int, list[Tape]] | None = {} if record else None
         self._buffer = Tape(np.empty(_TAPE_CHUNK * record, np.int32), np.empty(_TAPE_CHUNK * record))
         self._theta, self._bytes, self._positives = np.empty(problem.size), 0, 0
@@ -85,22 +87,23 @@ class Pass:
     def _enter(self, subtree: Subtree) -> None:
         self._positives = subtree.positives
         plant(self.tree, self.incumbent.problem, subtree.positives)
-        depth = 0
-        for sample, pattern in zip(subtree.samples, subtree.patterns, strict=True):
-            depth = _follow(self.tree, depth, sample, pattern)
-            if depth < 0:
-                break
-        self.state["depth"], self.state["top"] = depth, len(subtree.samples)
+        top = len(subtree.samples)
+        self.tree.levels["sample"][:top], self.tree.levels["first"][:top] = subtree.samples, subtree.patterns
+        self.state["depth"], self.state["top"] = 0, top
 
 
-@lean_kernel
-def _follow(tree: Tree, depth: int, sample: int, pattern: int) -> int:
-    """Enter one given child. Returns its depth, or -1 if the tree has no such child."""
-    start_branch(tree, depth, sample, pattern)
-    level = tree.levels[depth]
-    if level.first != pattern or level.tied & pattern & ~(pattern << 1):
-        return -1
-    return next_node(tree, depth, depth)
+@cache
+def _compile() -> None:
+    incumbent = Incumbent(Problem([0, 1], [0, 1], 1, True, False), np.random.default_rng(0), math.inf)
+    incumbent.restart()
+    Pass(incumbent, [Subtree(1)], 0.0, math.inf, False).advance(1)
+
+
+def start_clock(time_limit: float | None) -> float:
+    """The deadline, on `time.perf_counter`. Kernels are compiled first, which is not the search's time."""
+    seconds = math.inf if time_limit is None else as_positive(time_limit, "time_limit")
+    _compile()
+    return time.perf_counter() + seconds
 
 
 class Search:
@@ -135,7 +138,9 @@ class Search:
         effort, spent = 500_000, 0
         try:
             while not self.finished:
-                self._restart(effort // (4 if spent < 5 * _SLICE else 16) if searchable(self.problem) else effort)
+                self._restart(
+                    effort // (4 if spent < 5 * _SLICE else 16) if searchable(self.problem) else effort
+                )
                 if searchable(self.problem):
                     if prove:
                         self._prove(effort)
@@ -180,6 +185,12 @@ class Search:
             effort = self._rung.advance(effort) - 100_000
             if self._rung.finished:
                 growth = self._rung.nodes / max(self._last_rung, 1)
-                self._rise = min(max(self._rise * (2.0 if growth < 2 else 0.7 if growth > 4 else 1.0), 1e-3), 3.0)
+                self._rise = min(
+                    max(self._rise * (2.0 if growth < 2 else 0.7 if growth > 4 else 1.0), 1e-3), 3.0
+                )
                 self._adopt(self._rung)
-                self._nodes, self._last_rung, self._rung = self._nodes + self._rung.nodes, self._rung.nodes, None
+                self._nodes, self._last_rung, self._rung = (
+                    self._nodes + self._rung.nodes,
+                    self._rung.nodes,
+                    None,
+                )

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
-from cvxnn.landscape.compiled import lean_kernel, subroutine
-from cvxnn.landscape.bounds import Cuts, absorb_sample
+from cvxnn.jit import lean_subroutine
+from cvxnn.landscape.bounds import ZERO, Cuts, absorb_sample
 from cvxnn.landscape.kinks import Kinks, kink_arrays, kink_sides, narrow_kinks
 from cvxnn.landscape.problem import Indices, Problem, Samples
 from cvxnn.landscape.rays import CROSSES, cut_cone, side_of, whole_space
@@ -63,6 +63,13 @@ class Tree(NamedTuple):
     kinks: Kinks
 
 
+class Tape(NamedTuple):
+    """The nodes in depth-first order, with their multipliers; the format is in docs/landscape.md."""
+
+    codes: NDArray[np.int32]
+    values: Array
+
+
 def searchable(problem: Problem) -> bool:
     """Whether the network is small enough for a tree."""
     return problem.neurons <= MAX_NEURONS and problem.size <= MAX_SIZE
@@ -99,7 +106,16 @@ def plant(tree: Tree, problem: Problem, positives: int) -> None:
     tree.signs[:positives], tree.signs[positives:] = 1.0, -1.0
     everyone = (1 << neurons) - 1
     has_rays = tree.one_input or len(tree.heights) > 0
-    tree.levels[0] = (len(tree.order), 0, everyone & ~(1 << positives | 1), 0 if has_rays else everyone, 0, 0, 0, 0)
+    tree.levels[0] = (
+        len(tree.order),
+        0,
+        everyone & ~(1 << positives | 1),
+        0 if has_rays else everyone,
+        0,
+        0,
+        0,
+        0,
+    )
     tree.factors[0] = 0.0
     tree.factors[0, -1, -1] = problem.scatter
     tree.order[:] = np.arange(len(tree.order))
@@ -112,7 +128,7 @@ def plant(tree: Tree, problem: Problem, positives: int) -> None:
             whole_space(tree.rays[0, j], tree.masks[0, j])
 
 
-@subroutine
+@lean_subroutine
 def start_branch(tree: Tree, depth: int, sample: int, preferred: int) -> None:
     """Branch on an undecided sample, starting with the child nearest to the pattern `preferred`."""
     level, free, on = tree.levels[depth], 0, 0
@@ -127,7 +143,7 @@ def start_branch(tree: Tree, depth: int, sample: int, preferred: int) -> None:
     level.sample, level.free, level.first, level.flips = sample, free, on | preferred & free, -1
 
 
-@subroutine
+@lean_subroutine
 def rule_out(tree: Tree, depth: int, neuron: int, side: int) -> None:
     """Drop the children that put the branching sample on a side shown to be impossible."""
     level = tree.levels[depth]
@@ -135,26 +151,31 @@ def rule_out(tree: Tree, depth: int, neuron: int, side: int) -> None:
     level.first = level.first & ~(1 << neuron) | (1 - side) << neuron
 
 
-@subroutine
-def next_node(tree: Tree, depth: int, top: int) -> int:
-    """Enter the next child of the branch at `depth`, or of an ancestor down to `top`; -1 if none is left."""
+@lean_subroutine
+def mirrored(level: Any, pattern: int) -> bool:
+    """Whether a child has two tied neurons (off, on), which a swap turns into its sibling (on, off)."""
+    return level.tied & pattern & ~(pattern << 1) != 0
+
+
+@lean_subroutine
+def next_child(tree: Tree, depth: int, top: int) -> int:
+    """Pick the next child of the branch at `depth`, or of an ancestor down to `top`: its depth, or -1."""
     while depth >= top:
         level = tree.levels[depth]
         if level.flips == level.free:
             depth -= 1
             continue
         level.flips = 0 if level.flips < 0 else (level.flips - level.free) & level.free
-        pattern = level.first ^ level.flips
-        # Swapping two tied neurons turns (off, on) into the sibling (on, off).
-        if not level.tied & pattern & ~(pattern << 1):
-            _descend(tree, depth, pattern)
+        if not mirrored(level, level.first ^ level.flips):
             return depth + 1
     return -1
 
 
-@subroutine
-def _descend(tree: Tree, depth: int, pattern: int) -> None:
+@lean_subroutine
+def descend(tree: Tree, depth: int) -> None:
+    """Make the child that was picked for the branch at `depth`."""
     parent, child, factor = tree.levels[depth], tree.levels[depth + 1], tree.factors[depth + 1]
+    pattern = parent.first ^ parent.flips
     for k in range(len(factor)):
         for column in range(len(factor)):
             factor[k, column] = tree.factors[depth, k, column]
@@ -168,7 +189,7 @@ def _descend(tree: Tree, depth: int, pattern: int) -> None:
         _decide(tree, depth, pattern, _add_cuts(tree, depth, pattern))
 
 
-@subroutine
+@lean_subroutine
 def _add_cuts(tree: Tree, depth: int, pattern: int) -> int:
     """Cut the child's cones. Returns the bits of the neurons that have new rays."""
     parent, child, cuts = tree.levels[depth], tree.levels[depth + 1], tree.cuts
@@ -202,13 +223,13 @@ def _add_cuts(tree: Tree, depth: int, pattern: int) -> int:
     return changed
 
 
-@subroutine
+@lean_subroutine
 def _decide(tree: Tree, depth: int, pattern: int, changed: int) -> None:
     """Move the samples that cross no cone any more from the undecided ones into the child's factor."""
     parent, samples, cones = tree.levels[depth], tree.samples, tree.cones[depth + 1]
     left = parent.undecided
     for place in range(parent.undecided - 1, -1, -1):
-        i, on, decided = tree.order[place], 0, True
+        i, on, decided = tree.order[place], ZERO, True
         for j in range(len(tree.signs)):
             if tree.since[i, j] >> 1 > depth:
                 side = CROSSES

@@ -1,0 +1,127 @@
+"""Many samples: solve for a few representatives, refit on all, and bound the loss from below."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from cvxnn.landscape.closed import settle
+from cvxnn.landscape.local import Incumbent
+from cvxnn.landscape.network import NetworkResult, ReluNetwork
+from cvxnn.landscape.problem import GAP, Indices, Problem, as_gap, as_generator, as_positive
+from cvxnn.landscape.reduction import reduce_samples
+from cvxnn.landscape.search import Search, start_clock
+from cvxnn.landscape.tree import searchable
+from cvxnn.progress import progress_bar
+from cvxnn.result import Status
+
+
+def approximate_optimum(
+    X: Any,
+    y: Any,
+    neurons: int = 1,
+    *,
+    method: str = "kmeans",
+    size: int | None = None,
+    bias: bool = True,
+    output_bias: bool = False,
+    time_limit: float = 10,
+    gap: float = GAP,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> NetworkResult:
+    """A good network for many samples, with a valid lower bound on the loss of every network.
+
+    Up to a quarter of the time goes to the optimum on `size` representatives. Descent then refits that
+    network on all samples; with "subsets", on random subsets four times larger each. The rest of the time
+    goes to the bound. The status is "feasible" unless the gap closes.
+
+    Args:
+        method: "ball", "hashing", "kmeans" or "subsets"; see `reduce_samples`.
+        size: The number of representatives; by default ten for each parameter, from 50 to 500.
+
+    The other arguments are those of `global_optimum`.
+    """
+    problem, gap, rng = Problem(X, y, neurons, bias, output_bias), as_gap(gap), as_generator(seed)
+    seconds = as_positive(time_limit, "time_limit", 1e9)
+    incumbent = Incumbent(problem, rng, start_clock(seconds))
+    size = min(max(10 * problem.size, 50), 500) if size is None else size
+    few = reduce_samples(problem.inputs.X, problem.y, size, method, seed=seed)
+    small = Problem(few.X, few.y, neurons, bias, output_bias, few.counts)
+    bound = problem.safe_bound(problem.scatter)
+    with progress_bar("Approximating", 3, progress, "stage") as bar:
+        try:
+            search = Search(Incumbent(small, rng, time.perf_counter() + seconds / 4), 1e-3)
+            search.run()
+            _pass_on_interrupt(search)
+            bar.update()
+            network, order = small.network(search.incumbent.best), rng.permutation(len(problem.y))
+            while method == "subsets" and (size := 4 * size) < len(order):
+                stage = _on_subset(incumbent, order[:size], network, incumbent.deadline)
+                network = stage.problem.network(stage.best)
+            incumbent.descend(problem.candidate(network))
+            settle(incumbent)
+            bar.update()
+            if searchable(problem):
+                for better in _bounds(incumbent, order, gap):
+                    bound = max(bound, better)
+        except KeyboardInterrupt:
+            pass
+    message = "The network is not shown to be optimal; the bound holds. More time narrows the gap."
+    network = problem.network(incumbent.best)
+    return problem.result(network, bound, gap, Status.FEASIBLE, message, solver=f"{method} reduction")
+
+
+def _pass_on_interrupt(search: Search) -> None:
+    if search.interrupted:
+        raise KeyboardInterrupt
+
+
+def _on_subset(whole: Incumbent, rows: Indices, network: ReluNetwork, deadline: float) -> Incumbent:
+    """The incumbent of some samples' own problem, after descent from a network."""
+    part = Problem.of(whole.problem.inputs.X[rows], whole.problem.y[rows], network)
+    incumbent = Incumbent(part, whole.rng, deadline)
+    incumbent.descend(part.candidate(network))
+    return incumbent
+
+
+def _bounds(incumbent: Incumbent, order: Indices, gap: float) -> Any:
+    """Ever higher lower bounds, in the user's units.
+
+    The least losses of disjoint subsets add up to a bound. Each round doubles the subsets' size, which
+    raises it, for as long as time allows. With few inputs, a tree over all samples may do better.
+    """
+    problem, network = incumbent.problem, incumbent.problem.network(incumbent.best)
+    if problem.rank <= 5:
+        now, deadline = time.perf_counter(), incumbent.deadline
+        search = Search(incumbent, gap)
+        search.run(lambda: time.perf_counter() > (now + deadline) / 2, prove=False)
+        yield problem.safe_bound(search.bound)
+        print("ladder", search.bound / incumbent.loss)
+        _pass_on_interrupt(search)
+        if search.finished:
+            return
+    count = 2 ** max(math.floor(math.log2(len(order) / (3 * problem.size))), 0)
+    blocks, bounds = np.array_split(order, count), np.zeros(count)
+    while time.perf_counter() < incumbent.deadline:
+        for index, rows in enumerate(blocks):
+            now = time.perf_counter()
+            if now > incumbent.deadline:
+                return
+            share = 2 * (incumbent.deadline - now) / (len(blocks) - index + 1)
+            search = Search(_on_subset(incumbent, rows, network, now + share), 1e-3)
+            search.run()
+            bounds[index] = max(bounds[index], search.problem.safe_bound(search.bound))
+            yield float(bounds.sum())
+            _pass_on_interrupt(search)
+        print(
+            "blocks",
+            len(rows),
+            bounds.sum() / incumbent.loss / problem.scale**2,
+            incumbent.deadline - time.perf_counter(),
+        )
+        if len(blocks) == 1:
+            return
+        blocks = [np.concatenate(pair) for pair in zip(blocks[::2], blocks[1::2], strict=True)]
+        bounds = bounds[::2] + bounds[1::2]

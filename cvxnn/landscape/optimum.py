@@ -1,0 +1,142 @@
+"""The global optimum at a fixed width."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cvxnn.arrays import as_choice
+from cvxnn.errors import InputError
+from cvxnn.files import FilePath
+from cvxnn.landscape.certificate import Certificate
+from cvxnn.landscape.closed import settle
+from cvxnn.landscape.exhaustive import walk_all
+from cvxnn.landscape.local import Incumbent
+from cvxnn.landscape.network import NetworkResult
+from cvxnn.landscape.problem import GAP, Problem, as_gap, as_generator
+from cvxnn.landscape.search import MAX_TAPE_BYTES, Search, start_clock
+from cvxnn.landscape.tree import MAX_NEURONS, MAX_SIZE, Tape, searchable
+from cvxnn.progress import progress_bar
+from cvxnn.result import Status
+
+METHODS = ("search", "exhaustive")
+_ROUNDING = (
+    "Rounding keeps the gap open: some samples are nearly collinear, or X is far from its origin. "
+    "Centre X and round it to the digits that were measured, or allow a larger gap."
+)
+
+
+def global_optimum(
+    X: Any,
+    y: Any,
+    neurons: int = 1,
+    *,
+    bias: bool = True,
+    output_bias: bool = False,
+    time_limit: float | None = 60,
+    gap: float = GAP,
+    method: str = "search",
+    certificate: bool | FilePath = False,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> NetworkResult:
+    """Minimise Σ_i (y_i - Σ_j z_j relu(w_j·x_i + b_j) - c)² over all weights, and prove it.
+
+    Args:
+        X: Samples, shape (n, inputs); a vector is one input.
+        y: Targets, shape (n,).
+        neurons: The width of the hidden layer.
+        bias: Whether there are hidden biases b.
+        output_bias: Whether there is an output bias c.
+        time_limit: Seconds, or None for no limit. At the limit, or on Ctrl-C, the result has the status
+            "limit", the best network so far and a valid bound.
+        gap: The relative gap between loss and bound that counts as optimal.
+        method: "search" is the branch and bound; "exhaustive" tries every cell, for tiny problems.
+        certificate: True puts the proof in `result.certificate`; a file name also saves it there.
+        seed: For the starts of the local descent that feeds the search.
+        progress: Whether to show progress; by default, on a terminal.
+
+    >>> round(global_optimum([0, 1, 2], [-1, 2, 2], neurons=1).value, 9)
+    1.8
+    """
+    problem, gap = Problem(X, y, neurons, bias, output_bias), as_gap(gap)
+    path = None if isinstance(certificate, bool | None) else os.fspath(certificate)
+    if path is not None and not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+        raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
+    exhaustive = as_choice(method, "method", METHODS) == "exhaustive"
+    if exhaustive and certificate:
+        raise InputError("Only method='search' writes a certificate. Use that, or ask for none.")
+    incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
+    if exhaustive:
+        bound, tried = walk_all(incumbent, progress)
+        return problem.result(
+            problem.network(incumbent.best),
+            problem.safe_bound(problem.scatter if bound is None else bound),
+            gap,
+            Status.LIMIT if bound is None else Status.FEASIBLE,
+            "The walk was stopped. Use method='search', which is far faster." if bound is None else _ROUNDING,
+            solver="exhaustive",
+            iterations=tried,
+        )
+    result = run_search(Search(incumbent, gap, record=bool(certificate)), progress)
+    if path is not None and result.certificate is not None:
+        result.certificate.save(path)
+    return result
+
+
+def run_search(
+    search: Search, progress: bool | None, enough: Callable[[], bool] = lambda: False
+) -> NetworkResult:
+    """Run a search with a progress bar until it ends or `enough` says so, and judge what it found."""
+    problem, incumbent, began = search.problem, search.incumbent, time.perf_counter()
+    seconds, units = incumbent.deadline - began, problem.scale**2
+    with progress_bar("Searching", round(seconds, 1) if seconds < np.inf else None, progress, "s") as bar:
+        bar.bar_format = "{desc}: {elapsed}{postfix}"
+
+        def watch() -> bool:
+            state = f"loss {incumbent.loss * units:.7g}, bound {search.bound * units:.7g}"
+            bar.set_postfix_str(f"{state}, {search.nodes:,} nodes", refresh=False)
+            bar.update(min(time.perf_counter() - began, seconds - 0.05) - bar.n)
+            return enough()
+
+        search.run(watch)
+    if not search.finished:
+        settle(incumbent)
+    result = problem.result(
+        problem.network(incumbent.best),
+        problem.safe_bound(search.bound),
+        search.gap,
+        Status.FEASIBLE if search.finished else Status.LIMIT,
+        _why_open(search),
+        solver="kink search" if problem.inputs.bias and problem.rank == 2 else "branch and bound",
+        iterations=search.nodes,
+    )
+    if not search.record:
+        return result
+    if search.tapes is None:
+        note = f"There is no certificate: the tree grew past {MAX_TAPE_BYTES >> 20} MiB. Allow a larger gap."
+        return replace(result, notes=(note,))
+    trees = tuple(
+        Tape(*map(np.concatenate, zip(*parts, strict=True))) for _, parts in sorted(search.tapes.items())
+    )
+    X, y = problem.inputs.X.copy(), problem.y.copy()
+    return replace(result, certificate=Certificate(X, y, result.network, result.bound, search.gap, trees))
+
+
+def _why_open(search: Search) -> str:
+    if search.finished:
+        return _ROUNDING
+    if not searchable(search.problem):
+        return (
+            f"Past {MAX_NEURONS} neurons or {MAX_SIZE} parameters there is only local descent, and no proof. "
+            "Use fewer neurons or inputs, or weight_decay_optimum for a free width."
+        )
+    cause = "Interrupted" if search.interrupted else "Time ran out"
+    return (
+        f"{cause} before the gap closed; the bound holds. Allow more time, or use fewer neurons or samples."
+    )

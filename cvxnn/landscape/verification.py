@@ -1,0 +1,99 @@
+"""Is this trained network the global optimum?"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from cvxnn.landscape.local import Incumbent
+from cvxnn.landscape.locality import is_local_minimum
+from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
+from cvxnn.landscape.optimum import run_search
+from cvxnn.landscape.problem import Problem, as_gap, as_generator
+from cvxnn.landscape.search import Search, start_clock
+
+
+@dataclass(frozen=True, eq=False)
+class Verification:
+    """What is known about a given network.
+
+    Attributes:
+        verdict: "global", "suboptimal" or "undecided".
+        value: The given network's sum of squared errors.
+        local_minimum: Whether it is a local minimum; None if too many cells touch it to tell.
+        optimum: The best network of the same shape that the search found, with its own status.
+    """
+
+    verdict: str
+    value: float
+    local_minimum: bool | None
+    optimum: NetworkResult
+
+    @property
+    def bound(self) -> float:
+        """No network of this shape has a lower loss."""
+        return min(self.optimum.bound, self.value)
+
+    @property
+    def gap(self) -> float:
+        """The most by which the given network can miss the optimum."""
+        return self.value - self.bound
+
+    @property
+    def better(self) -> ReluNetwork | None:
+        """The evidence for "suboptimal": a network with a lower loss. None for other verdicts."""
+        return self.optimum.network if self.verdict == "suboptimal" else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as plain Python values."""
+        names = ("verdict", "value", "bound", "gap", "local_minimum")
+        return {name: getattr(self, name) for name in names} | {"optimum": self.optimum.to_dict()}
+
+
+def verify(
+    X: Any,
+    y: Any,
+    network: Any,
+    *,
+    time_limit: float | None = 60,
+    gap: float = 1e-6,
+    certificate: bool = False,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Verification:
+    """Compare a network's squared loss with the best that its width and its kinds of bias allow.
+
+    Args:
+        network: A `ReluNetwork`, a torch Linear–ReLU–Linear module, a fitted scikit-learn `MLPRegressor`,
+            or (weights, biases, output_weights[, output_bias]) with weights of shape (neurons, inputs).
+        time_limit: Seconds. Once a better network is known, the search for the very best gets a tenth.
+        gap: The network counts as a minimum if nothing is better by this share of its loss.
+
+    The other arguments are those of `global_optimum`.
+
+    >>> found = verify([0, 1, 2], [-1, 2, 2], ([[2.0]], [-2.0], [1.0]))
+    >>> found.verdict, found.value, round(found.optimum.value, 9)
+    ('suboptimal', 5.0, 1.8)
+    """
+    given, gap = as_network(network), as_gap(gap)
+    problem = Problem.of(X, y, given)
+    value = given.loss(problem.inputs.X, problem.y)
+    incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
+    began = time.perf_counter()
+    early = began + (6.0 if time_limit is None else time_limit / 10)
+    start = problem.candidate(given)
+    incumbent.offer(start)
+    incumbent.descend(start)
+
+    def beaten(loss: float) -> bool:
+        return not problem.proves(loss, value, gap / 2)
+
+    def enough() -> bool:
+        return time.perf_counter() > early and beaten(incumbent.loss * problem.scale**2)
+
+    optimum = run_search(Search(incumbent, gap / 10, certificate), progress, enough)
+    if problem.proves(optimum.bound, value, gap):
+        return Verification("global", value, True, optimum)
+    verdict = "suboptimal" if beaten(optimum.value) else "undecided"
+    return Verification(verdict, value, is_local_minimum(problem, given, gap), optimum)
