@@ -18,6 +18,7 @@ _COMMANDS: tuple[str, ...] = (
     "cluster",
     "flow",
     "reproduce",
+    "landscape",
 )
 
 

@@ -13,7 +13,7 @@ def register(commands: Commands) -> None:
         description="Check a saved result against its model, with no solver. Exits 1 if it fails.",
     )
     add = parser.add_argument
-    add("file", metavar="RESULT", help="a file from cvxnn solve --save")
+    add("file", metavar="RESULT", help="a file from cvxnn solve --save, or a ReLU certificate")
     add(
         "models",
         nargs="*",
@@ -33,6 +33,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.file.lower().endswith(".json"):
         raise InputError(f"{arguments.file} holds no certificate. Save one with cvxnn solve --save RESULT.")
     kinds = [archive_kind(path) for path in paths]
+    if kinds == ["relu certificate"]:
+        from cvxnn.cli.landscape_files import check_certificate
+
+        return check_certificate(arguments)
     if sorted(kinds)[-2:] != ["model", "result"]:
         raise InputError("Give a result from cvxnn solve --save, and the model that it was solved with.")
     return _check_result(arguments, paths.pop(kinds.index("result")), paths)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def _on_subset(whole: Incumbent, rows: Indices, network: ReluNetwork, deadline: 
     return incumbent
 
 
-def _bounds(incumbent: Incumbent, order: Indices, gap: float) -> Any:
+def _bounds(incumbent: Incumbent, order: Indices, gap: float) -> Iterator[float]:
     """Ever higher lower bounds, in the user's units.
 
     The least losses of disjoint subsets add up to a bound. Each round doubles the subsets' size, which
@@ -94,15 +95,15 @@ def _bounds(incumbent: Incumbent, order: Indices, gap: float) -> Any:
     """
     problem, network = incumbent.problem, incumbent.problem.network(incumbent.best)
     if problem.rank <= 5:
-        now, deadline = time.perf_counter(), incumbent.deadline
+        third = time.perf_counter() * 2 / 3 + incumbent.deadline / 3
         search = Search(incumbent, gap)
-        search.run(lambda: time.perf_counter() > (now + deadline) / 2, prove=False)
+        # Subsets seldom show more than nine tenths of the loss, so a tree that nears that keeps the time.
+        search.run(lambda: time.perf_counter() > third and search.bound < 0.6 * incumbent.loss, prove=False)
         yield problem.safe_bound(search.bound)
-        print("ladder", search.bound / incumbent.loss)
         _pass_on_interrupt(search)
         if search.finished:
             return
-    count = 2 ** max(math.floor(math.log2(len(order) / (3 * problem.size))), 0)
+    count = 2 ** max(math.floor(math.log2(len(order) / (4 * problem.size))), 0)
     blocks, bounds = np.array_split(order, count), np.zeros(count)
     while time.perf_counter() < incumbent.deadline:
         for index, rows in enumerate(blocks):
@@ -115,12 +116,6 @@ def _bounds(incumbent: Incumbent, order: Indices, gap: float) -> Any:
             bounds[index] = max(bounds[index], search.problem.safe_bound(search.bound))
             yield float(bounds.sum())
             _pass_on_interrupt(search)
-        print(
-            "blocks",
-            len(rows),
-            bounds.sum() / incumbent.loss / problem.scale**2,
-            incumbent.deadline - time.perf_counter(),
-        )
         if len(blocks) == 1:
             return
         blocks = [np.concatenate(pair) for pair in zip(blocks[::2], blocks[1::2], strict=True)]

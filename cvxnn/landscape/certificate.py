@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn.arrays import Array, as_matrix
 from cvxnn.errors import InputError
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.jit import lean_kernel, lean_subroutine
@@ -68,7 +68,8 @@ class Certificate:
                 for k in range(sum(name.startswith("codes_") for name in arrays))
             )
             network, bound, gap = as_network(header["network"]), float(header["bound"]), as_gap(header["gap"])
-            return cls(arrays["X"], arrays["y"], network, bound, gap, trees)
+            X = as_matrix(arrays["X"], "X")
+            return cls(X, arrays["y"], network, bound, gap, trees)
 
     def check(self) -> NetworkResult:
         """Walk the trees without solving anything, and judge the network by the bound that they show.

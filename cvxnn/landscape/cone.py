@@ -174,6 +174,6 @@ def solve_cone(factor: Array, cuts: Cuts, total: int, only: int, enough: float, 
 
 @lean_subroutine
 def aim(direction: Array, sign: float, work: Workspace) -> None:
-    """Make `work.distance` the factor of ‖θ - sign·direction‖², whose minimiser over a cone is a projection."""
+    """Make `work.distance` the factor of ‖θ - sign·direction‖², which a projection minimises."""
     for k in range(len(direction)):
         work.distance[k, len(direction)] = sign * direction[k]

@@ -73,13 +73,7 @@ def weight_decay_optimum(
                 if stalls > 8:
                     status = Status.FEASIBLE
                     break
-                full = (
-                    not pricer
-                    or not len(pricer.shortlist)
-                    or excess < gap / 2
-                    or rounds % 6 == 5
-                    or stalls > 4
-                )
+                full = not pricer or excess < gap / 2 or rounds % 6 == 5 or stalls > 4
                 rounds += 1
                 bar.set_postfix_str(f"value {lasso.value:.7g}, bound {bound:.7g}", refresh=False)
                 bar.update()
@@ -111,7 +105,7 @@ def weight_decay_optimum(
 
 def _spread_out(prices: Prices) -> Array:
     """The most violated neurons, skipping near copies. Each row is a unit direction, then its sign."""
-    order = np.argsort(-np.abs(prices.values))[:20_000]
+    order = np.argsort(-np.abs(prices.values))[:4000]
     atoms = np.column_stack([prices.directions[order], np.sign(prices.values[order])])
     chosen: list[Array] = []
     while len(atoms) and len(chosen) < _ADDED:

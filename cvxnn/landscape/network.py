@@ -32,8 +32,8 @@ class ReluNetwork:
         output_weights: Shape (neurons,).
         output_bias: A number, or None for a network without one.
 
-    >>> ReluNetwork([[1.2]], [0.0], [1.0]).loss([0, 1, 2], [-1, 2, 2])
-    1.8
+    >>> ReluNetwork([[2.0]], [-2.0], [1.0]).loss([0, 1, 2], [-1, 2, 2])
+    5.0
     """
 
     weights: Array

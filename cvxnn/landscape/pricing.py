@@ -79,12 +79,12 @@ class CellPricer:
         self._slopes[0] = weighted[facing > 0].sum(axis=0)
         cases = np.arange(2 * len(self._slopes)) if full else self.shortlist
         directions, reaches = np.empty((len(cases), steps.shape[1])), np.empty(len(cases))
-        least = 0.9 * decay if full else decay
+        least = 0.97 * decay if full else decay
         arrays = self.graph, self.normals, steps, self._slopes, cases
         _price(*arrays, least, self._cuts, self._work, directions, reaches)
         if full:
-            close = np.flatnonzero(reaches > least)
-            self.shortlist = close if len(close) <= len(cases) // 16 + 200 else cases[:0]
+            keep = min(len(cases) // 16 + 200, len(cases))
+            self.shortlist = np.sort(np.argpartition(-reaches, keep - 1)[:keep])
         over = reaches > decay
         signed = reaches[over] * (1 - 2 * (cases[over] & 1))
         return Prices(unit_rows(directions[over]), signed, float(reaches.max()) if full else np.inf)

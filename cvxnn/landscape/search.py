@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.landscape.branching import STATE, explore
+from cvxnn.landscape.closed import settle
 from cvxnn.landscape.cone import workspace
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.problem import Candidate, Problem, as_positive
@@ -96,6 +97,7 @@ class Pass:
 def _compile() -> None:
     incumbent = Incumbent(Problem([0, 1], [0, 1], 1, True, False), np.random.default_rng(0), math.inf)
     incumbent.restart()
+    settle(incumbent)
     Pass(incumbent, [Subtree(1)], 0.0, math.inf, False).advance(1)
 
 
@@ -123,7 +125,7 @@ class Search:
         self._proof: Pass | None = None
         self._rung: Pass | None = None
         self._nodes = self._last_rung = self._restart_credit = 0
-        self._rise = 0.02
+        self._rise = 4.0
 
     @property
     def nodes(self) -> int:
@@ -180,17 +182,14 @@ class Search:
         while effort > 0 and not self.finished:
             if self._rung is None:
                 reached, rest = self.bound - self.problem.scatter, self.incumbent.loss - self.bound
-                step = min(self._rise * (reached or rest / 20), 0.6 * rest) if rest > 1e-3 * reached else rest
-                self._rung = self._new_pass(self.bound + step)
+                step = min(self._rise * max(reached, 0.005 * rest), min(self._rise, 0.7) * rest)
+                self._rung = self._new_pass(self.bound + (step if rest > 1e-3 * reached else rest))
             effort = self._rung.advance(effort) - 100_000
+            nodes = self._rung.nodes
             if self._rung.finished:
-                growth = self._rung.nodes / max(self._last_rung, 1)
-                self._rise = min(
-                    max(self._rise * (2.0 if growth < 2 else 0.7 if growth > 4 else 1.0), 1e-3), 3.0
-                )
+                self._rise = min(self._rise * (1.5 if nodes < 3 * self._last_rung else 1.0), 4.0)
                 self._adopt(self._rung)
-                self._nodes, self._last_rung, self._rung = (
-                    self._nodes + self._rung.nodes,
-                    self._rung.nodes,
-                    None,
-                )
+                self._nodes, self._last_rung, self._rung = self._nodes + nodes, nodes, None
+            elif self._last_rung and nodes > 8 * self._last_rung + 1000:
+                self._rise /= 3
+                self._nodes, self._last_rung, self._rung = self._nodes + nodes, 2 * self._last_rung, None

@@ -68,3 +68,11 @@ def tiny_problem(seed):
             X = rng.integers(0, 4, X.shape) * 1.0
             X[:, 0] = 0
     return X, y, neurons, bool(rng.random() < 0.75), bool(rng.random() < 0.4)
+
+
+def teacher(count, inputs, neurons, noise, seed):
+    """Simulated samples: normal inputs, a random network with output weights of ±1, and normal noise."""
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(count, inputs)), rng.normal(size=(neurons, inputs))
+    hidden = np.maximum(X @ weights.T + rng.normal(size=neurons), 0)
+    return X, hidden @ rng.choice([-1, 1], neurons) + noise * rng.normal(size=count)
