@@ -77,11 +77,18 @@ def targets(_):
         ]
         proven, times = sum(result.status == "optimal" for result, _ in runs), [each for _, each in runs]
         print(shape, f"proven {proven}/10, median {np.median(times):.3f} s, slowest {max(times):.2f} s")
+    for seed in range(3):
+        X, noise = np.split(np.random.default_rng(seed).normal(size=(200, 11)), [10], axis=1)
+        y = np.maximum(X[:, 0] + 0.8 - 0.8 * seed, 0) + 0.1 * noise[:, 0]
+        result, seconds = timed(landscape.global_optimum, X, y, time_limit=10)
+        print(
+            f"weak neuron, bias {0.8 - 0.8 * seed:.1f}: gap {result.gap / result.value:.0%}, {seconds:.2f} s"
+        )
 
 
 def memory(options):
     """Peak memory after a short and a long search that cannot finish. Run this part by itself."""
-    for seconds in (2, 5 * options.limit):
+    for seconds in (2, 10 * options.limit):
         result = landscape.global_optimum(
             *teacher(300, 3, 4, 0.5, 100), 4, time_limit=seconds, certificate=True
         )
@@ -94,7 +101,7 @@ def memory(options):
 def reductions(options):
     """Each reduction on 10,000 samples, beside Adam given the same time."""
     problems = {
-        shape: (*teacher(*shape, 0.1, 100), shape[2], False) for shape in [(10_000, 2, 2), (10_000, 4, 3)]
+        shape: (*teacher(*shape, 0.1, 100), shape[2], False) for shape in [(10_000, 2, 2), (10_000, 8, 1)]
     }
     if options.data:
         from cvxnn.tables import read_table
@@ -102,7 +109,7 @@ def reductions(options):
         table = read_table(Path(options.data, "chiller_singapore.csv"), CHILLER)
         problems["chiller"] = (table.values[:10_000, :-1], table.values[:10_000, -1], 2, True)
     for name, (X, y, neurons, output_bias) in problems.items():
-        shared = {"output_bias": output_bias, "time_limit": options.limit}
+        shared = {"output_bias": output_bias, "time_limit": 2 * options.limit}
         for method in ("ball", "hashing", "kmeans", "subsets"):
             result, seconds = timed(landscape.approximate_optimum, X, y, neurons, method=method, **shared)
             print(
@@ -148,7 +155,9 @@ def main():
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
-    parser.add_argument("--limit", type=float, default=2.0, help="seconds for each peer and each reduction")
+    parser.add_argument(
+        "--limit", type=float, default=2.0, help="seconds for a peer; other limits are multiples"
+    )
     parser.add_argument("--data", help="a folder with chiller_singapore.csv")
     options = parser.parse_args()
     landscape.global_optimum(*teacher(10, 2, 2, 0.1, 0), 2)

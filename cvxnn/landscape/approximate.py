@@ -87,36 +87,48 @@ def _on_subset(whole: Incumbent, rows: Indices, network: ReluNetwork, deadline: 
     return incumbent
 
 
+def _solve_block(whole: Incumbent, rows: Indices, network: ReluNetwork, seconds: float) -> float:
+    """A lower bound on some samples' least loss, in the user's units."""
+    # A block overfits by about this share of its loss, so a finer proof would add little.
+    gap = min(whole.problem.size / len(rows), 0.2)
+    search = Search(_on_subset(whole, rows, network, time.perf_counter() + seconds), gap)
+    search.run()
+    _pass_on_interrupt(search)
+    return search.problem.safe_bound(search.bound)
+
+
+def _first_split(incumbent: Incumbent, order: Indices, network: ReluNetwork) -> int:
+    """The number of blocks that promises the highest bound, after trying one block of each size."""
+    problem, budget = incumbent.problem, 0.6 * (incumbent.deadline - time.perf_counter())
+    finest = 0 if problem.rank <= 2 else max(math.floor(math.log2(len(order) / (2 * problem.size))), 0)
+    promise = {}
+    for count in (2**power for power in range(finest, 3, -1)):
+        rows, began = order[: len(order) // count], time.perf_counter()
+        bound = _solve_block(incumbent, rows, network, budget / count)
+        reach = min(budget / count / (time.perf_counter() - began), 1.0)
+        promise[count] = reach * bound / (network.loss(problem.inputs.X[rows], problem.y[rows]) or 1.0)
+    return max(promise, key=promise.__getitem__, default=2**finest)
+
+
 def _bounds(incumbent: Incumbent, order: Indices, gap: float) -> Iterator[float]:
     """Ever higher lower bounds, in the user's units.
 
-    The least losses of disjoint subsets add up to a bound. Each round doubles the subsets' size, which
-    raises it, for as long as time allows. With few inputs, a tree over all samples may do better.
+    The least losses of disjoint blocks of samples add up to a bound. Each round doubles the blocks' size,
+    which raises it, for as long as time allows. The last round is the search on all samples.
     """
-    problem, network = incumbent.problem, incumbent.problem.network(incumbent.best)
-    if problem.rank <= 5:
-        third = time.perf_counter() * 2 / 3 + incumbent.deadline / 3
-        search = Search(incumbent, gap)
-        # Subsets seldom show more than nine tenths of the loss, so a tree that nears that keeps the time.
-        search.run(lambda: time.perf_counter() > third and search.bound < 0.6 * incumbent.loss, prove=False)
-        yield problem.safe_bound(search.bound)
-        _pass_on_interrupt(search)
-        if search.finished:
-            return
-    count = 2 ** max(math.floor(math.log2(len(order) / (4 * problem.size))), 0)
-    blocks, bounds = np.array_split(order, count), np.zeros(count)
-    while time.perf_counter() < incumbent.deadline:
+    network = incumbent.problem.network(incumbent.best)
+    blocks = np.array_split(order, _first_split(incumbent, order, network))
+    bounds = np.zeros(len(blocks))
+    while len(blocks) > 1:
         for index, rows in enumerate(blocks):
-            now = time.perf_counter()
-            if now > incumbent.deadline:
+            left = incumbent.deadline - time.perf_counter()
+            if left <= 0:
                 return
-            share = 2 * (incumbent.deadline - now) / (len(blocks) - index + 1)
-            search = Search(_on_subset(incumbent, rows, network, now + share), 1e-3)
-            search.run()
-            bounds[index] = max(bounds[index], search.problem.safe_bound(search.bound))
+            share = 1.5 * left / (len(blocks) - index + 0.5)
+            bounds[index] = max(bounds[index], _solve_block(incumbent, rows, network, share))
             yield float(bounds.sum())
-            _pass_on_interrupt(search)
-        if len(blocks) == 1:
-            return
         blocks = [np.concatenate(pair) for pair in zip(blocks[::2], blocks[1::2], strict=True)]
         bounds = bounds[::2] + bounds[1::2]
+    search = Search(incumbent, gap)
+    search.run()
+    yield incumbent.problem.safe_bound(search.bound)

@@ -25,6 +25,7 @@ STATE = np.dtype(
         ("goal", np.float64),  # a leaf needs no higher bound than this
         ("share", np.float64),  # nor one higher than share·best - margin
         ("margin", np.float64),
+        ("scatter", np.float64),
     ]
 )
 
@@ -47,7 +48,7 @@ def _write_multipliers(tape: Tape, state: Any, work: Workspace, count: int) -> N
 
 @lean_subroutine
 def _choose(tree: Tree, depth: int, theta: Array) -> tuple[int, float]:
-    """The sample to branch on, and the loss of the node's network on the undecided samples if known."""
+    """The sample to branch on, and what the undecided samples add to the loss of `theta`, if known."""
     undecided, samples = tree.levels[depth].undecided, tree.samples
     if tree.one_input and undecided:
         return middle_sample(tree.kinks.intervals[depth]), np.inf
@@ -55,7 +56,12 @@ def _choose(tree: Tree, depth: int, theta: Array) -> tuple[int, float]:
     for place in range(undecided):
         i = tree.order[place]
         error = samples.counts[i] * (forward(samples.rows[i], tree.signs, theta) - samples.targets[i]) ** 2
+        error -= tree.floors[i]
         total += error
+        if len(tree.signs) == 1:
+            # Favour a sample that needs the neuron: the child that switches it off is soon closed.
+            constant = theta[len(theta) - 1] if len(theta) > samples.rows.shape[1] else 0.0
+            error += 10.0 * np.sqrt(abs(error)) * max(tree.signs[0] * (samples.targets[i] - constant), 0.0)
         if error > worst:
             sample, worst = i, error
     return sample, total
@@ -107,7 +113,7 @@ def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best:
                 break
             sample, rest = _choose(tree, depth, work.theta)
             if bound + rest < cutoff:
-                loss = tree.factors[0, n, n] + total_loss(tree.samples, tree.signs, work.theta)
+                loss = state.scatter + total_loss(tree.samples, tree.signs, work.theta)
                 effort -= len(tree.order) * n
                 if loss < state.best:
                     state.best = loss

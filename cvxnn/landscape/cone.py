@@ -34,9 +34,10 @@ class Workspace(NamedTuple):
 
 def workspace(size: int, rank: int) -> Workspace:
     """Room for `size` unknowns, `rank` to a neuron."""
-    vectors, squares = np.zeros((5, size)), np.zeros((3, size + 1, size + 1))
-    distance = np.diag(np.append(np.ones(rank), 0.0))
-    return Workspace(vectors[0], empty_multipliers(size), *vectors[1:], *squares, distance)
+    theta, roots, target, residual, trial = np.zeros((5, size))
+    columns, basis, triangle = np.zeros((3, size + 1, size + 1))
+    distance, multipliers = np.diag(np.append(np.ones(rank), 0.0)), empty_multipliers(size)
+    return Workspace(theta, multipliers, roots, target, residual, trial, columns, basis, triangle, distance)
 
 
 @lean_subroutine
@@ -150,7 +151,7 @@ def solve_cone(factor: Array, cuts: Cuts, total: int, only: int, enough: float, 
     for k in range(n):
         root = np.sqrt(factor[k, k]) if factor[k, k] > 0.0 else _PROXIMAL_ROOT
         work.roots[k], work.target[k] = 1.0 / root, root * factor[k, n]
-    for _ in range(6):
+    for attempt in range(8):
         count, gain, steps = ZERO, 0.0, 20 * n + 20
         for k in range(n):
             work.residual[k] = work.target[k]
@@ -166,7 +167,9 @@ def solve_cone(factor: Array, cuts: Cuts, total: int, only: int, enough: float, 
         for k in range(n):
             if factor[k, k] == 0.0:
                 pull += (work.residual[k] - work.target[k]) ** 2
-                work.target[k] = work.residual[k]
+                # Weights that keep growing, as between two samples that nearly coincide, get a longer rein.
+                rein = 30.0 if attempt and work.roots[k] < 1e10 else 1.0
+                work.target[k], work.roots[k] = work.residual[k] / rein, work.roots[k] * rein
         if pull <= 1e-12:
             break
     return count

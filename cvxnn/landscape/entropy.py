@@ -36,7 +36,7 @@ def minimise_entropy(problem: Problem, design: Array, walls: Array) -> tuple[Arr
             ) from error
         if variable.value is None:
             raise NoSolutionError(f"Clarabel ended with {program.status!r}. Round X to fewer digits.")
-        theta = variable.value
+        theta = np.asarray(variable.value)
     value = float(np.logaddexp(0, -margins[~separated] @ theta).sum())
     if separated.any():
         theta = theta + max(_FAR - (margins[separated] @ theta).min(), 0.0) * escape

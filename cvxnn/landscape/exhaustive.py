@@ -54,7 +54,7 @@ def walk_all(incumbent: Incumbent, progress: bool | None) -> tuple[float | None,
             design = design_matrix(samples.rows, pattern, np.ones(problem.neurons), problem.output_bias)
             design *= roots[:, None]
             errors = design @ np.linalg.lstsq(design, targets, 1e-12)[0] - targets
-            if (free := problem.scatter + errors @ errors) >= incumbent.loss:
+            if (free := problem.scatter + float(errors @ errors)) >= incumbent.loss:
                 bound = min(bound, free)
                 continue
             for signs in sign_choices(problem.neurons):

@@ -64,7 +64,8 @@ def free_minimiser(problem: Problem, pattern: Mask) -> tuple[Array, Array]:
     """The design matrix with all signs +1, and the pseudoinverse's least squares solution for it."""
     samples, roots = problem.samples, np.sqrt(problem.samples.counts)
     design = design_matrix(samples.rows, pattern, np.ones(problem.neurons), problem.output_bias)
-    return design, np.linalg.lstsq(design * roots[:, None], roots * samples.targets, samples.tolerance)[0]
+    solution = np.linalg.lstsq(design * roots[:, None], roots * samples.targets, samples.tolerance)[0]
+    return design, solution.astype(float)
 
 
 def check_width(neurons: int) -> None:
@@ -129,7 +130,7 @@ def fit_cell(
     if as_choice(loss, "loss", ("squared", "cross_entropy")) == "squared":
         design, free = free_minimiser(problem, cell)
         errors = design @ free - samples.targets
-        free_value = (problem.scatter + samples.counts @ errors**2) * problem.scale**2
+        free_value = float(problem.scatter + samples.counts @ errors**2) * problem.scale**2
         inner, attained = genuine_minimum(problem, cell, free), True
         closed = (
             Candidate(signs, fit_closed(samples, cell, signs, problem.output_bias).theta)
@@ -154,6 +155,4 @@ def fit_cell(
             best = Candidate(signs, theta)
         network = problem.network(best)
     solution, basis = _in_user_units(problem, design, free)
-    return CellFit(
-        inner is not None, not basis.size, float(free_value), solution, basis, value, network, attained
-    )
+    return CellFit(inner is not None, not basis.size, free_value, solution, basis, value, network, attained)

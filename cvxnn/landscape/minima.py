@@ -54,7 +54,7 @@ def local_minima(
     """
     problem = Problem(X, y, neurons, bias, output_bias)
     check_width(problem.neurons)
-    samples, found = problem.samples, {}
+    samples, found = problem.samples, dict[bytes, LocalMinimum]()
     unseen = problem.inputs.unseen().size > 0
     for pattern in cell_tuples(problem, MAX_TUPLES >> problem.neurons, progress):
         walls = wall_matrix(problem, pattern)

@@ -175,7 +175,7 @@ def _from_torch(module: Any) -> ReluNetwork:
     if len(layers) != 2 or any(id(parameter) not in own for parameter in module.parameters()):
         raise InputError(f"The module needs two Linear layers and no other parameters. {_ACCEPTED}")
     first, last = layers
-    network = ReluNetwork(first.weight, first.bias, last.weight, last.bias)
+    network = as_network((first.weight, first.bias, last.weight, last.bias))
     # A forward() may do anything, so compare the two functions on both sides of every kink.
     probes = np.random.default_rng(0).normal(size=(96, first.in_features))
     reach = 1 + np.abs(network.hidden).max() / max(np.abs(network.weights).max(), 1e-6)

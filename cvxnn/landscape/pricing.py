@@ -50,6 +50,17 @@ def _price(
             wall = graph.walls[graph.starts[cell] + c]
             for k in range(rank):
                 cuts.normals[c, k] = (2 * (wall & 1) - 1) * normals[wall >> 1, k]
+        # One wall alone often shows that the cell falls short.
+        outside = 0.0
+        for c in range(total):
+            height = 0.0
+            for k in range(rank):
+                height += sign * slopes[cell, k] * cuts.normals[c, k]
+            if -height > outside:
+                outside, work.multipliers.cuts[0], work.multipliers.values[0] = -height, c, -height
+        if reaches[place] ** 2 - outside**2 < 0.99 * least**2:
+            reaches[place] = checked_reach(slopes[cell], sign, cuts, work.multipliers, ZERO + 1)
+            continue
         enough = reaches[place] ** 2 - 0.99 * least**2
         aim(slopes[cell], sign, work)
         count = solve_cone(work.distance, cuts, total, ZERO, enough, work)

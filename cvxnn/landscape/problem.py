@@ -120,7 +120,7 @@ class Problem:
         self.offset = float(self.y.mean()) if output_bias else 0.0
         self.scale = float(np.sqrt(np.mean((self.y - self.offset) ** 2))) or 1.0
         scaled = (self.y - self.offset) / self.scale
-        merged = np.bincount(inputs.groups, self.counts)
+        merged = np.bincount(inputs.groups, self.counts).astype(float)
         targets = np.bincount(inputs.groups, self.counts * scaled) / merged
         self.scatter = float(self.counts @ (scaled - targets[inputs.groups]) ** 2)
         """The loss among samples with equal inputs, which no network removes."""
@@ -160,7 +160,7 @@ class Problem:
     def directions(self, network: ReluNetwork) -> Array:
         """The whitened weights that give a network's preactivations, shape (neurons, rank)."""
         rows = self.samples.rows[self.inputs.groups]
-        return np.linalg.lstsq(rows, network.preactivations(self.inputs.X))[0].T
+        return np.linalg.lstsq(rows, network.preactivations(self.inputs.X))[0].T.astype(float)
 
     def candidate(self, network: ReluNetwork) -> Candidate:
         """The inverse of `network`."""

@@ -47,7 +47,8 @@ class Pass:
         problem = incumbent.problem
         self.tree, self.work = empty_tree(problem), workspace(problem.size, problem.rank)
         self.state = np.array(
-            [(-1, 0, 0, 0, 0, math.inf, 0, goal, 1 - gap / 2, problem.slack(0, 0) / 2)], STATE
+            [(-1, 0, 0, 0, 0, math.inf, 0, goal, 1 - gap / 2, problem.slack(0, 0) / 2, problem.scatter)],
+            STATE,
         )
         self.tapes: dict[int, list[Tape]] | None = {} if record else None
         self._buffer = Tape(np.empty(_TAPE_CHUNK * record, np.int32), np.empty(_TAPE_CHUNK * record))
@@ -132,11 +133,8 @@ class Search:
         """The nodes judged in all passes."""
         return self._nodes + sum(each.nodes for each in (self._proof, self._rung) if each)
 
-    def run(self, watch: Callable[[], bool] = lambda: False, prove: bool = True) -> None:
-        """Go on until the proof ends, the deadline passes, `watch` returns True or Ctrl-C is pressed.
-
-        Without `prove`, all effort goes to the ladder.
-        """
+    def run(self, watch: Callable[[], bool] = lambda: False) -> None:
+        """Go on until the proof ends, the deadline passes, `watch` returns True or Ctrl-C is pressed."""
         effort, spent = 500_000, 0
         try:
             while not self.finished:
@@ -144,10 +142,9 @@ class Search:
                     effort // (4 if spent < 5 * _SLICE else 16) if searchable(self.problem) else effort
                 )
                 if searchable(self.problem):
-                    if prove:
-                        self._prove(effort)
-                    if not self.finished and (spent > 2 * _SLICE or not prove):
-                        self._climb(effort // 6 if prove else effort)
+                    self._prove(effort)
+                    if spent > 2 * _SLICE:
+                        self._climb(effort // 6)
                 loss = self.incumbent.loss
                 self.finished |= loss - self.bound <= self.problem.slack(loss, self.gap) / 2
                 if watch() or time.perf_counter() > self.incumbent.deadline:

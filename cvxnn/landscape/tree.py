@@ -51,6 +51,8 @@ class Tree(NamedTuple):
     cuts: Cuts
     order: Indices
     """Samples, with a node's undecided ones first."""
+    floors: Array
+    """By sample: an error that the signs make certain. The factor holds it while the sample is undecided."""
     since: NDArray[np.int32]
     """By sample and neuron: twice the depth that fixed the side, plus the side."""
     cones: Indices
@@ -89,6 +91,7 @@ def empty_tree(problem: Problem) -> Tree:
         np.empty((depths, size + 1, size + 1)),
         Cuts(np.empty((depths * neurons, rank)), np.empty(depths * neurons, np.int64)),
         np.arange(count),
+        np.zeros(count),
         np.empty((count, neurons), np.int32),
         np.empty((depths, neurons, 3), np.int64),
         np.empty((depths, neurons, most, rank)),
@@ -117,7 +120,11 @@ def plant(tree: Tree, problem: Problem, positives: int) -> None:
         0,
     )
     tree.factors[0] = 0.0
-    tree.factors[0, -1, -1] = problem.scatter
+    one_sided = positives in (0, neurons) and not problem.output_bias and not tree.one_input
+    tree.floors[:] = (
+        one_sided * tree.samples.counts * np.minimum(tree.signs[0] * tree.samples.targets, 0) ** 2
+    )
+    tree.factors[0, -1, -1] = problem.scatter + tree.floors.sum()
     tree.order[:] = np.arange(len(tree.order))
     tree.since[:] = _NEVER
     tree.cones[0] = (0, rank, rank)
@@ -243,6 +250,7 @@ def _decide(tree: Tree, depth: int, pattern: int, changed: int) -> None:
             on |= (tree.since[i, j] & 1) << j
         if decided:
             absorb_sample(tree.factors[depth + 1], tree.row, samples, tree.signs, i, on)
+            tree.factors[depth + 1, -1, -1] -= tree.floors[i]
             left -= 1
             tree.order[place], tree.order[left] = tree.order[left], i
     tree.levels[depth + 1].undecided = left

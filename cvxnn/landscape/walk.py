@@ -58,7 +58,7 @@ def walk_cells(normals: Array, most: int, tolerance: float, progress: bool | Non
     walker = _Walker(
         normals.copy(),
         np.ones(count, bool),
-        np.random.default_rng(0).integers(2**62, size=count),
+        np.random.default_rng(0).integers(np.full(count, 2**62)),
         np.zeros(2 << (most + 1).bit_length(), np.int64),
         np.empty(most + 1, np.int64),
         np.array([0, 2**62, 0]),
@@ -142,7 +142,7 @@ def _walk(graph: CellGraph, walker: _Walker, work: Workspace, tolerance: float, 
     while cell >= 0 and steps:
         if cell == count:
             end = graph.starts[cell]
-            total = _list_candidates(graph, walker, np.int64(graph.parents[cell]), tolerance)
+            total = _list_candidates(graph, walker, graph.parents[cell] + ZERO, tolerance)
             if count + 1 == len(graph.parents) or end + total > len(graph.walls):
                 return False
             for c in range(total):

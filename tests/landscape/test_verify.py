@@ -70,7 +70,7 @@ def test_other_networks_are_refused():
 
 
 def test_no_gradient_run_passes_the_bound():
-    found = landscape.compare_descent(*teacher(20, 1, 2, 0.1, 0), 2, starts=40, steps=500)
+    found = landscape.compare_descent(*teacher(30, 2, 2, 0.1, 0), 2, starts=40, steps=500)
     assert found.optimum.status == "optimal"
     assert found.runs.values.min() >= found.optimum.bound
     assert 0 < found.success_rate < 1
