@@ -39,7 +39,7 @@ def agreement(_):
 
 
 def mixed_integer(options):
-    """Time to proof beside Gurobi and SCIP. A peer that runs out of time counts with the limit."""
+    """Time to proof. The peers are told the optimum to 1%. Running out counts as the limit."""
     ratios = []
     for shape in [(20, 1, 2), (30, 2, 2), (40, 3, 1), (15, 1, 3)]:
         for noise in (0.1, 0.5):
@@ -49,7 +49,9 @@ def mixed_integer(options):
                 result, times[seed, 0] = timed(landscape.global_optimum, X, y, shape[2])
                 assert result.status == "optimal"
                 for k, peer in enumerate((peers.gurobi, peers.scip)):
-                    value, times[seed, 1 + k], proven = peer(X, y, shape[2], options.limit)
+                    value, times[seed, 1 + k], proven = peer(
+                        X, y, shape[2], 1.01 * result.value, options.limit
+                    )
                     stopped[k] += not proven
                     assert value >= result.bound
                     if proven and value > result.value * (1 + 1e-3):

@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 
-def _over_signs(solve, X, y, neurons, seconds):
+def _over_signs(solve, X, y, neurons, cutoff, seconds):
     """One model for each count of positive neurons, each cut off by the best so far: loss, time, proven."""
-    rows, best, spent = np.column_stack([X, np.ones(len(X))]), float(y @ y), 0.0
+    rows, best, spent = np.column_stack([X, np.ones(len(X))]), cutoff, 0.0
     for positives in range(neurons + 1):
         signs = np.where(np.arange(neurons) < positives, 1.0, -1.0)
         weights, elapsed, proven = solve(rows, y, signs, best, seconds - spent)
@@ -31,6 +31,8 @@ def _gurobi(rows, y, signs, cutoff, seconds):
         model.addGenConstrIndicator(on, True, h <= rows @ w.T)
         model.addGenConstrIndicator(on, False, h <= 0)
         model.addConstr(errors == h @ signs - y)
+        for j in np.flatnonzero(signs[:-1] == signs[1:]):
+            model.addConstr(w[j, 0] >= w[j + 1, 0])
         model.setObjective(errors @ errors)
         model.optimize()
         return w.X if model.SolCount else None, model.Runtime, model.Status in (2, 3, 6)
@@ -43,6 +45,8 @@ def _scip(rows, y, signs, cutoff, seconds):
     model.hideOutput()
     model.setParams({"limits/time": seconds, "limits/gap": 1e-6})
     w = [[model.addVar(lb=None) for _ in rows[0]] for _ in signs]
+    for j in np.flatnonzero(signs[:-1] == signs[1:]):
+        model.addCons(w[j][0] >= w[j + 1][0])
     squares = []
     for row, target in zip(rows, y, strict=True):
         outputs = [model.addVar() for _ in signs]
@@ -62,12 +66,12 @@ def _scip(rows, y, signs, cutoff, seconds):
     return weights, model.getSolvingTime(), model.getStatus() in ("optimal", "gaplimit", "infeasible")
 
 
-def gurobi(X, y, neurons, seconds):
-    return _over_signs(_gurobi, X, y, neurons, seconds)
+def gurobi(X, y, neurons, cutoff, seconds):
+    return _over_signs(_gurobi, X, y, neurons, cutoff, seconds)
 
 
-def scip(X, y, neurons, seconds):
-    return _over_signs(_scip, X, y, neurons, seconds)
+def scip(X, y, neurons, cutoff, seconds):
+    return _over_signs(_scip, X, y, neurons, cutoff, seconds)
 
 
 def pyscnn(X, y, decay, patterns):

@@ -17,7 +17,8 @@ MAX_ENTRIES = 2_000_000_000
 """Cells times samples, in a walk. A list of patterns may have a quarter of that."""
 ALTERNATIVES = (
     "global_optimum's default search needs no list of cells, approximate_optimum handles more samples, "
-    "and sample_cells and genuine_share work from a sample of cells."
+    "and sample_cells and genuine_share work from a sample of cells "
+    "(at the command line: landscape solve, solve --reduce and cells --sample)."
 )
 
 

@@ -43,9 +43,11 @@ def brute_force(X, y, neurons, bias=True, output_bias=False):
     best = y @ y
     for chosen in combinations_with_replacement(features, neurons):
         design = np.hstack(chosen)
-        weights = nnls(design, y, maxiter=1000)[0]
-        if weights.max() > 1e7 or (design.T @ (y - design @ weights)).max() > 1e-9:
-            weights = lsq_linear(design, y, (0, 1e7), method="bvls", tol=1e-14).x
+        # Without a trace of ridge, huge weights on rays that cancel would fit the rays' rounding errors.
+        stacked, padded = np.vstack([design, 1e-8 * np.eye(design.shape[1])]), np.pad(y, (0, design.shape[1]))
+        weights = nnls(stacked, padded, maxiter=1000)[0]
+        if (design.T @ (y - design @ weights)).max() > 1e-9:
+            weights = lsq_linear(stacked, padded, (0, np.inf), method="bvls", tol=1e-14).x
         best = min(best, np.sum((y - design @ weights) ** 2))
     return best
 

@@ -43,7 +43,7 @@ def test_no_damage_raises_the_bound_past_the_optimum(proof):
         trees = [Tape(tape.codes.copy(), tape.values * rng.lognormal(0, 1e-12)) for tape in proof.trees]
         codes, values = trees[rng.integers(len(trees))]
         codes[rng.integers(len(codes))] = rng.integers(-9, 40)
-        values[rng.integers(len(values))] *= rng.choice([1, 5, -1, np.nan])
+        values[rng.random(len(values)) < 0.05] *= rng.choice([1, 5, -1, np.nan])
         assert replace(proof, trees=tuple(trees), bound=optimum * 1.0001).check().status == "failed"
 
 
