@@ -10,11 +10,12 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 
 import cvxnn
 from cvxnn.cli import main
 from cvxnn.cluster import SoftKMeans
+from tests.landscape.brute_force import teacher
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +82,23 @@ def test_restarts_survive_a_killed_worker(client):
     with a_worker_killed(client):
         np.testing.assert_allclose(model.fit(X, executor=client).cluster_centers_, expected, atol=1e-12)
     np.testing.assert_array_equal(model.set_params(threads=2).fit(X).cluster_centers_, expected)
+
+
+def test_a_search_survives_a_killed_worker(client):
+    X, y = teacher(30, 2, 3, 0.3, 1)
+    expected = cvxnn.landscape.global_optimum(X, y, 3, threads=1)
+    with a_worker_killed(client):
+        result = cvxnn.landscape.global_optimum(X, y, 3, executor=client, certificate=True)
+    assert (result.status, result.notes) == ("optimal", ())
+    assert result.bound <= expected.value == pytest.approx(result.value, rel=1e-7)
+    assert result.certificate.check().status == "optimal"
+
+
+def test_landscape_takes_a_scheduler(client, tmp_path, capsys):
+    X, y = teacher(30, 2, 3, 0.3, 1)
+    pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y}).to_csv(tmp_path / "t.csv", index=False)
+    command = ["landscape", "solve", str(tmp_path / "t.csv"), "--target", "y", "--neurons", "3"]
+    with get_task_stream(client) as tasks:
+        assert main([*command, "--scheduler", client.scheduler.address]) == 0
+    assert tasks.data
+    assert "Status: optimal" in capsys.readouterr().out

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cvxnn.cli.landscape_files import load_network, print_result
 from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json, print_rows, remark
 from cvxnn.cli.table_options import add_table_options, load_table
+from cvxnn.cli.workers import add_worker_options, open_executor
 from cvxnn.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ def register(commands: Commands) -> None:
             add("--gap", type=float, help="the relative gap that counts as optimal")
             add("--certificate", metavar="PROOF", help="save the proof, for cvxnn check")
             add("--out", metavar="NETWORK", help="save the best network as JSON")
+            add("--checkpoint", metavar="FILE", help="save the search as it runs; resume if the file exists")
+            add_worker_options(job)
         add("--seed", type=int, default=0)
         add("--plot", metavar="PICTURE", help="draw the weight plane" if job is cells else "draw the fit")
         add("--json", action="store_true", help="print the answer as JSON")
@@ -83,33 +86,42 @@ def _read(arguments: argparse.Namespace, inputs: list[str] | None) -> _Data:
 
 
 def _search_options(arguments: argparse.Namespace, *inputs: str) -> dict[str, Any]:
-    check_outputs([arguments.out, arguments.plot, arguments.certificate], [arguments.file, *inputs])
+    outputs = [arguments.out, arguments.plot, arguments.certificate, arguments.checkpoint]
+    check_outputs(outputs, [arguments.file, *inputs])
     options = {name: getattr(arguments, name) for name in ("time_limit", "gap", "seed")}
     options["certificate"] = bool(arguments.certificate) or None
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _running(arguments: argparse.Namespace, executor: Any) -> dict[str, Any]:
+    return {"checkpoint": arguments.checkpoint, "threads": arguments.threads, "executor": executor}
+
+
 def _solve(arguments: argparse.Namespace) -> int:
     options = _search_options(arguments) | {"bias": arguments.bias, "output_bias": arguments.output_bias}
-    if arguments.certificate and (arguments.reduce or arguments.decay is not None or arguments.exhaustive):
-        raise InputError("Only the default search writes a certificate. Drop --certificate or the method.")
+    for name in ("certificate", "checkpoint", "scheduler"):
+        if getattr(arguments, name) and (
+            arguments.reduce or arguments.decay is not None or arguments.exhaustive
+        ):
+            raise InputError(f"Only the default search takes --{name}. Drop it or the method.")
     if arguments.decay is not None and arguments.neurons is not None:
         raise InputError("With --decay the width is free. Drop --neurons or --decay.")
     data, comparison = _read(arguments, arguments.inputs), None
     problem = (data.X, data.y, 1 if arguments.neurons is None else arguments.neurons)
     from cvxnn import landscape
 
-    with announce_compiling():
+    with announce_compiling(), open_executor(arguments) as executor:
+        running = _running(arguments, executor)
         if arguments.decay is not None:
             result = landscape.weight_decay_optimum(data.X, data.y, arguments.decay, **options)
         elif arguments.reduce:
             result = landscape.approximate_optimum(*problem, method=arguments.reduce, **options)
         elif arguments.descent is not None:
-            comparison = landscape.compare_descent(*problem, starts=arguments.descent, **options)
+            comparison = landscape.compare_descent(*problem, starts=arguments.descent, **options, **running)
             result = comparison.optimum
         else:
             method = "exhaustive" if arguments.exhaustive else "search"
-            result = landscape.global_optimum(*problem, method=method, **options)
+            result = landscape.global_optimum(*problem, method=method, **options, **running)
     descent = {"descent": comparison.to_dict()} if comparison else {}
     if arguments.json:
         print_json(result.to_dict() | {"inputs": data.names} | descent)
@@ -128,8 +140,8 @@ def _verify(arguments: argparse.Namespace) -> int:
     data = _read(arguments, arguments.inputs or inputs)
     from cvxnn.landscape import verify
 
-    with announce_compiling():
-        found = verify(data.X, data.y, network, **options)
+    with announce_compiling(), open_executor(arguments) as executor:
+        found = verify(data.X, data.y, network, **options, **_running(arguments, executor))
     if arguments.json:
         print_json(found.optimum.to_dict() | found.to_dict() | {"inputs": data.names})
     else:

@@ -11,12 +11,13 @@ from cvxnn.landscape.bounds import ZERO, checked_bound, excludes
 from cvxnn.landscape.cone import ALL_NEURONS, Workspace, aim, solve_cone
 from cvxnn.landscape.kinks import middle_sample
 from cvxnn.landscape.local import forward, total_loss
-from cvxnn.landscape.tree import Tape, Tree, descend, mirrored, next_child, rule_out, start_branch
+from cvxnn.landscape.tree import Tape, Tree, descend, next_child, rule_out, start_branch
 
 STATE = np.dtype(
     [
         ("depth", np.int64),  # of the next node to judge; -1 when the tree is finished
-        ("top", np.int64),  # depth of the subtree's root
+        ("built", np.int64),  # the path's nodes exist down to this depth
+        ("top", np.int64),  # branches above this depth belong to other subtrees
         ("nodes", np.int64),
         ("codes", np.int64),  # entries written to the tape
         ("values", np.int64),
@@ -79,15 +80,6 @@ def _pattern(normal: Array, neurons: int, theta: Array, heights: Array) -> int:
     return pattern
 
 
-@lean_subroutine
-def _follow(tree: Tree, depth: int) -> int:
-    """Pick the child that a subtree's path names. Returns its depth, or -1 if the tree has no such child."""
-    level = tree.levels[depth]
-    pattern = level.first
-    start_branch(tree, depth, level.sample, pattern)
-    return next_child(tree, depth, depth) if level.first == pattern and not mirrored(level, pattern) else -1
-
-
 @lean_kernel
 def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best: Array, effort: int) -> int:
     """Judge nodes until the tree is finished, the tape is full or about `effort` nanoseconds are spent.
@@ -98,12 +90,9 @@ def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best:
     room = len(tape.codes) - 2 * (n + 2) * (len(tree.signs) + 2)
     while state.depth >= 0 and effort > 0 and (state.codes < room or not len(tape.codes)):
         depth = state.depth
+        for above in range(state.built, depth):
+            descend(tree, above)
         level, factor = tree.levels[depth], tree.factors[depth]
-        if depth < state.top:
-            state.depth = _follow(tree, depth)
-            if state.depth >= 0:
-                descend(tree, depth)
-            continue
         cutoff = min(state.goal, state.share * state.best - state.margin)
         bound, count, sample, enough = factor[n, n], ZERO, ZERO - 1, cutoff - factor[n, n]
         while bound < cutoff:
@@ -147,6 +136,5 @@ def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best:
                         _write_multipliers(tape, state, work, count)
             _write(tape, state, ZERO - 1)
         state.depth = next_child(tree, depth, state.top)
-        if state.depth > 0:
-            descend(tree, state.depth - 1)
+        state.built = state.depth - 1
     return effort

@@ -14,7 +14,7 @@ from cvxnn.errors import InputError
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, from_hidden
 from cvxnn.landscape.optimum import global_optimum
 from cvxnn.landscape.problem import Problem, as_generator, as_positive
-from cvxnn.landscape.search import start_clock
+from cvxnn.landscape.search import compile_kernels
 from cvxnn.progress import progress_bar
 
 MAX_ACTIVATIONS = 50_000_000
@@ -155,7 +155,7 @@ def compare_descent(
     tolerance = as_positive(tolerance, "tolerance")
     shared: dict[str, Any] = {"bias": bias, "output_bias": output_bias, "seed": seed, "progress": progress}
     runs = gradient_descent(X, y, neurons, starts=starts, steps=steps, **shared)
-    start_clock(None)
+    compile_kernels()
     began = time.perf_counter()
     optimum = global_optimum(X, y, neurons, **shared, **search)
     seconds, targets = time.perf_counter() - began, Problem(X, y, neurons, bias, output_bias).y

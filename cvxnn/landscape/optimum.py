@@ -14,13 +14,16 @@ from cvxnn.arrays import as_choice
 from cvxnn.errors import InputError
 from cvxnn.files import FilePath
 from cvxnn.landscape.certificate import Certificate
+from cvxnn.landscape.checkpoint import Checkpoint
 from cvxnn.landscape.closed import settle
+from cvxnn.landscape.crew import hire
 from cvxnn.landscape.exhaustive import walk_all
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.network import NetworkResult
+from cvxnn.landscape.passes import MAX_TAPE_BYTES
 from cvxnn.landscape.problem import GAP, Problem, as_gap, as_generator
-from cvxnn.landscape.search import MAX_TAPE_BYTES, Search, start_clock
-from cvxnn.landscape.tree import MAX_NEURONS, MAX_SIZE, Tape, searchable
+from cvxnn.landscape.search import Search, start_clock
+from cvxnn.landscape.tree import MAX_NEURONS, MAX_SIZE, searchable
 from cvxnn.progress import progress_bar
 from cvxnn.result import Status
 
@@ -42,6 +45,9 @@ def global_optimum(
     gap: float = GAP,
     method: str = "search",
     certificate: bool | FilePath = False,
+    checkpoint: FilePath | None = None,
+    threads: int | None = None,
+    executor: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> NetworkResult:
@@ -58,6 +64,10 @@ def global_optimum(
         gap: The relative gap between loss and bound that counts as optimal.
         method: "search" is the branch and bound; "exhaustive" tries every cell, for tiny problems.
         certificate: True puts the proof in `result.certificate`; a file name also saves it there.
+        checkpoint: A file to which the search saves itself every few seconds, and from which it resumes
+            if the file exists. `time_limit` counts each call's own time.
+        threads: How many threads search; by default, one for each core. With `executor`, its workers.
+        executor: A `concurrent.futures` executor or a Dask client, which searches in place of threads.
         seed: For the starts of the local descent that feeds the search.
         progress: Whether to show progress; by default, on a terminal.
 
@@ -69,8 +79,16 @@ def global_optimum(
     if path is not None and not os.path.isdir(os.path.dirname(os.path.realpath(path))):
         raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
     exhaustive = as_choice(method, "method", METHODS) == "exhaustive"
-    if exhaustive and certificate:
-        raise InputError("Only method='search' writes a certificate. Use that, or ask for none.")
+    if exhaustive and (certificate or checkpoint is not None or executor is not None):
+        raise InputError(
+            "Only method='search' takes a certificate, a checkpoint or an executor. Use that, or drop them."
+        )
+    if (
+        path
+        and isinstance(checkpoint, str | os.PathLike)
+        and os.path.realpath(path) == os.path.realpath(checkpoint)
+    ):
+        raise InputError(f"The certificate would replace the checkpoint {path}. Give each a file of its own.")
     incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
     if exhaustive:
         bound, tried = walk_all(incumbent, progress)
@@ -83,47 +101,67 @@ def global_optimum(
             solver="exhaustive",
             iterations=tried,
         )
-    result = run_search(Search(incumbent, gap, record=bool(certificate)), progress)
+    result = run_search(Search(incumbent, gap, bool(certificate)), checkpoint, threads, executor, progress)
     if path is not None and result.certificate is not None:
         result.certificate.save(path)
     return result
 
 
 def run_search(
-    search: Search, progress: bool | None, enough: Callable[[], bool] = lambda: False
+    search: Search,
+    checkpoint: FilePath | None,
+    threads: int | None,
+    executor: Any,
+    progress: bool | None,
+    enough: Callable[[], bool] = lambda: False,
 ) -> NetworkResult:
     """Run a search with a progress bar until it ends or `enough` says so, and judge what it found."""
     problem, incumbent, began = search.problem, search.incumbent, time.perf_counter()
     seconds, units = incumbent.deadline - began, problem.scale**2
-    with progress_bar("Searching", round(seconds, 1) if seconds < np.inf else None, progress, "s") as bar:
+    with (
+        hire(executor, threads) as crew,
+        progress_bar("Searching", round(seconds, 1) if seconds < np.inf else None, progress, "s") as bar,
+    ):
+        saved = None if checkpoint is None else Checkpoint(checkpoint, search)
         bar.bar_format = "{desc}: {elapsed}{postfix}"
 
         def watch() -> bool:
             state = f"loss {incumbent.loss * units:.7g}, bound {search.bound * units:.7g}"
             bar.set_postfix_str(f"{state}, {search.nodes:,} nodes", refresh=False)
             bar.update(min(time.perf_counter() - began, seconds - 0.05) - bar.n)
+            if saved:
+                saved.save_if_due()
             return enough()
 
-        search.run(watch)
-    if not search.finished:
+        search.run(watch, crew)
+    finished, message = search.finished, _why_open(search)
+    if not finished:
         settle(incumbent)
+    notes = []
+    if crew.failure:
+        notes.append(f"The executor failed ({crew.failure}), so the search went on in this process.")
+    if saved:
+        saved.save()
+        if saved.failure:
+            notes.append(f"The checkpoint holds an earlier state. {saved.failure}")
+    proved = search.shown is None or search.shown.recording
+    if search.record and not proved:
+        notes.append(
+            f"There is no certificate: the tree grew past {MAX_TAPE_BYTES >> 20} MiB. Allow a larger gap."
+        )
     result = problem.result(
         problem.network(incumbent.best),
         problem.safe_bound(search.bound),
         search.gap,
-        Status.FEASIBLE if search.finished else Status.LIMIT,
-        _why_open(search),
+        Status.FEASIBLE if finished else Status.LIMIT,
+        message,
         solver="kink search" if problem.inputs.bias and problem.rank == 2 else "branch and bound",
         iterations=search.nodes,
+        notes=tuple(notes),
     )
-    if not search.record:
+    if not (search.record and proved):
         return result
-    if search.tapes is None:
-        note = f"There is no certificate: the tree grew past {MAX_TAPE_BYTES >> 20} MiB. Allow a larger gap."
-        return replace(result, notes=(note,))
-    trees = tuple(
-        Tape(*map(np.concatenate, zip(*parts, strict=True))) for _, parts in sorted(search.tapes.items())
-    )
+    trees = search.shown.trees() if search.shown else ()
     X, y = problem.inputs.X.copy(), problem.y.copy()
     return replace(result, certificate=Certificate(X, y, result.network, result.bound, search.gap, trees))
 

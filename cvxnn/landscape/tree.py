@@ -51,6 +51,8 @@ class Tree(NamedTuple):
     cuts: Cuts
     order: Indices
     """Samples, with a node's undecided ones first."""
+    swaps: Indices
+    """For each place in `order`, where its decided sample came from; then the count of undecided ones."""
     floors: Array
     """By sample: an error that the signs make certain. The factor holds it while the sample is undecided."""
     since: NDArray[np.int32]
@@ -91,6 +93,7 @@ def empty_tree(problem: Problem) -> Tree:
         np.empty((depths, size + 1, size + 1)),
         Cuts(np.empty((depths * neurons, rank)), np.empty(depths * neurons, np.int64)),
         np.arange(count),
+        np.empty(count + 1, np.int64),
         np.zeros(count),
         np.empty((count, neurons), np.int32),
         np.empty((depths, neurons, 3), np.int64),
@@ -125,7 +128,7 @@ def plant(tree: Tree, problem: Problem, positives: int) -> None:
         one_sided * tree.samples.counts * np.minimum(tree.signs[0] * tree.samples.targets, 0) ** 2
     )
     tree.factors[0, -1, -1] = problem.scatter + tree.floors.sum()
-    tree.order[:] = np.arange(len(tree.order))
+    tree.order[:], tree.swaps[-1] = np.arange(len(tree.order)), len(tree.order)
     tree.since[:] = _NEVER
     tree.cones[0] = (0, rank, rank)
     if tree.one_input:
@@ -159,9 +162,15 @@ def rule_out(tree: Tree, depth: int, neuron: int, side: int) -> None:
 
 
 @lean_subroutine
-def mirrored(level: Any, pattern: int) -> bool:
-    """Whether a child has two tied neurons (off, on), which a swap turns into its sibling (on, off)."""
-    return level.tied & pattern & ~(pattern << 1) != 0
+def next_flips(tied: int, free: int, first: int, flips: int) -> int:
+    """The `flips` of a branch's next child, or -1 if there is none."""
+    while flips != free:
+        flips = 0 if flips < 0 else (flips - free) & free
+        pattern = first ^ flips
+        # Swapping two tied neurons turns the child (off, on) into its sibling (on, off).
+        if not tied & pattern & ~(pattern << 1):
+            return flips
+    return -1
 
 
 @lean_subroutine
@@ -169,12 +178,10 @@ def next_child(tree: Tree, depth: int, top: int) -> int:
     """Pick the next child of the branch at `depth`, or of an ancestor down to `top`: its depth, or -1."""
     while depth >= top:
         level = tree.levels[depth]
-        if level.flips == level.free:
-            depth -= 1
-            continue
-        level.flips = 0 if level.flips < 0 else (level.flips - level.free) & level.free
-        if not mirrored(level, level.first ^ level.flips):
+        level.flips = next_flips(level.tied, level.free, level.first, level.flips)
+        if level.flips >= 0:
             return depth + 1
+        depth -= 1
     return -1
 
 
@@ -234,6 +241,11 @@ def _add_cuts(tree: Tree, depth: int, pattern: int) -> int:
 def _decide(tree: Tree, depth: int, pattern: int, changed: int) -> None:
     """Move the samples that cross no cone any more from the undecided ones into the child's factor."""
     parent, samples, cones = tree.levels[depth], tree.samples, tree.cones[depth + 1]
+    # With the swaps of earlier children undone, a node depends on its path alone, to the last bit. So the
+    # checker, which walks the whole tree, meets the numbers that a task met in its part.
+    for back in range(tree.swaps[-1], parent.undecided):
+        place = tree.swaps[back]
+        tree.order[place], tree.order[back] = tree.order[back], tree.order[place]
     left = parent.undecided
     for place in range(parent.undecided - 1, -1, -1):
         i, on, decided = tree.order[place], ZERO, True
@@ -252,5 +264,5 @@ def _decide(tree: Tree, depth: int, pattern: int, changed: int) -> None:
             absorb_sample(tree.factors[depth + 1], tree.row, samples, tree.signs, i, on)
             tree.factors[depth + 1, -1, -1] -= tree.floors[i]
             left -= 1
-            tree.order[place], tree.order[left] = tree.order[left], i
-    tree.levels[depth + 1].undecided = left
+            tree.order[place], tree.order[left], tree.swaps[left] = tree.order[left], i, place
+    tree.levels[depth + 1].undecided = tree.swaps[-1] = left

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from cvxnn.files import FilePath
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.locality import is_local_minimum
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
@@ -59,6 +60,9 @@ def verify(
     time_limit: float | None = 60,
     gap: float = 1e-6,
     certificate: bool = False,
+    checkpoint: FilePath | None = None,
+    threads: int | None = None,
+    executor: Any = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Verification:
@@ -92,7 +96,9 @@ def verify(
     def enough() -> bool:
         return time.perf_counter() > early and beaten(incumbent.loss * problem.scale**2)
 
-    optimum = run_search(Search(incumbent, gap / 10, certificate), progress, enough)
+    optimum = run_search(
+        Search(incumbent, gap / 10, bool(certificate)), checkpoint, threads, executor, progress, enough
+    )
     if problem.proves(optimum.bound, value, gap):
         return Verification("global", value, True, optimum)
     verdict = "suboptimal" if beaten(optimum.value) else "undecided"

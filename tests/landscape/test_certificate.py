@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cvxnn import landscape
-from cvxnn.landscape import search
+from cvxnn.landscape import passes
 from cvxnn.landscape.tree import Tape
 from tests.landscape.brute_force import teacher
 
@@ -48,7 +48,7 @@ def test_no_damage_raises_the_bound_past_the_optimum(proof):
 
 
 def test_a_tree_too_large_to_keep_still_proves(monkeypatch):
-    monkeypatch.setattr(search, "MAX_TAPE_BYTES", 100)
+    monkeypatch.setattr(passes, "MAX_TAPE_BYTES", 100)
     result = landscape.global_optimum(*teacher(20, 2, 2, 0.3, 0), 2, certificate=True)
     assert (result.status, result.certificate) == ("optimal", None)
     assert "no certificate" in result.notes[0]

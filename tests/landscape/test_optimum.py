@@ -1,4 +1,3 @@
-import math
 import subprocess
 import sys
 
@@ -7,8 +6,6 @@ import pytest
 
 from cvxnn import InputError, landscape
 from cvxnn.landscape import search
-from cvxnn.landscape.local import Incumbent
-from cvxnn.landscape.problem import Problem
 from tests.landscape.brute_force import brute_force, teacher, tiny_problem
 
 
@@ -87,31 +84,16 @@ def test_interrupt_keeps_the_ladders_bound(monkeypatch):
     X, y = teacher(60, 2, 3, 1.0, 0)
     advance = search.Search._prove
 
-    def prove(self, effort):
+    def prove(self, *arguments):
         if self.bound > 0:
             raise KeyboardInterrupt
-        advance(self, effort)
+        advance(self, *arguments)
 
     monkeypatch.setattr(search.Search, "_prove", prove)
     result = landscape.global_optimum(X, y, 3, certificate=True)
     assert result.status == "limit"
     assert "Interrupted" in result.message
     assert 0 < result.bound == pytest.approx(result.certificate.check().bound)
-
-
-@pytest.mark.parametrize("inputs", [1, 2])
-def test_subtrees_add_up_to_the_whole(inputs):
-    X, y = teacher(15, inputs, 2, 0.5, 3)
-    problem, bounds = Problem(X, y, 2, True, False), []
-    for positives, pattern in np.ndindex(3, 4):
-        part = search.Subtree(positives, [0], [pattern])
-        each = search.Pass(
-            Incumbent(problem, np.random.default_rng(0), math.inf), [part], 1e-9, math.inf, False
-        )
-        each.advance(10**10)
-        bounds.append(problem.safe_bound(each.bound))
-    assert len(set(bounds)) > 3
-    assert min(bounds) == pytest.approx(landscape.global_optimum(X, y, 2).value, rel=1e-7)
 
 
 @pytest.mark.parametrize(

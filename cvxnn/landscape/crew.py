@@ -1,0 +1,113 @@
+"""Dealing a pass's subtrees out to threads or to the user's executor."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from cvxnn.landscape.local import Incumbent
+from cvxnn.landscape.passes import Pass
+from cvxnn.landscape.subtrees import Explorer, Report, Subtree
+from cvxnn.threads import thread_count, workers
+
+SLICE = 20_000_000
+"""The usual effort, in estimated nanoseconds, between two looks at the clock."""
+_REMOTE_SLICE = 200_000_000
+_BUNDLE = 4
+"""Subtrees to a task. Many close at once, and the task then has others to go on with."""
+
+
+class Crew:
+    """Works on passes: here while a pass is small, and then through `size` workers of a pool.
+
+    Reports are taken in the order in which their tasks were given, so timing never changes the answer.
+
+    Attributes:
+        failure: Why the pool was given up and its work done here; empty if it was not.
+    """
+
+    def __init__(self, pool: Executor | None = None, size: int = 1, longest: int = SLICE) -> None:
+        self.pool, self.size, self.longest, self.failure = pool, size, longest, ""
+        self._tasks: deque[tuple[Pass, list[Subtree], Future[Report]]] = deque()
+
+    def advance(
+        self, work: Pass, explorer: Explorer, incumbent: Incumbent, effort: int, waiting: Callable[[], None]
+    ) -> int:
+        """Spend about `effort` on a pass, or give out a task, or take one back. Returns the effort charged.
+
+        `waiting` is called now and then while a task is late.
+        """
+        room = 2 * self.size + 1 - len(self._tasks)
+        if self.pool is None or work.effort < SLICE:
+            subtrees = work.idle
+            report = explorer.run(subtrees, incumbent.loss, work.goal, effort, work.recording)
+            _take(work, subtrees, report, incumbent)
+            return report.effort
+        work.divide(_BUNDLE * (2 * self.size + 1))
+        idle = work.idle
+        if not room or not idle:
+            self._collect(incumbent, waiting)
+            return 0
+        subtrees = idle[:: max(room, len(idle) // _BUNDLE)]
+        effort = min(work.effort // (2 * self.size), max(effort, self.longest))
+        task = partial(explorer.run, subtrees, incumbent.loss, work.goal, effort, work.recording)
+        try:
+            self._tasks.append((work, subtrees, self.pool.submit(task)))
+            work.lent.update(subtrees)
+        except Exception as error:
+            self._give_up(error)
+        return effort
+
+    def recall(self) -> None:
+        """Drop the tasks that are out. Their subtrees are open again."""
+        while self._tasks:
+            work, subtrees, future = self._tasks.pop()
+            work.lent.difference_update(subtrees)
+            future.cancel()
+
+    def _collect(self, incumbent: Incumbent, waiting: Callable[[], None]) -> None:
+        work, subtrees, future = self._tasks[0]
+        while not future.done():
+            with suppress(Exception):  # a failure is dealt with below
+                future.exception(timeout=0.05)
+            if not future.done():
+                waiting()
+        try:
+            report = future.result()
+        except Exception as error:
+            self._give_up(error)
+        else:
+            _take(work, subtrees, report, incumbent)
+            self._tasks.popleft()
+
+    def _give_up(self, error: Exception) -> None:
+        # A fault in the task itself is raised when its subtrees are searched here.
+        self.recall()
+        self.pool, self.size, self.failure = None, 1, f"{type(error).__name__}: {error}"
+
+
+def _take(work: Pass, subtrees: list[Subtree], report: Report, incumbent: Incumbent) -> None:
+    if report.better is not None:
+        incumbent.offer(report.better, report.loss)
+    work.absorb(subtrees, report)
+
+
+@contextmanager
+def hire(executor: Any, threads: int | None) -> Iterator[Crew]:
+    """A crew of threads, or of an executor's workers: `threads` of them, or all of a Dask cluster's."""
+    size = thread_count(threads)
+    if executor is None and size == 1:
+        yield Crew()
+        return
+    if threads is None and hasattr(executor, "nthreads"):
+        size = max(sum(executor.nthreads().values()), 1)
+    with workers(executor, threads) as pool:
+        crew = Crew(pool, size, SLICE if executor is None else _REMOTE_SLICE)
+        try:
+            yield crew
+        finally:
+            crew.recall()
