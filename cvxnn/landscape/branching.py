@@ -24,7 +24,8 @@ STATE = np.dtype(
         ("bound", np.float64),  # the least checked bound of any leaf
         ("best", np.float64),  # the least loss seen
         ("goal", np.float64),  # a leaf needs no higher bound than this
-        ("share", np.float64),  # nor one higher than share·best - margin
+        ("share", np.float64),  # nor one higher than share·best - rounding·√best - margin
+        ("rounding", np.float64),
         ("margin", np.float64),
         ("scatter", np.float64),
     ]
@@ -80,6 +81,11 @@ def _pattern(normal: Array, neurons: int, theta: Array, heights: Array) -> int:
     return pattern
 
 
+@lean_subroutine
+def _cutoff(state: Any) -> float:
+    return min(state.goal, state.share * state.best - state.rounding * np.sqrt(state.best) - state.margin)
+
+
 @lean_kernel
 def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best: Array, effort: int) -> int:
     """Judge nodes until the tree is finished, the tape is full or about `effort` nanoseconds are spent.
@@ -93,7 +99,7 @@ def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best:
         for above in range(state.built, depth):
             descend(tree, above)
         level, factor = tree.levels[depth], tree.factors[depth]
-        cutoff = min(state.goal, state.share * state.best - state.margin)
+        cutoff = _cutoff(state)
         bound, count, sample, enough = factor[n, n], ZERO, ZERO - 1, cutoff - factor[n, n]
         while bound < cutoff:
             count = solve_cone(factor, tree.cuts, level.cuts, ALL_NEURONS, enough, work)
@@ -106,7 +112,7 @@ def explore(tree: Tree, work: Workspace, tape: Tape, states: NDArray[Any], best:
                 effort -= len(tree.order) * n
                 if loss < state.best:
                     state.best = loss
-                    cutoff = min(state.goal, state.share * loss - state.margin)
+                    cutoff = _cutoff(state)
                     for k in range(n):
                         best[k] = work.theta[k]
             if sample >= 0 or enough == np.inf:

@@ -57,16 +57,18 @@ def weight_decay_optimum(
         0,
         Status.LIMIT,
     )
-    slack = 1e-13 * float(lasso.y @ lasso.y)
     with progress_bar("Adding patterns", None, progress, "round") as bar:
         try:
-            while lasso.value - bound > gap * lasso.value / 2 + slack and time.perf_counter() < deadline:
+            while (
+                lasso.value - bound > gap * lasso.value / 2 + 2 * lasso.rounding
+                and time.perf_counter() < deadline
+            ):
                 if pricer:
                     prices = pricer.price(lasso.residuals, decay, full)
                 else:
                     fresh = unit_rows(rng.normal(size=(32, lasso.rows.shape[1])))
                     prices = climb(lasso.rows, lasso.residuals, decay, np.vstack([lasso.directions, fresh]))
-                bound, before = max(bound, lasso.dual(prices.bound) - slack / 2), lasso.value
+                bound, before = max(bound, lasso.dual(prices.bound) - lasso.rounding), lasso.value
                 excess = np.abs(prices.values).max(initial=decay) / decay - 1
                 lasso.add(_spread_out(prices))
                 stalls = stalls + 1 if before - lasso.value <= (1e-15 if pricer else 1e-5) * before else 0
@@ -83,7 +85,7 @@ def weight_decay_optimum(
     constant = float(np.mean(y - np.maximum(lasso.rows @ hidden.T, 0) @ outputs)) if output_bias else None
     network = from_hidden(hidden, outputs, inputs.bias, constant)
     value = network.loss(inputs.X, y) + decay * float(np.sum(hidden**2) + np.sum(outputs**2))
-    if value - bound <= gap * value + 100 * slack:
+    if value - bound <= gap * value + 20 * lasso.rounding:
         status, message = Status.OPTIMAL, ""
     elif not pricer:
         message = f"{arrangement.describe()}, too many to price in the time. The bound holds, but is loose."
@@ -119,13 +121,18 @@ class _Lasso:
 
     def __init__(self, rows: Array, y: Array, decay: float, centred: bool) -> None:
         self.rows, self.decay, self.centred = rows, decay, centred
-        self.y = y - y.mean() if centred else y
+        self.y, self._length = y - y.mean() if centred else y, float(np.linalg.norm(y))
         self.atoms, self.sizes = np.zeros((0, rows.shape[1] + 1)), np.zeros(0)
         self.residuals, self.value = self.y, float(self.y @ self.y)
 
     @property
     def directions(self) -> Array:
         return self.atoms[:, :-1]
+
+    @property
+    def rounding(self) -> float:
+        """An allowance for rounding in the primal and dual values."""
+        return 5e-14 * self.value**0.5 * self._length
 
     def dual(self, reach: float) -> float:
         """The dual value of the residuals, scaled so that no neuron's correlation exceeds the decay."""

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.jit import lean_subroutine
+from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.landscape.bounds import Cuts, absorb, absorb_sample
 from cvxnn.landscape.problem import Indices, Samples
+
+_TINY = 1e-300
 
 
 class Kinks(NamedTuple):
@@ -21,7 +23,7 @@ class Kinks(NamedTuple):
     intervals: Indices
     """By depth and neuron: the first undecided sample, one past the last, and the side left of them."""
     moments: Array
-    """A binary tree over the samples, of (count, mean x, mean y, Sxx, Sxy, Syy)."""
+    """A binary tree over the samples, of (count, mean x, mean y, Sxx, Sxy, the regression line's loss)."""
 
 
 def kink_arrays(samples: Samples, depths: int, neurons: int, wanted: bool) -> Kinks:
@@ -33,10 +35,7 @@ def kink_arrays(samples: Samples, depths: int, neurons: int, wanted: bool) -> Ki
     moments = np.zeros((2 * width, 6))
     moments[width : width + len(samples.rows), :3].T[:] = samples.counts, samples.rows[:, 0], samples.targets
     moments[width + len(samples.rows) :, 0] = 1.0
-    while width > 1:
-        left, right = moments[width : 2 * width : 2].T, moments[width + 1 : 2 * width : 2].T
-        moments[width // 2 : width].T[:] = _merge(tuple(left), right)
-        width //= 2
+    _merge_upwards(moments)
     return Kinks(np.empty((depths, neurons, 3), np.int64), moments)
 
 
@@ -44,14 +43,27 @@ def kink_arrays(samples: Samples, depths: int, neurons: int, wanted: bool) -> Ki
 def _merge(a: tuple[float, ...], b: Array) -> tuple[float, ...]:
     share, dx, dy = b[0] / (a[0] + b[0]), b[1] - a[1], b[2] - a[2]
     mixed = a[0] * share
+    xx, xy = a[3] + b[3] + mixed * dx * dx, a[4] + b[4] + mixed * dx * dy
+    # The loss as a sum of squares: Syy - Sxy²/Sxx would lose it where the line fits closely.
+    slope = xy / (xx + _TINY)
+    within = (a[4] - slope * a[3]) ** 2 / (a[3] + _TINY) + (b[4] - slope * b[3]) ** 2 / (b[3] + _TINY)
     return (
         a[0] + b[0],
         a[1] + share * dx,
         a[2] + share * dy,
-        a[3] + b[3] + mixed * dx * dx,
-        a[4] + b[4] + mixed * dx * dy,
-        a[5] + b[5] + mixed * dy * dy,
+        xx,
+        xy,
+        a[5] + b[5] + within + mixed * (dy - slope * dx) ** 2,
     )
+
+
+@lean_kernel
+def _merge_upwards(moments: Array) -> None:
+    for node in range(len(moments) // 2 - 1, 0, -1):
+        left = moments[2 * node]
+        merged = _merge((left[0], left[1], left[2], left[3], left[4], left[5]), moments[2 * node + 1])
+        for k in range(6):
+            moments[node, k] = merged[k]
 
 
 @lean_subroutine
@@ -67,7 +79,7 @@ def _absorb_run(
         if stop & 1:
             run = _merge(run, moments[stop - 1])
         start, stop = (start + 1) >> 1, stop >> 1
-    count, mean_x, mean_y, xx, xy, yy = run
+    count, mean_x, mean_y, xx, xy, loss = run
     for x, one, y, weight in ((mean_x, 1.0, mean_y, count), (1.0, 0.0, xy / xx, xx)):
         row[n - 1] = one
         for j in range(len(signs)):
@@ -75,7 +87,7 @@ def _absorb_run(
             row[2 * j], row[2 * j + 1] = sign * x, sign * one
         row[n] = y
         absorb(factor, row, weight, noise)
-    factor[n, n] += max(yy - xy * xy / xx, 0.0)
+    factor[n, n] += loss
 
 
 @lean_subroutine

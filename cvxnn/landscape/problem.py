@@ -125,6 +125,9 @@ class Problem:
         self.scatter = float(self.counts @ (scaled - targets[inputs.groups]) ** 2)
         """The loss among samples with equal inputs, which no network removes."""
         self.total = float(self.counts @ scaled**2)
+        self._length = math.sqrt(self.counts @ (self.y / self.scale) ** 2)
+        # Measured around the mean: beside a large offset, even a poor fit would look exact.
+        self._negligible = 1e-16 * float(self.counts @ (scaled - scaled.mean()) ** 2)
         self.samples = Samples(inputs.rows, inputs.normals, targets, merged, inputs.tolerance)
 
     @classmethod
@@ -170,9 +173,13 @@ class Problem:
             np.where(network.output_weights < 0, -1.0, 1.0), np.append(hidden, constant) / self.scale
         )
 
+    def rounding(self, loss: float) -> float:
+        """The change in a loss if every residual moves by some tens of its target's last digit."""
+        return 1e-14 * math.sqrt(max(loss, 0.0)) * self._length
+
     def slack(self, loss: float, gap: float) -> float:
         """How far below `loss` a bound may lie and still prove it optimal, in inner units."""
-        return gap * loss + 1e-11 * self.total
+        return gap * loss + 10 * self.rounding(loss) + self._negligible
 
     def proves(self, bound: float, value: float, gap: float) -> bool:
         """Whether a bound is within tolerance of a loss, both in the user's units."""
@@ -180,7 +187,7 @@ class Problem:
 
     def safe_bound(self, bound: float) -> float:
         """An inner bound in the user's units, lowered by an allowance for rounding."""
-        return max(bound * (1 - 1e-11) - 1e-13 * self.total, 0.0) * self.scale**2
+        return max(bound * (1 - 1e-11) - self.rounding(bound), 0.0) * self.scale**2
 
     def result(
         self, network: ReluNetwork, bound: float, gap: float, short: Status, message: str, **fields: Any

@@ -25,7 +25,7 @@ def compile_kernels() -> None:
     incumbent = Incumbent(Problem([0, 1], [0, 1], 1, True, False), np.random.default_rng(0), math.inf)
     incumbent.restart()
     settle(incumbent)
-    Explorer(incumbent.problem, 0.0).run([Subtree(1, ROOT)], math.inf, math.inf, 1, False)
+    Explorer(incumbent.problem, 0.0).run([Subtree(1, ROOT)], 1.0, math.inf, 1, False)
 
 
 def start_clock(time_limit: float | None) -> float:

@@ -96,7 +96,7 @@ class Explorer(threading.local):
         buffer = Tape(np.empty(_TAPE_CHUNK * record, np.int32), np.empty(_TAPE_CHUNK * record))
         state["nodes"], state["bound"], state["best"], state["goal"] = 0, math.inf, loss, goal
         state["share"], state["margin"] = 1 - self.gap / 2, self.problem.slack(0, 0) / 2
-        state["scatter"] = self.problem.scatter
+        state["rounding"], state["scatter"] = 5 * self.problem.rounding(1), self.problem.scatter
         outcomes: list[list[Closed | Subtree]] = []
         for subtree in subtrees:
             if left <= 0:
