@@ -23,7 +23,7 @@ def _touching_cells(normals: Array, direction: Array) -> tuple[Mask, bool]:
     tied = np.abs(heights) <= _ON_KINK
     if not tied.any():
         return (heights > 0)[None], True
-    ties = Inputs(normals[tied] - np.outer(heights[tied], direction), bias=False)
+    ties = Inputs(normals[tied] - np.outer(heights[tied], direction), bias=False, far_samples=False)
     arrangement, most = Arrangement.of(ties), max(_MAX_ENTRIES // (len(normals) + 200), 2)
     complete = arrangement.estimate <= most
     if complete:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cvxnn.arrays import Array, as_count, as_matrix
 from cvxnn.errors import InputError
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_targets, from_hidden
+from cvxnn.landscape.outliers import pull_weights
 from cvxnn.result import Status
 
 Indices: TypeAlias = NDArray[np.int64]
@@ -51,18 +52,20 @@ class Inputs:
         tolerance: Samples this close to a degenerate position count as being in it.
     """
 
-    def __init__(self, X: Any, bias: bool) -> None:
+    def __init__(self, X: Any, bias: bool, far_samples: bool = True) -> None:
         self.X, self.bias = as_matrix(X, "X"), bool(bias)
         if not self.X.size:
             raise InputError(f"X has shape {self.X.shape}. Give at least one sample and one input.")
         _check_size(self.X, "X")
-        self.centre = self.X.mean(axis=0) if bias else np.zeros(self.X.shape[1])
-        size, spread = np.abs(self.X).max(axis=0), np.abs(self.X - self.centre).max(axis=0)
+        weights = pull_weights(self.X, self.bias) if far_samples else np.ones((len(self.X), 1))
+        self.centre = (weights * self.X).sum(axis=0) / weights.sum() * self.bias
+        centred = weights * (self.X - self.centre)
+        size, spread = np.abs(weights * self.X).max(axis=0), np.abs(centred).max(axis=0)
         varies = (np.ptp(self.X, axis=0) if bias else size) > 4 * _EPS * size
         self._scale = scale = np.divide(1.0, spread, out=np.zeros_like(spread), where=varies)
         # Data far from its origin carries fewer digits, and so does a direction with little spread.
         noise = 16 * _EPS * max((size * scale).max(), 1.0)
-        _, values, axes = np.linalg.svd((self.X - self.centre) * scale, full_matrices=False)
+        _, values, axes = np.linalg.svd(centred * scale, full_matrices=False)
         kept = values > max(1e-10, noise) * values[0]
         stretch = values[0] / values[kept].min() if kept.any() else 1.0
         self.tolerance = float(np.clip(noise * stretch, 1e-10, 1e-6))

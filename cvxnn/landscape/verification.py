@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cvxnn.files import FilePath
@@ -13,6 +13,12 @@ from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
 from cvxnn.landscape.optimum import run_search
 from cvxnn.landscape.problem import Problem, as_gap, as_generator
 from cvxnn.landscape.search import Search, start_clock
+from cvxnn.result import Status
+
+_TOO_FINE = (
+    "The network tells apart samples that differ only in their last digits, which the search does not. "
+    "Centre X and round it to the digits that were measured."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +105,8 @@ def verify(
     optimum = run_search(
         Search(incumbent, gap / 10, bool(certificate)), checkpoint, threads, executor, progress, enough
     )
+    if not problem.proves(value, optimum.bound, gap):
+        optimum = replace(optimum, status=Status.FEASIBLE, bound=0.0, certificate=None, message=_TOO_FINE)
     if problem.proves(optimum.bound, value, gap):
         return Verification("global", value, True, optimum)
     verdict = "suboptimal" if beaten(optimum.value) else "undecided"
