@@ -3,6 +3,7 @@
 import argparse
 import resource
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.landscape.brute_force import brute_force, teacher, tiny_problem
 
 CHILLER = ["Building Load (RT)", "Cooling Water Temperature (C)", "Chiller Energy Consumption (kWh)"]
 TARGETS = [(300, 2, 2), (30, 2, 3), (60, 3, 2), (200, 10, 1), (1000, 1, 2), (200, 1, 3)]
+solve = partial(landscape.global_optimum, threads=1)
 
 
 def timed(function, *arguments, **options):
@@ -30,7 +32,7 @@ def agreement(_):
     wrong, worst = [], 0.0
     for seed in range(500):
         X, y, neurons, bias, output_bias = tiny_problem(seed)
-        result = landscape.global_optimum(X, y, neurons, bias=bias, output_bias=output_bias, certificate=True)
+        result = solve(X, y, neurons, bias=bias, output_bias=output_bias, certificate=True)
         expected = brute_force(X, y, neurons, bias, output_bias)
         worst = max(worst, abs(result.value - expected) / max(expected, 1e-3))
         if not result.status == result.certificate.check().status == "optimal" or result.bound > expected:
@@ -46,7 +48,7 @@ def mixed_integer(options):
             times, stopped = np.zeros((5, 3)), np.zeros(2, int)
             for seed in range(5):
                 X, y = teacher(*shape, noise, 100 + seed)
-                result, times[seed, 0] = timed(landscape.global_optimum, X, y, shape[2])
+                result, times[seed, 0] = timed(solve, X, y, shape[2])
                 assert result.status == "optimal"
                 for k, peer in enumerate((peers.gurobi, peers.scip)):
                     value, times[seed, 1 + k], proven = peer(
@@ -74,26 +76,46 @@ def targets(_):
     """Proofs at sizes beyond the peers, ten draws each."""
     for shape in TARGETS:
         runs = [
-            timed(landscape.global_optimum, *teacher(*shape, 0.1, 100 + seed), shape[2], time_limit=10)
-            for seed in range(10)
+            timed(solve, *teacher(*shape, 0.1, 100 + seed), shape[2], time_limit=10) for seed in range(10)
         ]
         proven, times = sum(result.status == "optimal" for result, _ in runs), [each for _, each in runs]
         print(shape, f"proven {proven}/10, median {np.median(times):.3f} s, slowest {max(times):.2f} s")
     for seed in range(3):
         X, noise = np.split(np.random.default_rng(seed).normal(size=(200, 11)), [10], axis=1)
         y = np.maximum(X[:, 0] + 0.8 - 0.8 * seed, 0) + 0.1 * noise[:, 0]
-        result, seconds = timed(landscape.global_optimum, X, y, time_limit=10)
+        result, seconds = timed(solve, X, y, time_limit=10)
         print(
             f"weak neuron, bias {0.8 - 0.8 * seed:.1f}: gap {result.gap / result.value:.0%}, {seconds:.2f} s"
         )
 
 
+def workers(_):
+    """Two workers beside one, as threads and as Dask processes on loopback. The quicker of two runs."""
+    from distributed import Client, LocalCluster
+
+    problem = (*teacher(80, 4, 2, 0.3, 100), 2)
+
+    def seconds(**options):
+        runs = [timed(landscape.global_optimum, *problem, **options) for _ in range(2)]
+        assert all(result.status == "optimal" and not result.notes for result, _ in runs)
+        return min(each for _, each in runs)
+
+    def on_cluster(count):
+        local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        with LocalCluster(n_workers=count, **local) as cluster, Client(cluster) as client:
+            client.run(solve, [0, 1, 2], [-1, 2, 2])
+            return seconds(executor=client)
+
+    for label, measure in (("threads", lambda count: seconds(threads=count)), ("Dask", on_cluster)):
+        one, two = measure(1), measure(2)
+        print(f"{label}: one {one:.2f} s, two {two:.2f} s, {one / two:.2f}x")
+
+
 def memory(options):
     """Peak memory after a short and a long search that cannot finish. Run this part by itself."""
     for seconds in (2, 10 * options.limit):
-        result = landscape.global_optimum(
-            *teacher(300, 3, 4, 0.5, 100), 4, time_limit=seconds, certificate=True
-        )
+        result = solve(*teacher(300, 3, 4, 0.5, 100), 4, time_limit=seconds, certificate=True)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
             f"{seconds} s: {result.iterations:,} nodes, gap {result.gap / result.value:.0%}, {peak:.0f} MiB"
@@ -143,7 +165,7 @@ def decay(_):
 def descent(_):
     """How often Adam reaches the proven optimum."""
     for shape in [(20, 1, 2), (30, 2, 2), (30, 2, 3)]:
-        found = landscape.compare_descent(*teacher(*shape, 0.1, 100), shape[2])
+        found = landscape.compare_descent(*teacher(*shape, 0.1, 100), shape[2], threads=1)
         assert found.runs.values.min() >= found.optimum.bound
         print(
             shape, f"optimum {found.optimum.value:.4g}", {k: round(v, 4) for k, v in found.to_dict().items()}
@@ -153,7 +175,7 @@ def descent(_):
 def main():
     parts = {
         part.__name__: part
-        for part in (memory, agreement, mixed_integer, targets, reductions, decay, descent)
+        for part in (memory, agreement, mixed_integer, targets, workers, reductions, decay, descent)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
@@ -162,7 +184,7 @@ def main():
     )
     parser.add_argument("--data", help="a folder with chiller_singapore.csv")
     options = parser.parse_args()
-    landscape.global_optimum(*teacher(10, 2, 2, 0.1, 0), 2)
+    solve(*teacher(10, 2, 2, 0.1, 0), 2)
     for name in options.parts or parts:
         if parts[name] in (reductions, decay, descent):
             import torch
