@@ -70,12 +70,15 @@ class Checkpoint:
 
     def _write(self) -> None:
         search, arrays = self.search, dict[str, NDArray[Any]]()
+        passes = {name: getattr(search, name) for name in _PASSES}
+        if search.shown is search.proof:
+            passes["shown"] = None
         header = {
             "settings": self._settings,
             "network": search.problem.network(search.incumbent.best).to_dict(),
             "effort": search.effort,
             "ladder": vars(search.ladder),
-        } | {name: _pack(name, getattr(search, name), arrays) for name in _PASSES}
+        } | {name: _pack(name, work, arrays) for name, work in passes.items()}
         write_archive(self.path, KIND, _VERSION, header, arrays)
 
     def _resume(self) -> None:

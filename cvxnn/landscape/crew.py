@@ -11,12 +11,16 @@ from typing import Any
 
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.passes import Pass
+from cvxnn.landscape.problem import Problem
 from cvxnn.landscape.subtrees import Explorer, Report, Subtree
+from cvxnn.landscape.tree import PATH_BYTES
 from cvxnn.threads import thread_count, workers
 
 SLICE = 20_000_000
 """The usual effort, in estimated nanoseconds, between two looks at the clock."""
-_REMOTE_SLICE = 200_000_000
+_LONGEST_TASK = 200_000_000
+_THREAD_BYTES = 2**29
+"""The most that the threads' arrays take by default."""
 _BUNDLE = 4
 """Subtrees to a task. Many close at once, and the task then has others to go on with."""
 
@@ -97,16 +101,22 @@ def _take(work: Pass, subtrees: list[Subtree], report: Report, incumbent: Incumb
 
 
 @contextmanager
-def hire(executor: Any, threads: int | None) -> Iterator[Crew]:
+def hire(problem: Problem, executor: Any, threads: int | None) -> Iterator[Crew]:
     """A crew of threads, or of an executor's workers: `threads` of them, or all of a Dask cluster's."""
-    size = thread_count(threads)
+    size, count = thread_count(threads), len(problem.samples.rows)
+    if threads is None and hasattr(executor, "nthreads"):
+        size = max(sum(executor.nthreads().values()), 1)
+    elif threads is None and executor is None:
+        # A thread holds two paths, each about four levels deep for each unknown.
+        path = min(8 * problem.size**2 * min(count, 4 * problem.size), PATH_BYTES)
+        size = min(size, max(_THREAD_BYTES // (2 * (path + 200 * count)), 1))
     if executor is None and size == 1:
         yield Crew()
         return
-    if threads is None and hasattr(executor, "nthreads"):
-        size = max(sum(executor.nthreads().values()), 1)
-    with workers(executor, threads) as pool:
-        crew = Crew(pool, size, SLICE if executor is None else _REMOTE_SLICE)
+    # A task must outweigh the dealing, and the walk down to its subtree, which passes all samples.
+    longest = min(max(SLICE, size * SLICE // 4, 500 * count * problem.size), _LONGEST_TASK)
+    with workers(executor, size) as pool:
+        crew = Crew(pool, size, longest if executor is None else _LONGEST_TASK)
         try:
             yield crew
         finally:

@@ -119,7 +119,7 @@ def run_search(
     problem, incumbent, began = search.problem, search.incumbent, time.perf_counter()
     seconds, units = incumbent.deadline - began, problem.scale**2
     with (
-        hire(executor, threads) as crew,
+        hire(problem, executor, threads) as crew,
         progress_bar("Searching", round(seconds, 1) if seconds < np.inf else None, progress, "s") as bar,
     ):
         saved = None if checkpoint is None else Checkpoint(checkpoint, search)

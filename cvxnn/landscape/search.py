@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -97,12 +97,16 @@ class Search:
         """Go on until the proof ends, the deadline passes, `watch` returns True or Ctrl-C is pressed."""
         crew = crew or Crew()
 
+        @cache
+        def explorer(for_proof: bool) -> Explorer:
+            return Explorer(self.problem, self.gap)
+
         def look() -> None:
             if watch() or time.perf_counter() > self.incumbent.deadline:
                 raise _StopError
 
         def advance(work: Pass, effort: int) -> int:
-            return crew.advance(work, self._explorer, self.incumbent, effort, look)
+            return crew.advance(work, explorer(work is self.proof), self.incumbent, effort, look)
 
         try:
             while not self.effort or not self.finished:
@@ -123,10 +127,6 @@ class Search:
             self.interrupted = True
         self._adopt(self.proof)
         self._adopt(self.rung)
-
-    @cached_property
-    def _explorer(self) -> Explorer:
-        return Explorer(self.problem, self.gap)
 
     def _restart(self, effort: int) -> None:
         self._restart_credit += effort

@@ -83,6 +83,7 @@ class Explorer(threading.local):
         self.problem, self.gap = problem, gap
         self._tree, self._work = empty_tree(problem), workspace(problem.size, problem.rank)
         self._state, self._theta = np.zeros(1, STATE), np.empty(problem.size)
+        self._held: Subtree | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Explorer, (self.problem, self.gap)
@@ -115,11 +116,14 @@ class Explorer(threading.local):
                 better, loss = Candidate(tree.signs.copy(), self._theta.copy()), float(state["best"])
             if state["depth"] >= 0:
                 path = np.column_stack([tree.levels[name][: state["depth"]] for name in PATH_FIELDS])
-                outcomes[-1].append(Subtree(subtree.positives, path, subtree.top))
+                self._held = Subtree(subtree.positives, path, subtree.top)
+                outcomes[-1].append(self._held)
         return Report(outcomes, float(state["bound"]), better, loss, int(state["nodes"]), effort - left)
 
     def _enter(self, subtree: Subtree) -> None:
-        state, depth = self._state[0], len(subtree.path)
+        state, depth, held, self._held = self._state[0], len(subtree.path), self._held, None
+        if subtree is held:  # the arrays are as the last task left them
+            return
         plant(self._tree, self.problem, subtree.positives)
         for name, column in zip(PATH_FIELDS, subtree.path.T, strict=True) if depth else ():
             self._tree.levels[name][:depth] = column

@@ -21,7 +21,7 @@ MAX_NEURONS = 24
 MAX_SIZE = 400
 _MAX_RAYS = {1: 2, 2: 4, 3: 32, 4: 64, 5: 96}
 """By rank. Saved certificates rely on these, as they settle which samples a node decides."""
-_PATH_BYTES = 2**27
+PATH_BYTES = 2**27
 _NEVER = 2**31 - 1
 
 _LEVEL = np.dtype(
@@ -85,7 +85,7 @@ def empty_tree(problem: Problem) -> Tree:
     one_input = problem.inputs.bias and rank == 2
     most = 0 if one_input else _MAX_RAYS.get(rank, 0)
     level_bytes = 8 * ((size + 1) ** 2 + neurons * ((most + 1) * (rank + 1) + 6) + 8)
-    depths = min(count, _PATH_BYTES // level_bytes) + 1
+    depths = min(count, PATH_BYTES // level_bytes) + 1
     return Tree(
         problem.samples,
         np.ones(neurons),
