@@ -111,17 +111,17 @@ def _solve(arguments: argparse.Namespace) -> int:
     from cvxnn import landscape
 
     with announce_compiling(), open_executor(arguments) as executor:
-        running = _running(arguments, executor)
+        running = options | _running(arguments, executor)
         if arguments.decay is not None:
             result = landscape.weight_decay_optimum(data.X, data.y, arguments.decay, **options)
         elif arguments.reduce:
             result = landscape.approximate_optimum(*problem, method=arguments.reduce, **options)
         elif arguments.descent is not None:
-            comparison = landscape.compare_descent(*problem, starts=arguments.descent, **options, **running)
+            comparison = landscape.compare_descent(*problem, starts=arguments.descent, **running)
             result = comparison.optimum
         else:
             method = "exhaustive" if arguments.exhaustive else "search"
-            result = landscape.global_optimum(*problem, method=method, **options, **running)
+            result = landscape.global_optimum(*problem, method=method, **running)
     descent = {"descent": comparison.to_dict()} if comparison else {}
     if arguments.json:
         print_json(result.to_dict() | {"inputs": data.names} | descent)

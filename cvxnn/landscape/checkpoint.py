@@ -100,7 +100,8 @@ class Checkpoint:
                 "settings, or name another file."
             )
         # The same seed would only repeat the restarts that were already tried.
-        search.incumbent.rng = np.random.default_rng([search.incumbent.rng.integers(2**63), search.effort])
+        seed = int(search.incumbent.rng.integers(2**63))
+        search.incumbent.rng = np.random.default_rng([seed, search.effort])
 
     def _unpack(self, name: str, entry: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Pass:
         problem, parts = self.search.problem, list[Closed | Subtree]()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
-from contextlib import contextmanager, suppress
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,75 +17,75 @@ from cvxnn.threads import thread_count, workers
 
 SLICE = 20_000_000
 """The usual effort, in estimated nanoseconds, between two looks at the clock."""
-_LONGEST_TASK = 200_000_000
+_LONGEST_TASK = 100_000_000
 _THREAD_BYTES = 2**29
 """The most that the threads' arrays take by default."""
-_BUNDLE = 4
+_BUNDLE = 16
 """Subtrees to a task. Many close at once, and the task then has others to go on with."""
 
 
 class Crew:
     """Works on passes: here while a pass is small, and then through `size` workers of a pool.
 
-    Reports are taken in the order in which their tasks were given, so timing never changes the answer.
-
     Attributes:
+        in_order: Whether reports are taken in the order of their tasks, so that timing never changes the
+            answer. That suits threads; in a cluster, one slow worker would hold up all others.
         failure: Why the pool was given up and its work done here; empty if it was not.
     """
 
-    def __init__(self, pool: Executor | None = None, size: int = 1, longest: int = SLICE) -> None:
-        self.pool, self.size, self.longest, self.failure = pool, size, longest, ""
-        self._tasks: deque[tuple[Pass, list[Subtree], Future[Report]]] = deque()
+    def __init__(
+        self, pool: Executor | None = None, size: int = 1, longest: int = SLICE, in_order: bool = True
+    ) -> None:
+        self.pool, self.size, self.longest, self.in_order, self.failure = pool, size, longest, in_order, ""
+        self._tasks: dict[Future[Report], tuple[Pass, list[Subtree], int]] = {}
 
     def advance(
-        self, work: Pass, explorer: Explorer, incumbent: Incumbent, effort: int, waiting: Callable[[], None]
-    ) -> int:
-        """Spend about `effort` on a pass, or give out a task, or take one back. Returns the effort charged.
+        self, work: Pass, explorer: Explorer, incumbent: Incumbent, waiting: Callable[[], None]
+    ) -> None:
+        """Spend a pass's credit here, or give out a task, or take one back.
 
         `waiting` is called now and then while a task is late.
         """
         room = 2 * self.size + 1 - len(self._tasks)
         if self.pool is None or work.effort < SLICE:
             subtrees = work.idle
-            report = explorer.run(subtrees, incumbent.loss, work.goal, effort, work.recording)
-            _take(work, subtrees, report, incumbent)
-            return report.effort
+            report = explorer.run(subtrees, incumbent.loss, work.goal, work.credit, work.recording)
+            _take(work, subtrees, 0, report, incumbent)
+            return
         work.divide(_BUNDLE * (2 * self.size + 1))
         idle = work.idle
         if not room or not idle:
             self._collect(incumbent, waiting)
-            return 0
+            return
         subtrees = idle[:: max(room, len(idle) // _BUNDLE)]
-        effort = min(work.effort // (2 * self.size), max(effort, self.longest))
+        effort = min(work.effort // (2 * self.size), self.longest)
         task = partial(explorer.run, subtrees, incumbent.loss, work.goal, effort, work.recording)
         try:
-            self._tasks.append((work, subtrees, self.pool.submit(task)))
+            self._tasks[self.pool.submit(task)] = work, subtrees, effort
             work.lent.update(subtrees)
+            work.credit -= effort
         except Exception as error:
             self._give_up(error)
-        return effort
 
     def recall(self) -> None:
         """Drop the tasks that are out. Their subtrees are open again."""
         while self._tasks:
-            work, subtrees, future = self._tasks.pop()
+            future, (work, subtrees, _) = self._tasks.popitem()
             work.lent.difference_update(subtrees)
             future.cancel()
 
     def _collect(self, incumbent: Incumbent, waiting: Callable[[], None]) -> None:
-        work, subtrees, future = self._tasks[0]
-        while not future.done():
-            with suppress(Exception):  # a failure is dealt with below
-                future.exception(timeout=0.05)
-            if not future.done():
+        awaited = list(self._tasks)[: 1 if self.in_order else None]
+        # `wait` does not see a future that was cancelled before it ran.
+        while (future := next((each for each in awaited if each.done()), None)) is None:
+            if not wait(awaited, 0.05, FIRST_COMPLETED).done:
                 waiting()
         try:
             report = future.result()
         except Exception as error:
             self._give_up(error)
         else:
-            _take(work, subtrees, report, incumbent)
-            self._tasks.popleft()
+            _take(*self._tasks.pop(future), report, incumbent)
 
     def _give_up(self, error: Exception) -> None:
         # A fault in the task itself is raised when its subtrees are searched here.
@@ -94,7 +93,8 @@ class Crew:
         self.pool, self.size, self.failure = None, 1, f"{type(error).__name__}: {error}"
 
 
-def _take(work: Pass, subtrees: list[Subtree], report: Report, incumbent: Incumbent) -> None:
+def _take(work: Pass, subtrees: list[Subtree], allowed: int, report: Report, incumbent: Incumbent) -> None:
+    work.credit += allowed - report.effort
     if report.better is not None:
         incumbent.offer(report.better, report.loss)
     work.absorb(subtrees, report)
@@ -116,7 +116,7 @@ def hire(problem: Problem, executor: Any, threads: int | None) -> Iterator[Crew]
     # A task must outweigh the dealing, and the walk down to its subtree, which passes all samples.
     longest = min(max(SLICE, size * SLICE // 4, 500 * count * problem.size), _LONGEST_TASK)
     with workers(executor, size) as pool:
-        crew = Crew(pool, size, longest if executor is None else _LONGEST_TASK)
+        crew = Crew(pool, size, longest) if executor is None else Crew(pool, size, _LONGEST_TASK, False)
         try:
             yield crew
         finally:

@@ -26,6 +26,7 @@ class Pass:
         goal: No leaf needs a higher bound than this.
         bound: The least checked bound of the leaves so far.
         effort: Estimated nanoseconds spent so far.
+        credit: The effort that it may still take, less what its tasks were allowed.
         lent: The open subtrees that tasks are working on.
     """
 
@@ -35,6 +36,7 @@ class Pass:
     bound: float = math.inf
     nodes: int = 0
     effort: int = 0
+    credit: int = 0
     lent: set[Subtree] = field(default_factory=set)
 
     @property

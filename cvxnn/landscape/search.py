@@ -58,7 +58,7 @@ class Search:
     """The whole search. Most effort goes to the proof; the rest to restarts, and to a ladder of passes
     with rising goals, which keeps a useful bound at hand although the proof goes depth first.
 
-    Effort is counted and not timed, so with equally many workers a search that finishes always gives
+    Effort is counted and not timed, so with equally many threads a search that finishes always gives
     the same answer.
 
     Attributes:
@@ -74,7 +74,7 @@ class Search:
         self.rung: Pass | None = None
         self.shown: Pass | None = None
         self.ladder, self.effort, self.interrupted = Ladder(), 0, False
-        self._restart_credit = self._proof_credit = self._rung_credit = 0
+        self._restart_credit = 0
 
     @property
     def bound(self) -> float:
@@ -105,8 +105,8 @@ class Search:
             if watch() or time.perf_counter() > self.incumbent.deadline:
                 raise _StopError
 
-        def advance(work: Pass, effort: int) -> int:
-            return crew.advance(work, explorer(work is self.proof), self.incumbent, effort, look)
+        def advance(work: Pass) -> None:
+            crew.advance(work, explorer(work is self.proof), self.incumbent, look)
 
         try:
             while not self.effort or not self.finished:
@@ -142,29 +142,31 @@ class Search:
         if work and work.finished and work.bound > self.bound:
             self.shown = work
 
-    def _prove(self, effort: int, advance: Callable[[Pass, int], int]) -> None:
+    def _prove(self, effort: int, advance: Callable[[Pass], None]) -> None:
         self.proof = self.proof or self._new_pass(math.inf)
-        self._proof_credit += effort
-        while self._proof_credit > 0 and not self.proof.finished:
-            self._proof_credit -= advance(self.proof, self._proof_credit)
+        self.proof.credit += effort
+        while self.proof.credit > 0 and not self.proof.finished:
+            advance(self.proof)
 
-    def _climb(self, effort: int, advance: Callable[[Pass, int], int]) -> None:
+    def _climb(self, effort: int, advance: Callable[[Pass], None]) -> None:
         """Work on the ladder. Each goal is set so that its pass costs a few times the last one."""
-        ladder = self.ladder
-        self._rung_credit = min(self._rung_credit, 0) + effort
+        ladder, rung = self.ladder, self.rung or self._new_pass(self._next_goal())
+        self.rung, rung.credit = rung, rung.credit + effort
         while not self.finished:
-            rung = self.rung = self.rung or self._new_pass(self._next_goal())
             if rung.finished:
                 ladder.rise = min(ladder.rise * (1.5 if rung.nodes < 3 * ladder.last else 1.0), 4.0)
+                ladder.last = rung.nodes
                 self._adopt(rung)
-                ladder.nodes, ladder.last, self.rung = ladder.nodes + rung.nodes, rung.nodes, None
             elif ladder.last and rung.nodes > 8 * ladder.last + 1000:
-                ladder.rise /= 3
-                ladder.nodes, ladder.last, self.rung = ladder.nodes + rung.nodes, 2 * ladder.last, None
-            elif self._rung_credit > 0 and rung.idle:
-                self._rung_credit -= advance(rung, self._rung_credit) + 100_000
+                ladder.rise, ladder.last = ladder.rise / 3, 2 * ladder.last
+            elif rung.credit > 0 and rung.idle:
+                advance(rung)
+                continue
             else:
                 break
+            ladder.nodes, credit = ladder.nodes + rung.nodes, rung.credit - 100_000
+            self.rung = rung = self._new_pass(self._next_goal())
+            rung.credit = credit
 
     def _next_goal(self) -> float:
         reached, rest, rise = (

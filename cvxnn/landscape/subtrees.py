@@ -37,7 +37,7 @@ class Subtree:
         """The same nodes, in the same order, as up to `most` parts. The highest branches are cut first."""
         later: list[Subtree] = []
         for depth, (_, tied, free, first, flips) in enumerate(self.path[self.top :].tolist(), self.top):
-            siblings = []
+            siblings: list[Indices] = []
             while (
                 len(later) + len(siblings) + 1 < most and (flips := next_flips(tied, free, first, flips)) >= 0
             ):

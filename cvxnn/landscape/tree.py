@@ -123,11 +123,10 @@ def plant(tree: Tree, problem: Problem, positives: int) -> None:
         0,
     )
     tree.factors[0] = 0.0
-    one_sided = positives in (0, neurons) and not problem.output_bias and not tree.one_input
-    tree.floors[:] = (
-        one_sided * tree.samples.counts * np.minimum(tree.signs[0] * tree.samples.targets, 0) ** 2
-    )
-    tree.factors[0, -1, -1] = problem.scatter + tree.floors.sum()
+    tree.factors[0, -1, -1], tree.floors[:] = problem.scatter, 0.0
+    if positives in (0, neurons) and not problem.output_bias and not tree.one_input:
+        tree.floors[:] = tree.samples.counts * np.minimum(tree.signs[0] * tree.samples.targets, 0) ** 2
+        tree.factors[0, -1, -1] += tree.floors.sum()
     tree.order[:], tree.swaps[-1] = np.arange(len(tree.order)), len(tree.order)
     tree.since[:] = _NEVER
     tree.cones[0] = (0, rank, rank)
