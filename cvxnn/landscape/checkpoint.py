@@ -112,8 +112,10 @@ class Checkpoint:
             if positives not in range(problem.neurons + 1):
                 raise ValueError(f"{stem} is in no tree")
             if top is None:
-                tape = Tape(arrays[f"{stem}_codes"].astype(np.int32), arrays[f"{stem}_values"].astype(float))
-                parts.append(Closed(int(positives), tape))
+                codes, values = (arrays[f"{stem}_{key}"].ravel() for key in Tape._fields)
+                parts.append(
+                    Closed(int(positives), Tape(np.asarray(codes, np.int32), np.asarray(values, float)))
+                )
                 continue
             # Kernels do not check their indices.
             path = arrays[f"{stem}_path"].astype(np.int64).reshape(-1, len(PATH_FIELDS))

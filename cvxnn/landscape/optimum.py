@@ -75,20 +75,11 @@ def global_optimum(
     1.8
     """
     problem, gap = Problem(X, y, neurons, bias, output_bias), as_gap(gap)
-    path = None if isinstance(certificate, bool | None) else os.fspath(certificate)
-    if path is not None and not os.path.isdir(os.path.dirname(os.path.realpath(path))):
-        raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
     exhaustive = as_choice(method, "method", METHODS) == "exhaustive"
     if exhaustive and (certificate or checkpoint is not None or executor is not None):
         raise InputError(
             "Only method='search' takes a certificate, a checkpoint or an executor. Use that, or drop them."
         )
-    if (
-        path
-        and isinstance(checkpoint, str | os.PathLike)
-        and os.path.realpath(path) == os.path.realpath(checkpoint)
-    ):
-        raise InputError(f"The certificate would replace the checkpoint {path}. Give each a file of its own.")
     incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
     if exhaustive:
         bound, tried = walk_all(incumbent, progress)
@@ -101,14 +92,13 @@ def global_optimum(
             solver="exhaustive",
             iterations=tried,
         )
-    result = run_search(Search(incumbent, gap, bool(certificate)), checkpoint, threads, executor, progress)
-    if path is not None and result.certificate is not None:
-        result.certificate.save(path)
-    return result
+    return run_search(incumbent, gap, certificate, checkpoint, threads, executor, progress)
 
 
 def run_search(
-    search: Search,
+    incumbent: Incumbent,
+    gap: float,
+    certificate: bool | FilePath,
     checkpoint: FilePath | None,
     threads: int | None,
     executor: Any,
@@ -116,7 +106,8 @@ def run_search(
     enough: Callable[[], bool] = lambda: False,
 ) -> NetworkResult:
     """Run a search with a progress bar until it ends or `enough` says so, and judge what it found."""
-    problem, incumbent, began = search.problem, search.incumbent, time.perf_counter()
+    path, search = _certificate_path(certificate, checkpoint), Search(incumbent, gap, bool(certificate))
+    problem, began = search.problem, time.perf_counter()
     seconds, units = incumbent.deadline - began, problem.scale**2
     with (
         hire(problem, executor, threads) as crew,
@@ -163,7 +154,21 @@ def run_search(
         return result
     trees = search.shown.trees() if search.shown else ()
     X, y = problem.inputs.X.copy(), problem.y.copy()
-    return replace(result, certificate=Certificate(X, y, result.network, result.bound, search.gap, trees))
+    proof = Certificate(X, y, result.network, result.bound, gap, trees)
+    if path is not None:
+        proof.save(path)
+    return replace(result, certificate=proof)
+
+
+def _certificate_path(certificate: bool | FilePath, checkpoint: FilePath | None) -> str | None:
+    if isinstance(certificate, bool | None):
+        return None
+    path, real = os.fspath(certificate), os.path.realpath(certificate)
+    if os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
+        raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
+    if isinstance(checkpoint, str | os.PathLike) and real == os.path.realpath(checkpoint):
+        raise InputError(f"The certificate would replace the checkpoint {path}. Give each a file of its own.")
+    return path
 
 
 def _why_open(search: Search) -> str:

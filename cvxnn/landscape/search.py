@@ -112,8 +112,7 @@ class Search:
             while not self.effort or not self.finished:
                 effort = min(self.effort + 500_000, SLICE)
                 if searchable(self.problem):
-                    # Restarts stay in this thread, so they must not grow with the crew.
-                    self._restart(effort // (4 if self.effort < 5 * SLICE else 16 * crew.size))
+                    self._restart(effort // self._restart_divisor(crew.size))
                     self._prove(effort, advance)
                     if self.effort > 2 * SLICE:
                         self._climb(effort // 6, advance)
@@ -127,6 +126,13 @@ class Search:
             self.interrupted = True
         self._adopt(self.proof)
         self._adopt(self.rung)
+
+    def _restart_divisor(self, workers: int) -> int:
+        step = self.incumbent.step_effort
+        if step > SLICE // 20 and self.effort < 200 * step:
+            return 1  # with so many samples, the tree is slow to find any good network
+        # Restarts stay in this thread, so they must not grow with the crew.
+        return 4 if self.effort < 5 * SLICE else 16 * workers
 
     def _restart(self, effort: int) -> None:
         self._restart_credit += effort

@@ -12,7 +12,7 @@ from cvxnn.landscape.locality import is_local_minimum
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
 from cvxnn.landscape.optimum import run_search
 from cvxnn.landscape.problem import Problem, as_gap, as_generator
-from cvxnn.landscape.search import Search, start_clock
+from cvxnn.landscape.search import start_clock
 from cvxnn.result import Status
 
 _TOO_FINE = (
@@ -65,7 +65,7 @@ def verify(
     *,
     time_limit: float | None = 60,
     gap: float = 1e-6,
-    certificate: bool = False,
+    certificate: bool | FilePath = False,
     checkpoint: FilePath | None = None,
     threads: int | None = None,
     executor: Any = None,
@@ -102,9 +102,7 @@ def verify(
     def enough() -> bool:
         return time.perf_counter() > early and beaten(incumbent.loss * problem.scale**2)
 
-    optimum = run_search(
-        Search(incumbent, gap / 10, bool(certificate)), checkpoint, threads, executor, progress, enough
-    )
+    optimum = run_search(incumbent, gap / 10, certificate, checkpoint, threads, executor, progress, enough)
     if not problem.proves(value, optimum.bound, gap):
         optimum = replace(optimum, status=Status.FEASIBLE, bound=0.0, certificate=None, message=_TOO_FINE)
     if problem.proves(optimum.bound, value, gap):

@@ -139,3 +139,11 @@ def test_files_of_version_1_still_resume(tmp_path):
     data = landscape.Certificate.load(Path(__file__).with_name("saved") / "inputs-2.proof")
     result = landscape.global_optimum(data.X, data.y, 3, checkpoint=tmp_path / "run", certificate=True)
     assert result.status == result.certificate.check().status == "optimal"
+
+
+def test_verify_keeps_both_files(tmp_path):
+    network = landscape.global_optimum(X, Y, 2).network
+    found = landscape.verify(X, Y, network, checkpoint=tmp_path / "run", certificate=tmp_path / "proof")
+    assert found.verdict == "global"
+    assert landscape.Certificate.load(tmp_path / "proof").check().status == "optimal"
+    assert read(tmp_path / "run")[0]["settings"]["neurons"] == 2

@@ -72,3 +72,9 @@ def test_levels_with_jitter_are_not_taken_for_far_samples():
     result = landscape.global_optimum([0, 1e-8, 2e-8, 3e-8, 1, 1 + 1e-8], [0, 0, 0, 0, 0, 5])
     assert result.bound == 0
     assert result.value < 1e-9
+
+
+def test_weight_decay_keeps_its_gap_beside_an_offset():
+    X, y = teacher(10, 1, 2, 0.3, 0)
+    result = landscape.weight_decay_optimum(X, y + 1e5, 1e-3)
+    assert (result.status == "optimal") == (result.gap < 1e-6 * result.value)
