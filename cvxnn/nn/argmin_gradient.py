@@ -68,8 +68,8 @@ def _weighted_conditions(batch: Batch, optima: Optima, live: Live, incoming: Arr
 
     radius = optima.program.ranges[1, :d]
     radius = np.where(radius > 0, radius, np.maximum(abs(x).max(axis=0), 1.0))
-    room = -held.detach().numpy()[:, kinks.shape[1] :]
-    active = np.hstack((kinks, room <= _ON_ROW * np.concatenate((optima.row_scales, radius, radius))))
+    reach = _ON_ROW * np.concatenate((optima.row_scales, radius, radius))
+    active = np.hstack((kinks, _room(batch, optima) <= reach))
     # Each item's active entries come first, so that one padded array serves the batch.
     picks = np.argsort(~active, axis=1, kind="stable")[:, : max(1, active.sum(axis=1).max())]
     normals = _normals(model, optima, slopes, picks) * np.take_along_axis(active, picks, axis=1)[..., None]
@@ -80,6 +80,14 @@ def _weighted_conditions(batch: Batch, optima: Optima, live: Live, incoming: Arr
     change = _affine_pass(model, live, along, slopes, offsets=False)[-1]
     stationarity = (change * torch.tensor(weights)).sum() + (along * live.costs).sum()
     return stationarity + (held.gather(1, torch.tensor(picks)) * torch.tensor(multipliers)).sum()
+
+
+def _room(batch: Batch, optima: Optima) -> Array:
+    """The slack in each row and bound, by the model that was solved: float32 weights would blur a zero."""
+    x = optima.points
+    contexts = np.broadcast_to(batch.contexts, (len(x), batch.contexts.shape[1]))
+    columns = np.hstack((x, batch.statement.columns.models[0].forward(x, contexts), contexts))
+    return np.hstack((optima.sides - columns @ optima.terms.T, batch.upper - x, x - batch.lower))
 
 
 def _slopes(model: ConvexModel, optima: Optima, weights: Array) -> tuple[list[Array], Any]:

@@ -1,3 +1,4 @@
+import copy
 import sys
 
 import numpy as np
@@ -91,6 +92,21 @@ def test_gradients_match_cvxpylayers(case):
         found.append(torch.autograd.grad(loss(), leaves, materialize_grads=True))
     for ours, theirs in zip(*found, strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("level", [300.0, 1e4])
+def test_a_limit_holds_the_gradient_of_a_float32_network(level):
+    single = picnn(0, outputs=2).freeze().to_torch().float()
+    single.biases[-1].data += level
+    context, cost = (table.detach().float().requires_grad_() for table in batch(0, count=32)[:2])
+    cap = single(torch.zeros(3), context)[:, 1].max().item() + 0.05
+    options = {"objective": "y1", "limits": cvxnn.Limit("y2", at_most=cap), "quadratic_cost": 1}
+    found = []
+    for network in (single, copy.deepcopy(single).double()):
+        x = Argmin(network, (-3, 3), **options)(context, 20 * cost)
+        found.append(torch.autograd.grad(x.sum(), [context, cost]))
+    assert (network(x, context)[:, 1] > cap - 1e-7).sum() > 5
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
 def test_each_item_is_the_optimum_of_its_own_problem_by_another_solver():
