@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -142,10 +143,56 @@ def _bound(owner: SpectralLayer, raw: Tensor) -> Tensor:
         norms, gradients = operator_norms(values.cpu().double(), owner.size)
         norms *= 1 + 3 * torch.finfo(raw.dtype).eps + 1e-14  # the rounding of the weight, and of the norm
         _MEASURED[owner] = known = values, norms.to(raw), gradients.to(raw)
-    if not raw.requires_grad:
-        return known[1]
     # Autograd refuses tensors that were cached under `inference_mode`, but takes their clones.
-    return known[1] + ((raw - values) * known[2].clone()).flatten(1).sum(1)
+    return _Norms.apply(raw, known[1], known[2].clone())
+
+
+class _Norms(torch.autograd.Function):
+    """Joins measured norms to their weights, with the gradients that were measured beside them."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(raw: Tensor, norms: Tensor, gradients: Tensor) -> Tensor:
+        return norms.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[0], inputs[2])
+        ctx.save_for_forward(inputs[0], inputs[2])
+
+    @staticmethod
+    def jvp(ctx: Any, change: Tensor, *_: Any) -> Tensor:
+        return (change * _Last.apply(*ctx.saved_tensors)).flatten(1).sum(1)
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None, None]:
+        raw, gradients = ctx.saved_tensors
+        gradients = _Last.apply(raw, gradients) if torch.is_grad_enabled() else gradients
+        return incoming.view(-1, *[1] * (raw.ndim - 1)) * gradients, None, None
+
+
+class _Last(torch.autograd.Function):
+    """A norm's gradient. Its own derivative is unbounded where singular values tie, as they often do."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(raw: Tensor, gradients: Tensor) -> Tensor:
+        return gradients.clone()
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(*_: Any) -> Any:
+        raise InputError(
+            "A layer's norm has no second derivative in its weights. Use first-order or Gauss-Newton "
+            "methods on raw_weight; derivatives in the inputs can have any order."
+        )
+
+    jvp = backward
 
 
 def operator_norms(weights: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:

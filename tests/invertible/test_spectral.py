@@ -106,6 +106,35 @@ def test_gradient_of_the_bound_matches_finite_differences(shape, size):
     torch.testing.assert_close((operator_norms(weight, size)[1] * nudge).flatten(1).sum(1), difference)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_derivatives_in_the_weights_are_right_or_refused(rough):
+    flow, x = rough(3, 1, (4,)), torch.randn(5, 3, dtype=torch.float64)
+    name = "layers.1.layers.0.raw_weight"
+    weight = flow.get_parameter(name).detach()
+    change = torch.randn_like(weight)
+
+    def loss(raw):
+        return torch.func.functional_call(flow, {name: raw}, x).square().sum()
+
+    slope = (loss(weight + 1e-6 * change) - loss(weight - 1e-6 * change)) / 2e-6
+    with torch.no_grad():
+        torch.testing.assert_close(torch.func.jvp(loss, (weight,), (change,))[1], slope)
+    torch.testing.assert_close((torch.func.grad(loss)(weight) * change).sum(), slope)
+    with pytest.raises(InputError, match="second derivative"):
+        torch.autograd.functional.vhp(loss, weight, change)
+    with pytest.raises(InputError, match="second derivative"):
+        torch.func.hessian(loss)(weight)
+
+
+def test_a_loss_on_the_score_has_the_right_gradient(rough):
+    flow, x = rough(3, 1, (4,)), torch.randn(5, 3, dtype=torch.float64, requires_grad=True)
+
+    def loss(_):
+        return torch.autograd.grad(flow.log_prob(x).sum(), x, create_graph=True)[0].square().sum()
+
+    assert torch.autograd.gradcheck(loss, flow.layers[1].layers[0].raw_weight)
+
+
 def test_training_after_inference_mode():
     flow, x = InvertibleResNet(2, 2, 8), torch.randn(40, 2)
     with torch.inference_mode():
