@@ -57,7 +57,9 @@ class Shuffle:
     """Each 2×2 patch of pixels becomes four channels."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.pixel_unshuffle(x, 2)
+        n, channels, height, width = x.shape
+        # torch hands an empty batch back in its old shape.
+        return functional.pixel_unshuffle(x, 2).reshape(n, 4 * channels, height // 2, width // 2)
 
     def inverse(self, y: Tensor) -> Tensor:
         return functional.pixel_shuffle(y, 2)

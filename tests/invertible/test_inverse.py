@@ -155,3 +155,11 @@ def test_initialize_standardises():
     flow.initialize(x)
     spread, center = torch.std_mean(flow(x), 0, correction=0)
     torch.testing.assert_close((spread, center), (torch.ones(3), torch.zeros(3)), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["exact", "unbiased"])
+def test_an_empty_batch_of_images_passes_through_downsampling(rough, method):
+    flow, x = rough((2, 4, 4), (1, 1), (3,)), torch.zeros(0, 2, 4, 4)
+    assert flow(x).shape == (0, 8, 2, 2)
+    assert flow.inverse(flow(x)).shape == x.shape
+    assert flow.log_prob(x, method=method).shape == (0,)
