@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cvxnn.arrays import as_count
 from cvxnn.errors import CvxnnError, InputError, NotConvexError
@@ -15,7 +15,7 @@ from cvxnn.nn.layers import to_numpy
 from cvxnn.nn.networks import ICNN
 from cvxnn.nn.options import MAX_COLUMNS, as_names
 from cvxnn.nn.thawed import ThawedModel
-from cvxnn.nn.tracing import Block, InDouble, Tracer
+from cvxnn.nn.tracing import Block, InDouble, Tracer, tensors_in
 
 _AGREEMENT = 1e-9
 
@@ -63,11 +63,13 @@ def _traced(module: nn.Module, n_inputs: int) -> ConvexModel:
         if tensor.isnan().any():
             raise InputError(f"{name!r} holds NaN, so the module's training has failed. Train it again.")
     # Weights that a hook or the last forward pass derived cannot be deep-copied while they hold a graph.
-    held = [
-        value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)
-    ]
+    held = {
+        id(value): value.detach().to("cpu", torch.float64 if value.is_floating_point() else None, copy=True)
+        for value in tensors_in([vars(layer) for layer in module.modules()])
+        if not isinstance(value, nn.Parameter)
+    }
     try:
-        twin = copy.deepcopy(module, {id(value): value.detach().cpu().double().clone() for value in held})
+        twin = copy.deepcopy(module, held)
         tracer = Tracer(twin.cpu().double().eval().requires_grad_(False), n_inputs)
         model = _laid_out(_with_one_leak(tracer.blocks), _curvature(tracer))
         _compare(model, twin)

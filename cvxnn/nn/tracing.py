@@ -24,12 +24,14 @@ _NAMES = """
     cat concat concatenate hstack stack column_stack getitem split chunk unbind narrow select index_select
     view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as repeat
     t T mT transpose permute contiguous clone copy to type type_as double cpu
+    as_tensor atleast_1d atleast_2d pad setitem
 """
 _LINEAR = set(_NAMES.split())
 _FIXED_WHEN_EVALUATING = {"dropout", "batch_norm"}
 # Where the factors of each product stand among its arguments.
 _PRODUCTS = dict.fromkeys(("mul", "rmul", "imul", "multiply", "matmul", "rmatmul", "mm", "mv"), slice(0, 2))
-_PRODUCTS |= {"linear": slice(0, 2), "addmm": slice(1, 3), "einsum": slice(1, None)}
+_PRODUCTS |= dict.fromkeys(("linear", "bmm", "tensordot"), slice(0, 2))
+_PRODUCTS |= {"addmm": slice(1, 3), "einsum": slice(1, None)}
 _QUOTIENTS = {"div", "truediv", "itruediv", "divide"}
 _ABOUT = {
     "shape",
@@ -45,6 +47,9 @@ _ABOUT = {
     "is_cuda",
 }
 _ABOUT |= {"requires_grad", "is_floating_point", "zeros_like", "ones_like", "new_zeros", "new_ones"}
+# These take only a shape or a type from one argument. The slice holds the others.
+_READ = dict.fromkeys(("to", "type_as", "expand_as", "view_as", "reshape_as"), slice(0, 1))
+_READ |= dict.fromkeys(("new_tensor", "new_full", "new_empty", "full_like", "empty_like"), slice(1, None))
 _ALLOWED = "Only linear layers, sums, ReLU and leaky ReLU can be solved exactly."
 
 
@@ -91,10 +96,11 @@ class Tracer(InDouble):
         self._add_block(outputs, 1.0)
 
     def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        tensors = list(_tensors((args, kwargs)))
-        varying = [tensor for tensor in tensors if tensor.requires_grad]
+        tensors = list(tensors_in((args, kwargs)))
         spelt = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
         name = spelt.strip("_")
+        read = tensors_in((args[_READ.get(name, slice(None))], kwargs))
+        varying = [tensor for tensor in read if tensor.requires_grad]
         if not varying or name in _ABOUT:
             result = function(*args, **kwargs)
         elif not torch.is_grad_enabled():
@@ -103,10 +109,14 @@ class Tracer(InDouble):
             )
         elif name in ("relu", "leaky_relu", "prelu", "clamp", "clamp_min", "clip"):
             result = self._activate(name, spelt.endswith("_"), args, kwargs, varying)
+        elif name in ("max", "maximum") and len(tensors) == 2 and len(varying) == 1:
+            (floor,) = (tensor for tensor in tensors if not tensor.requires_grad)
+            result = self._add_block(varying[0] - floor, 0.0) + floor
         else:
             self._require_linear(name, args, kwargs, varying)
             result = function(*args, **kwargs)
-            if not all(part.requires_grad for part in _tensors(result)):  # such as a cast to whole numbers
+            written = tensors_in(args[0] if name == "setitem" else result)
+            if not all(part.requires_grad for part in written):  # such as a cast to whole numbers
                 self._refuse(name)
         met = [self._met.get(id(tensor)) for tensor in sorted(tensors, key=lambda t: t.requires_grad)]
         label = next((pair[1] for pair in met if pair), None)
@@ -121,7 +131,9 @@ class Tracer(InDouble):
     def _require_linear(self, name: str, args: Any, kwargs: dict[str, Any], varying: list[Tensor]) -> None:
         if name in _PRODUCTS:
             named = [value for key, value in kwargs.items() if key != "bias"]
-            factors = [tensor for tensor in _tensors((args[_PRODUCTS[name]], named)) if tensor.requires_grad]
+            factors = [
+                tensor for tensor in tensors_in((args[_PRODUCTS[name]], named)) if tensor.requires_grad
+            ]
             if len(factors) > 1:
                 sources = [self._met.get(id(tensor), (None, "the inputs"))[1] for tensor in factors]
                 raise NotConvexError(
@@ -213,12 +225,13 @@ def _jacobians(units: Tensor, sources: list[Tensor]) -> dict[int, Tensor]:
     return {s: matrix for s, matrix in matrices.items() if matrix.any()}
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """The tensors in nested lists, tuples and dictionaries."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
+            yield from tensors_in(item)
 
 
 def _widened(value: Any) -> Any:
@@ -228,4 +241,5 @@ def _widened(value: Any) -> Any:
         return type(value)(map(_widened, value))
     if type(value) is dict:
         return {key: _widened(item) for key, item in value.items()}
-    return torch.float64 if isinstance(value, torch.dtype) and value.is_floating_point else value
+    kind = value.dtype if isinstance(value, type(torch.FloatTensor)) else value
+    return torch.float64 if isinstance(kind, torch.dtype) and kind.is_floating_point else value

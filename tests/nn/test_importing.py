@@ -108,6 +108,45 @@ def test_modules_import_and_agree_with_torch(name, seed):
     assert (expected < 0).all() or name != "negative outputs"
 
 
+class Spelt(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.first, self.shift, self.function = nn.Linear(3, 4), nn.Parameter(torch.randn(4)), function
+        self.scale, self.picks, self.kept = torch.rand(4), torch.tensor([2, 0, 1]), []
+
+    def forward(self, x):
+        self.kept = [self.first(x)]
+        return self.function(self, x, self.kept[0])
+
+
+def filled(module, x, p):
+    outputs = x.new_empty(len(x), 2)
+    outputs[:, 0], outputs[:, 1] = p.relu().sum(1), x[:, 0]
+    return outputs
+
+
+SPELLINGS = {
+    "constants cast like the input": lambda m, x, p: p.relu() * m.scale.type_as(x) + m.shift.to(x),
+    "an expanded bias": lambda m, x, p: (p + m.shift.expand_as(p)).relu(),
+    "new constants": lambda m, x, p: p.relu() * x.new_tensor(2.0) + torch.full_like(p, 3),
+    "max with a constant": lambda m, x, p: torch.max(p, torch.zeros(1)) + torch.maximum(m.shift, p),
+    "an old cast": lambda m, x, p: p.relu().type(torch.FloatTensor),
+    "coerced input": lambda m, x, p: F.pad(torch.atleast_2d(torch.as_tensor(x)), (0, 1)) + p.relu(),
+    "picked columns": lambda m, x, p: m.first(x[:, m.picks]).relu(),
+    "tensordot": lambda m, x, p: torch.tensordot(p.relu(), m.scale, 1),
+    "bmm": lambda m, x, p: p.relu()[:, None].bmm(m.scale.expand(len(x), 4)[..., None]).flatten(),
+    "filled outputs": filled,
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_other_spellings_import_after_a_forward_pass(name):
+    torch.manual_seed(0)
+    module, rows = Spelt(SPELLINGS[name]), 3 * torch.randn(50, 3)
+    expected = module(rows).detach()
+    np.testing.assert_allclose(cvxnn.from_torch(module, 3).predict(rows), expected, atol=1e-5, rtol=0)
+
+
 def test_shape_curvature_and_names_carry_over():
     model = cvxnn.from_torch(Softplus(), 3, input_names=["a", "b", "c"])
     assert (model.hidden, model.leak, model.curvature) == ((6, 5), 0.2, ("convex", "concave"))
@@ -134,6 +173,11 @@ def test_a_negative_hidden_weight_is_refused_by_name(layer):
         (lambda a, b: (a + b.detach()).sum(1), "'detach'"),
         (lambda a, b: a.sum(1) if b.sum() > 0 else b.sum(1), "'gt'"),
         (lambda a, b: (a + b.to(torch.int64)).sum(1), "'to'"),
+        (lambda a, b: (a + a.new_tensor(b)).sum(1), "'new_tensor'"),
+        (lambda a, b: a[..., None].bmm(b[:, None]).sum(1), "multiplies"),
+        (lambda a, b: torch.tensordot(a, b.T, 1), "multiplies"),
+        (lambda a, b: torch.max(a, b).sum(1), "'max'"),
+        (lambda a, b: torch.max(a - b, torch.zeros(1)).sum(1), "negative weight"),
         (lambda a, b: a.clamp(0, 1).sum(1), "upper end"),
         (lambda a, b: F.dropout(a, 0.5, True).sum(1), "'dropout'"),
         (lambda a, b: F.leaky_relu(a, 2.0).sum(1), "slope"),
