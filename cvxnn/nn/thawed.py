@@ -88,13 +88,17 @@ class ThawedModel(nn.Module):
     def freeze(self) -> ConvexModel:
         """The model with the present weights. It keeps its names and data region, but not its fit report."""
         (A, W), path = self.weights(), self.model.context_path
+        if path:
+            center, spread = to_numpy(self.context_scaling)
+            weights, biases = _arrays(self.context_weights), _arrays(self.context_biases)
+            path = replace(path, center=center, spread=spread, weights=weights, biases=biases)
         return replace(
             self.model,
+            input_center=to_numpy(self.input_center),
             input_weights=_arrays(A),
             hidden_weights=_arrays(W),
             biases=_arrays(self.biases),
-            context_path=path
-            and replace(path, weights=_arrays(self.context_weights), biases=_arrays(self.context_biases)),
+            context_path=path,
             report=None,
         )
 

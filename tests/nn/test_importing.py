@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -209,3 +211,15 @@ def test_a_model_with_a_context_goes_to_torch_and_back():
     for parameter in module.parameters():
         parameter.data += torch.randn(parameter.shape)
     np.testing.assert_allclose(module.freeze().predict(inputs, context), module(inputs, context).detach())
+
+
+def test_freezing_keeps_the_scaling_of_a_loaded_state():
+    torch.manual_seed(0)
+    network = PICNN(2, 1, (4,))
+    for parameter in network.parameters():
+        parameter.data += torch.randn(parameter.shape)
+    model, (inputs, context) = network.freeze(), torch.randn(20, 3).split([2, 1], dim=1)
+    path = replace(model.context_path, center=np.array([2.0]), spread=np.array([3.0]))
+    other, module = replace(model, input_center=np.array([1.0, -4.0]), context_path=path), model.to_torch()
+    module.load_state_dict(other.to_torch().state_dict())
+    np.testing.assert_allclose(module.freeze().predict(inputs, context), other.predict(inputs, context))
