@@ -186,7 +186,7 @@ class _Last(torch.autograd.Function):
         pass
 
     @staticmethod
-    def backward(*_: Any) -> Any:
+    def backward(ctx: Any, *grad_inputs: Any) -> Any:
         raise InputError(
             "A layer's norm has no second derivative in its weights. Use first-order or Gauss-Newton "
             "methods on raw_weight; derivatives in the inputs can have any order."
