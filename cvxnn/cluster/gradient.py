@@ -102,15 +102,16 @@ def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
 def _check_size(points: Points, starts: int) -> None:
     if starts * len(points) * points.clusters > MAX_MEMBERSHIPS:
         raise InputError(
-            f"Gradient descent stores all {starts * len(points):,} × {points.clusters:,} memberships; its limit is "
-            f"{MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows or starts."
+            f"Gradient descent stores all {starts * len(points):,} × {points.clusters:,} memberships; "
+            f"its limit is {MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows "
+            "or starts."
         )
 
 
 def descend_from_many(
     points: Points, gamma: float, starts: int, steps: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Softmax descent from k-means++ starts, as one batch: the seconds, and each run's least objective so far."""
+    """Softmax descent from a batch of k-means++ starts: the seconds, and each run's least objective yet."""
     _check_size(points, starts)
     centers = np.array([first_centers(points, rng) for _ in range(starts)])
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
