@@ -1,0 +1,186 @@
+"""A plant's dynamics: a convex network that gives the next state, and outputs that are linear in the state."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from cvxnn.arrays import Array, as_count, list_names
+from cvxnn.control.curvature import WORDS, bends_over
+from cvxnn.control.observer import Noise, Observer
+from cvxnn.control.report import DynamicsReport
+from cvxnn.control.schedules import as_row, as_series
+from cvxnn.errors import InputError
+from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn.model import ConvexModel
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dynamics:
+    """`x[k+1] = model([x[k], u[k], d[k]])` and `y[k] = readout x[k] + baseline`, in the user's units.
+
+    Build one with `fit_dynamics`, `Dynamics.from_model` or `load_dynamics`.
+
+    Attributes:
+        noise: What the state is estimated with. None when the outputs are the states themselves.
+        step_seconds: The time between rows, if the log had times.
+        report: What `fit_dynamics` measured.
+        linear: The linear model of the same log, when a curved one was kept.
+    """
+
+    model: ConvexModel
+    n_inputs: int
+    readout: Array
+    baseline: Array
+    output_names: tuple[str, ...]
+    noise: Noise | None = None
+    step_seconds: float | None = None
+    report: DynamicsReport | None = None
+    linear: Dynamics | None = None
+
+    def __post_init__(self) -> None:
+        nx, ny = self.n_states, len(self.output_names)
+        arrays = [self.readout, self.baseline, *(vars(self.noise).values() if self.noise else ())]
+        shapes = [(ny, nx), (ny,), (nx, ny), (ny, ny), (nx,), (nx, nx)][: len(arrays)]
+        fits = [array.shape for array in arrays] == shapes and (self.noise is not None or nx == ny)
+        if not (fits and 0 < self.n_inputs <= self.model.n_inputs - nx and all(np.isfinite(a).all() for a in arrays)):
+            raise InputError("The parts of these dynamics do not fit together. Use Dynamics.from_model.")
+
+    @classmethod
+    def from_model(cls, model: ConvexModel, states: int, inputs: int) -> Self:
+        """Dynamics whose outputs are the states, from a model of `[x, u, d]` that gives the next `x`.
+
+        The model's further inputs, and then its context columns, are the disturbances.
+
+        >>> leaky = ConvexModel.from_weights([[[0.5, 1]]], [], [[0]], input_names=["level", "inflow"])
+        >>> Dynamics.from_model(leaky, states=1, inputs=1).simulate([1, 1, 1], state=[0])[:, 0]
+        array([0. , 1. , 1.5])
+        """
+        if not isinstance(model, ConvexModel):
+            raise InputError(
+                f"A ConvexModel is needed; got {type(model).__name__}. Get one from cvxnn.fit, cvxnn.load or "
+                "ConvexModel.from_weights."
+            )
+        states, inputs = as_count(states, "states", 1, 10_000), as_count(inputs, "inputs", 1, 10_000)
+        if model.n_outputs != states or model.n_inputs < states + inputs:
+            raise InputError(
+                f"The model maps {model.n_inputs} values to {model.n_outputs}. With states={states} and "
+                f"inputs={inputs} it must map at least {states + inputs} (x, u, then d) to {states} (the next x)."
+            )
+        return cls(model, inputs, np.eye(states), np.zeros(states), model.input_names[:states])
+
+    @property
+    def n_states(self) -> int:
+        return self.model.n_outputs
+
+    @cached_property
+    def state_names(self) -> tuple[str, ...]:
+        return self.model.input_names[: self.n_states]
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        return self.model.input_names[self.n_states : self.n_states + self.n_inputs]
+
+    @cached_property
+    def disturbance_names(self) -> tuple[str, ...]:
+        return self.model.input_names[self.n_states + self.n_inputs :] + self.model.context_names
+
+    @cached_property
+    def curvature(self) -> dict[str, str]:
+        """For each output, as a function of all earlier inputs: affine, convex, concave or neither."""
+        bends = bends_over(self.model, self.readout, 4 * self.n_states)[1]
+        return {name: WORDS[bend] for name, bend in zip(self.output_names, bends, strict=True)}
+
+    def advance(self, state: Array, inputs: Array, disturbances: Array) -> Array:
+        """The next state, for checked arrays with the same leading dimensions."""
+        joined, split = np.concatenate((state, inputs, disturbances), axis=-1), self.model.n_inputs
+        return self.model.forward(joined[..., :split], joined[..., split:])
+
+    def estimate_state(self, past_inputs: Any, past_outputs: Any, past_disturbances: Any = None) -> Array:
+        """The state just after the last row of `past_inputs`.
+
+        Row k of each log belongs to one instant. `past_outputs` may have one row more, measured now, and may
+        hold NaN where a measurement is missing.
+        """
+        return Observer.after(self, past_inputs, past_outputs, past_disturbances).state
+
+    def simulate(
+        self,
+        inputs: Any,
+        disturbances: Any = None,
+        *,
+        past_inputs: Any = None,
+        past_outputs: Any = None,
+        past_disturbances: Any = None,
+        state: Any = None,
+    ) -> Array:
+        """The outputs (rows, outputs) of a free run from a history or a state. Row k depends on rows before k."""
+        moves = as_series(inputs, "inputs", self.input_names)
+        weather = as_series(disturbances, "disturbances", self.disturbance_names, len(moves))
+        if (state is None) == (past_outputs is None):
+            raise InputError("Say where the run starts: give past_inputs and past_outputs, or else state.")
+        if state is None:
+            x = self.estimate_state(past_inputs, past_outputs, past_disturbances)
+        else:
+            x = as_row(state, "state", self.state_names, None)
+        states = np.empty((len(moves), self.n_states))
+        for k in range(len(moves)):
+            states[k], x = x, self.advance(x, moves[k], weather[k])
+        return states @ self.readout.T + self.baseline
+
+    def _to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        model, weights = self.model.to_archive()
+        header = {name: getattr(self, name) for name in ("n_inputs", "output_names", "step_seconds")}
+        header |= {"model": model, "report": self.report and asdict(self.report), "linear": None}
+        arrays = {"readout": self.readout, "baseline": self.baseline} | _under("model/", weights)
+        if self.noise:
+            arrays |= _under("noise/", vars(self.noise))
+        if self.linear:
+            header["linear"], inner = replace(self.linear, linear=None)._to_archive()
+            arrays |= _under("linear/", inner)
+        return header, arrays
+
+    @classmethod
+    def _from_archive(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        noise = _within("noise/", arrays)
+        return cls(
+            ConvexModel.from_archive(header["model"], _within("model/", arrays)),
+            as_count(header["n_inputs"], "n_inputs", 1, 10_000),
+            arrays["readout"].astype(float),
+            arrays["baseline"].astype(float),
+            tuple(map(str, header["output_names"])),
+            Noise(*(noise[field.name].astype(float) for field in fields(Noise))) if noise else None,
+            header["step_seconds"] and float(header["step_seconds"]),
+            header["report"] and DynamicsReport.from_header(header["report"]),
+            header["linear"] and cls._from_archive(header["linear"], _within("linear/", arrays)),
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the dynamics to one file, atomically. `load_dynamics` reads it back."""
+        write_archive(path, "dynamics", FORMAT_VERSION, *self._to_archive())
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote. No code in the file is ever run."""
+        with read_archive(path, "dynamics", FORMAT_VERSION) as (header, arrays):
+            return cls._from_archive(header, arrays)
+
+    def __repr__(self) -> str:
+        weather = f", disturbances=[{list_names(self.disturbance_names)}]" if self.disturbance_names else ""
+        return f"Dynamics(inputs={list(self.input_names)}{weather}, outputs={self.curvature}, states={self.n_states})"
+
+
+load_dynamics = Dynamics.load
+
+
+def _under(folder: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    return {folder + name: array for name, array in arrays.items()}
+
+
+def _within(folder: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(folder): array for name, array in arrays.items() if name.startswith(folder)}

@@ -1,0 +1,58 @@
+"""How well identified dynamics predict, beside the linear model of the same log."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class DynamicsReport:
+    """What `fit_dynamics` measured on the later part of the log, before it refitted on the whole.
+
+    Attributes:
+        chosen: The form that was kept: "linear", "filter" or "recurrent".
+        errors: For the best model of each form, the RMSE in the user's units at each of `leads` (rows) for
+            each output (columns).
+        leads: How many steps ahead those predictions were.
+        rows: The rows used, held-out ones included.
+        runs: The unbroken stretches that they came in.
+    """
+
+    chosen: str
+    errors: dict[str, list[list[float]]]
+    leads: list[int]
+    output_names: list[str]
+    rows: int
+    held_out_rows: int
+    runs: int
+    notes: list[str]
+
+    @classmethod
+    def from_header(cls, content: dict[str, Any]) -> Self:
+        """Read the report back from a saved file."""
+        report = cls(**content)
+        shapes = {np.array(table, float).shape for table in report.errors.values()}
+        if shapes != {(len(report.leads), len(report.output_names))} or report.chosen not in report.errors:
+            raise ValueError("the report's tables do not fit its outputs")
+        return report
+
+    def table(self) -> list[list[Any]]:
+        """A header, then a row for each output and form, with the error at up to five leads."""
+        shown = sorted(set(np.linspace(0, len(self.leads) - 1, 5).round().astype(int).tolist()))
+        rows: list[list[Any]] = [["output", "form", *(f"{self.leads[k]} ahead" for k in shown), ""]]
+        for column, name in enumerate(self.output_names):
+            for form, errors in self.errors.items():
+                cells = (f"{errors[k][column]:.3g}" for k in shown)
+                rows.append([name, form, *cells, "kept" if form == self.chosen else ""])
+        return rows
+
+    def __str__(self) -> str:
+        title = f"RMSE on the last {self.held_out_rows:,} of {self.rows:,} rows, by steps ahead:"
+        return "\n".join([title, aligned(self.table()), *self.notes])
+
+
+def aligned(rows: list[list[Any]]) -> str:
+    """Rows of text in columns."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)

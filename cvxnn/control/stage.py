@@ -1,0 +1,100 @@
+"""The small networks of one stage of a horizon, and the sizes that the states usually have."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxnn.arrays import Array
+from cvxnn.control.dynamics import Dynamics
+from cvxnn.control.goal import Goal
+from cvxnn.errors import InputError
+from cvxnn.model import ConvexModel
+from cvxnn.solve.certificate import _exact_tuning
+from cvxnn.solve.checker import as_fractions
+
+
+def affine(matrix: Array) -> ConvexModel:
+    """`matrix @ inputs`."""
+    return ConvexModel.from_weights([matrix], [], [np.zeros(len(matrix))])
+
+
+def hinges(matrix: Array, sums: Array) -> ConvexModel:
+    """`sums @ relu(matrix @ inputs)`."""
+    direct = np.zeros((len(sums), matrix.shape[1]))
+    return ConvexModel.from_weights([matrix, direct], [sums], [np.zeros(len(matrix)), np.zeros(len(sums))])
+
+
+class Stage:
+    """The dynamics as a network of the state and inputs alone. Disturbances are known, so they join its biases."""
+
+    def __init__(self, dynamics: Dynamics) -> None:
+        self._full = full = dynamics.model
+        free = self._free = dynamics.n_states + dynamics.n_inputs
+        self.center = np.concatenate((full.input_center, np.zeros(full.n_context)))
+        """The usual state, inputs and disturbances."""
+        if full.context_path:
+            self.center[full.n_inputs :] = full.context_path.center
+        if full.region:
+            self.center = full.region.center
+        kept = np.ones(full.base_tuning.size, bool)
+        for scale, _, _ in full.tuning_slices:
+            kept[scale.start + free : scale.stop] = False
+        self._kept = np.flatnonzero(kept)
+        self._biases = [slice(kept[: bias.start].sum(), kept[: bias.stop].sum()) for _, _, bias in full.tuning_slices]
+        usual = self.tunings(self.center[None, free:], np.zeros(dynamics.n_states))[0]
+        self.model = ConvexModel(
+            tuple(weights[:, :free] for weights in full.input_weights),
+            full.hidden_weights,
+            tuple(usual[bias] for bias in self._biases),
+            full.curvature,
+            full.input_center[:free],
+            full.input_names[:free],
+            full.output_names,
+            leak=full.leak,
+        )
+
+    def tunings(self, disturbances: Array, drift: Array, exact: bool = False) -> Array:
+        """A tuning of `model` for each row of disturbances."""
+        full, free = self._full, self._free
+        lift = as_fractions if exact else np.asarray
+        count, rows = full.n_inputs - free, lift(disturbances)
+        whole = (_exact_tuning(full, rows[:, count:]) if exact else full.tuning(rows[:, count:]))
+        tunings = np.empty((len(rows), len(self._kept)), whole.dtype)
+        tunings[:] = whole[..., self._kept]
+        if count:
+            centred = rows[:, :count] - lift(full.input_center[free:])
+            for weights, (scale, _, _), bias in zip(full.input_weights, full.tuning_slices, self._biases, strict=True):
+                tunings[:, bias] += (centred * whole[..., scale][..., free:]).dot(lift(weights[:, free:]).T)
+        tunings[:, self._biases[-1]] += lift(drift)
+        return tunings
+
+
+class Usual(NamedTuple):
+    """The middle and radius of the states at the start and after each step. Tolerances are relative to them."""
+
+    middles: Array
+    radii: Array
+    growth: float = 1.0
+    """By how much the radii were widened for a start far from the usual one."""
+
+
+def usual_states(goal: Goal, stage: Stage) -> Usual:
+    """From the log where there is one, and from a few runs at the inputs' bounds."""
+    dynamics, steps = goal.dynamics, goal.horizon
+    nx, nu, region = dynamics.n_states, dynamics.n_inputs, dynamics.model.region
+    picks = np.vstack((np.zeros(nu), np.ones(nu), np.full(nu, 0.5), np.arange(nu) % 2, 1 - np.arange(nu) % 2))
+    runs = np.empty((steps + 1, len(picks), nx))
+    runs[0] = stage.center[:nx]
+    weather = np.tile(stage.center[nx + nu :], (len(picks), 1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for t in range(steps):
+            runs[t + 1] = dynamics.advance(runs[t], goal.lower[t] + picks * (goal.upper[t] - goal.lower[t]), weather)
+    if not (abs(runs) < 1e60).all():
+        raise InputError(f"These dynamics blow up within {steps} steps. Use a shorter horizon, or a stable model.")
+    middles = (runs.max(axis=1) + runs.min(axis=1)) / 2
+    radii = np.maximum.accumulate(np.ptp(runs, axis=1) / 2)
+    radii = np.maximum(radii, radii[min(steps, 4)])
+    if region:
+        radii = np.maximum(radii, (region.upper - region.lower)[:nx] / 2)
+    radii = np.maximum(radii, 1e-3 * abs(middles))
+    return Usual(middles, np.where(radii > 0, radii, radii.max() or 1.0))
