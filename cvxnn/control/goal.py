@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array, list_names
-from cvxnn.control.curvature import CONCAVE, CONVEX, NEITHER, WORDS, Bends, broken_rule
+from cvxnn.control.curvature import CONCAVE, CONVEX, NEITHER, WORDS, Bends, bends_over, broken_rule
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.schedules import as_band, as_row, as_schedule
 from cvxnn.errors import InputError
+
+CHANGEABLE = ("input_cost", "output_cost", "set_points", "output_limits", "soft_limits")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +22,7 @@ class Goal:
     horizon: int
     lower: Array
     upper: Array
-    fall: Array
-    """The least change of each input in a step, and `rise` the greatest."""
-    rise: Array
+    rates: Array
     state_cost: Array
     tracking_weight: Array
     input_weight: Array
@@ -54,10 +54,10 @@ class Situation(NamedTuple):
     shift: Array
 
 
-def read_terms(dynamics: Dynamics, steps: int, given: dict[str, Any], base: Terms | None = None) -> Terms:
-    """Check the changeable arguments. Those that are None stay as in `base`."""
+def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Terms | None = None) -> Terms:
+    """Check the arguments named in `CHANGEABLE`. Those that are None stay as in `base`."""
     outputs, parts = dynamics.output_names, base._asdict() if base else {}
-    for label, value in given.items():
+    for label, value in zip(CHANGEABLE, given, strict=True):
         if value is None and base:
             continue
         if label.endswith("limits"):
@@ -66,10 +66,44 @@ def read_terms(dynamics: Dynamics, steps: int, given: dict[str, Any], base: Term
         else:
             names = dynamics.input_names if label == "input_cost" else outputs
             parts[label] = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)
+    gaps = np.isinf(parts["set_points"])
+    if given[2] is not None and (gaps.any(axis=0) != gaps.all(axis=0)).any():
+        raise InputError("An output with set_points needs one at every step. For a looser aim use soft_limits.")
     return Terms(**parts)
 
 
-def read_bounds(dynamics: Dynamics, steps: int, bounds: Any) -> tuple[Array, Array]:
+def read_goal(
+    dynamics: Dynamics,
+    steps: int,
+    bounds: Any,
+    rate_limits: Any,
+    state_costs: tuple[Any, Any],
+    tracking_weights: tuple[Any, Any],
+    input_weight: Any,
+    move_weight: Any,
+    violation_cost: Any,
+) -> Goal:
+    """Check the fixed arguments. Each pair holds the value for every step, then the terminal one."""
+    inputs, outputs = dynamics.input_names, dynamics.output_names
+    state_cost = as_schedule(state_costs[0], "state_cost", dynamics.state_names, steps)
+    state_cost[-1] += as_row(state_costs[1], "terminal_cost", dynamics.state_names)
+    tracking = np.tile(_sizes(tracking_weights[0], "tracking_weight", outputs, 1.0), (steps, 1))
+    tracking[-1] += _sizes(tracking_weights[1], "terminal_weight", outputs)
+    return Goal(
+        dynamics,
+        steps,
+        *_bounds(dynamics, steps, bounds),
+        _sizes(rate_limits, "rate_limits", inputs, np.inf),
+        state_cost,
+        tracking,
+        _sizes(input_weight, "input_weight", inputs),
+        _sizes(move_weight, "move_weight", inputs),
+        _sizes(violation_cost, "violation_cost", outputs),
+        *bends_over(dynamics.model, dynamics.readout, steps),
+    )
+
+
+def _bounds(dynamics: Dynamics, steps: int, bounds: Any) -> tuple[Array, Array]:
     """The inputs' bounds. An end that is left out is the end of the logged range."""
     lower, upper = as_band(bounds, "input_bounds", dynamics.input_names, steps)
     if region := dynamics.model.region:
@@ -82,22 +116,11 @@ def read_bounds(dynamics: Dynamics, steps: int, bounds: Any) -> tuple[Array, Arr
     return lower, upper
 
 
-def read_rates(dynamics: Dynamics, limits: Any) -> tuple[Array, Array]:
-    """The least and greatest change in a step, from one largest size for each input."""
-    rise = as_row(limits, "rate_limits", dynamics.input_names, np.inf)
-    if (rise < 0).any():
-        raise InputError(
-            f"rate_limits holds {rise.min():g}. Give the largest change in a step, up or down, for each input."
-        )
-    return -rise, rise
-
-
-def read_weights(data: Any, label: str, names: tuple[str, ...]) -> Array:
-    """One non-negative number for each name."""
-    weights = as_row(data, label, names)
-    if (weights < 0).any():
-        raise InputError(f"{label} holds {weights.min():g}, which would reward a miss. Give 0 or more.")
-    return weights
+def _sizes(data: Any, label: str, names: tuple[str, ...], fill: float = 0.0) -> Array:
+    sizes = as_row(data, label, names, fill)
+    if (sizes < 0).any():
+        raise InputError(f"{label} holds {sizes.min():g}. Give one size of 0 or more for each of {list_names(names)}.")
+    return sizes
 
 
 def used(table: Array) -> np.ndarray:

@@ -8,11 +8,13 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.control.curvature import AFFINE, CONCAVE, CONVEX
 from cvxnn.control.goal import Goal, Situation, Terms, used
-from cvxnn.control.stage import Stage, Usual, affine, hinges
+from cvxnn.control.stage import Stage, Usual, affine, hinges, straighten
 from cvxnn.model import ConvexModel
 from cvxnn.solve.builder import ProgramBuilder
 from cvxnn.solve.checker import as_fractions
+from cvxnn.solve.passes import node_values
 from cvxnn.solve.program import Indices, Instance
+from cvxnn.solve.ranges import chord_of_relu, node_ranges
 
 # A hard limit that is absent at some steps lies this many scales away there, and gets no multiplier.
 _FAR = 1e6
@@ -63,7 +65,7 @@ class Layout:
         self._hard, self._soft = list(shape.hard), list(shape.soft)
         self._straight = [i for i in shape.tracked if not twin or bends[i] == AFFINE]
         self._bent = [i + side for i in shape.tracked if i not in self._straight for side in (0, len(bends))]
-        self._rated = np.flatnonzero(np.isfinite(goal.rise))
+        self._rated = np.flatnonzero(np.isfinite(goal.rates))
         self._parts: dict[str, slice] = {}
         self._build()
 
@@ -138,6 +140,7 @@ class Layout:
                 for i in self._rated:
                     builder.add_row(inputs[[t, t - 1], i], sign * np.array([1, -(t > 0)]))
         self.program, self.state_nodes = builder.build(), np.array(states)
+        self._hidden_nodes = self.state_nodes[:, :1] + np.arange(-sum(self.stage.model.hidden), 0)
         start = self._parts["dynamics"].start
         self._head = start
         self._parts = {
@@ -192,7 +195,7 @@ class Layout:
             far = _FAR * self.program.row_sizes[1:].reshape(steps, -1)[:, :count] + 1
             rows[:, :count] = np.where(present, allowed, lift(far))
         if len(rated := self._rated):
-            rows[:, count:] = lift(np.concatenate((goal.rise[rated], -goal.fall[rated])))
+            rows[:, count:] = lift(np.tile(goal.rates[rated], 2))
             if now.previous is None:
                 rows[0, count:] += lift(np.concatenate((goal.upper[0, rated], -goal.lower[0, rated])))
             else:  # an input that is out of its bounds counts as being on them, or no plan could exist
@@ -222,3 +225,18 @@ class Layout:
         for block in (nodes[:variables], nodes[first:], rows[1:]):
             block[: len(block) - len(block) // steps] += len(block) // steps
         return nodes, rows
+
+    def tangents(self, instance: Instance, point: Array) -> Array:
+        """The twin's maps that match the dynamics along a plan. They make the twin's problem a restriction."""
+        values, model = node_values(self.program, instance.tuning, point), self.stage.model
+        slopes = np.where(values[self._hidden_nodes] > 0, 1, model.leak)
+        return straighten(model, self._stage_tunings(instance), slopes, 0 * slopes)
+
+    def chords(self, instance: Instance) -> Array:
+        """The twin's maps that bound the dynamics from their other side. They make its problem a relaxation."""
+        low, high = (end[self._hidden_nodes] for end in node_ranges(self.program, instance.tuning))
+        model = self.stage.model
+        return straighten(model, self._stage_tunings(instance), *chord_of_relu(low, high, model.leak))
+
+    def _stage_tunings(self, instance: Instance) -> Array:
+        return instance.tuning[self._head :].reshape(self.goal.horizon, -1)[:, self._parts["dynamics"]]

@@ -58,7 +58,7 @@ def _labels(data: Any) -> tuple[str, ...] | None:
 
 
 def _numbers(data: Any, label: str, fill: float | None) -> Array:
-    if fill is None or fill == 0:
+    if fill is None or abs(fill) < np.inf:
         return as_array(data, label)
     cells = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
     absent = np.equal(cells, None) | (cells == fill) if cells.dtype == object else cells == fill  # type: ignore[call-overload]
@@ -103,5 +103,5 @@ def as_series(data: Any, label: str, names: Sequence[str], rows: int | None = No
         raise InputError(f"{label} is missing. Give a row for each step, with {list_names(names)}.")
     values = as_matrix(data, label, names, gaps=gaps)
     if rows is not None and len(values) != rows:
-        raise InputError(f"{label} has {len(values)} rows, but {rows} are needed: one for each row of inputs.")
+        raise InputError(f"{label} has {len(values)} rows, but needs {rows}. Give a row for each step.")
     return values

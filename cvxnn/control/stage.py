@@ -24,6 +24,21 @@ def hinges(matrix: Array, sums: Array) -> ConvexModel:
     return ConvexModel.from_weights([matrix, direct], [sums], [np.zeros(len(matrix)), np.zeros(len(sums))])
 
 
+def straighten(model: ConvexModel, tunings: Array, slopes: Array, lifts: Array) -> Array:
+    """For each row, the affine map in which the hidden units give `slopes·p + lifts`: its matrix, then its offset."""
+    start, maps = 0, np.zeros(0)
+    for k, (scale, gate, bias) in enumerate(model.tuning_slices):
+        own = model.input_weights[k] * tunings[:, None, scale]
+        own = np.concatenate((own, (tunings[:, bias] - own @ model.input_center)[..., None]), axis=2)
+        if k:
+            units = slice(start, start := start + model.hidden[k - 1])
+            maps *= slopes[:, units, None]
+            maps[..., -1] += lifts[:, units]
+            own += model.hidden_weights[k - 1] @ (tunings[:, gate, None] * maps)
+        maps = own
+    return np.hstack((maps[..., :-1].reshape(len(maps), -1), maps[..., -1]))
+
+
 class Stage:
     """The dynamics as a network of the state and inputs alone. Disturbances are known, so they join its biases."""
 
@@ -74,6 +89,8 @@ class Usual(NamedTuple):
 
     middles: Array
     radii: Array
+    pull: Array
+    """By how many radii one unit of each disturbance can move a state in a step."""
     growth: float = 1.0
     """By how much the radii were widened for a start far from the usual one."""
 
@@ -97,4 +114,9 @@ def usual_states(goal: Goal, stage: Stage) -> Usual:
     if region:
         radii = np.maximum(radii, (region.upper - region.lower)[:nx] / 2)
     radii = np.maximum(radii, 1e-3 * abs(middles))
-    return Usual(middles, np.where(radii > 0, radii, radii.max() or 1.0))
+    radii = np.where(radii > 0, radii, radii.max() or 1.0)
+    model = dynamics.model
+    pull = abs(model.input_weights[0][:, nx + nu :])
+    for own, hidden in zip(model.input_weights[1:], model.hidden_weights, strict=True):
+        pull = abs(own[:, nx + nu :]) + abs(hidden) @ pull
+    return Usual(middles, radii, np.append((pull / radii[-1, :, None]).max(axis=0), np.zeros(model.n_context)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.jit import lean_subroutine
+from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.solve.program import Indices, Program
 
 
@@ -121,6 +121,18 @@ def forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
         out, leak = work.values[node:], program.leaks[node]
         for j in range(program.layers[index, 4]):
             out[j] = out[j] if out[j] > 0 else leak * out[j]
+
+
+@lean_kernel
+def _forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
+    forward(program, tuning, x, work)
+
+
+def node_values(program: Program, tuning: Array, x: Array) -> Array:
+    """Every node's value at `x`."""
+    work = new_work(program)
+    _forward(program, tuning, x, work)
+    return work.values
 
 
 @lean_subroutine

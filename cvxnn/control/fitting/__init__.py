@@ -1,0 +1,1 @@
+"""Identifying dynamics from logs."""

@@ -1,0 +1,139 @@
+"""Users' logs as unbroken runs of evenly spaced rows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvxnn.arrays import Array, as_array, as_matrix, column_names, list_names
+from cvxnn.errors import InputError
+from cvxnn.model.convex import default_names
+
+# A step within this share of the usual one is jitter. A longer one is a gap.
+_JITTER = 0.5
+SHORTEST_RUN = 4
+
+
+class Log(NamedTuple):
+    """Each run has the columns inputs, disturbances, outputs."""
+
+    runs: list[Array]
+    input_names: tuple[str, ...]
+    disturbance_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    step_seconds: float | None
+    notes: list[str]
+
+
+def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
+    """One run, or lists of runs. A run is cut at gaps in time and at rows with a missing value."""
+    several = _is_several(inputs) or _is_several(outputs)
+    groups = {"inputs": inputs, "disturbances": disturbances, "outputs": outputs, "times": times}
+    for label, data in groups.items():
+        if several and data is not None and not (isinstance(data, list | tuple) and len(data) == len(inputs)):
+            raise InputError(f"With several runs, {label} must be a list with one entry for each of them.")
+        groups[label] = [None] * (len(inputs) if several else 1) if data is None else data if several else [data]
+    if inputs is None or outputs is None:
+        raise InputError("Both inputs and outputs are needed, with a row for each step.")
+    names = [
+        () if data[0] is None else column_names(data[0]) or default_names(stem, as_matrix(data[0], label, gaps=True).shape[1])
+        for stem, (label, data) in zip("udy", groups.items(), strict=False)
+    ]
+    every = [name for group in names for name in group]
+    if len(set(every)) < len(every) or not names[0] or not names[2]:
+        raise InputError(f"Give at least one input and one output, and each column one role; got {list_names(every)}.")
+    tables, clocks = [], []
+    for k, (*parts, clock) in enumerate(zip(*groups.values(), strict=True)):
+        where = f" of run {k}" * several
+        blocks = {
+            label + where: as_matrix(part, label + where, own, gaps=True)
+            for label, part, own in zip(groups, parts, names, strict=False)
+            if own
+        }
+        clock = _seconds(_index_of(parts[0]) if clock is None else clock, f"times{where}")
+        lengths = {label: len(block) for label, block in (blocks | ({} if clock is None else {"times": clock})).items()}
+        if len(set(lengths.values())) > 1:
+            counts = ", ".join(f"{label} {count:,}" for label, count in lengths.items())
+            raise InputError(f"The rows do not match: {counts}. Give one row for each step in all of them.")
+        if clock is not None:
+            check_order(clock, lambda row, where=where: f"Row {row}{where} (counting from 0)")  # type: ignore[misc]
+        tables.append(np.hstack(list(blocks.values())))
+        clocks.append(clock)
+    step = usual_step([clock for clock in clocks if clock is not None])
+    runs = []
+    for table, clock in zip(tables, clocks, strict=True):
+        whole = ~np.isnan(table).any(axis=1)
+        cuts = whole[1:] != whole[:-1]
+        if clock is not None and step:
+            cuts |= breaks(clock, step)
+        runs += [run for run in np.split(table, 1 + np.flatnonzero(cuts)) if len(run) >= SHORTEST_RUN and not np.isnan(run[0]).any()]
+    notes, lost = [], sum(map(len, tables)) - sum(map(len, runs))
+    if len(runs) > len(tables):
+        notes.append(f"Gaps cut the log into {len(runs):,} runs; nothing was learnt across them.")
+    if lost:
+        notes.append(f"Left out {lost:,} rows that miss a value or lie in runs of under {SHORTEST_RUN} rows.")
+    return Log(runs, names[0], names[1], names[2], step, notes)
+
+
+def _is_several(data: Any) -> bool:
+    """A list of tables or of array-like columns. A list of plain lists of numbers is one table."""
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    first = data[0]
+    if isinstance(first, Mapping) or np.ndim(first) == 2:
+        return True
+    return np.ndim(first) == 1 and (len(first) > len(data) or len({np.size(run) for run in data}) > 1)
+
+
+def _index_of(data: Any) -> Any:
+    index = getattr(data, "index", None)
+    return index if getattr(getattr(index, "dtype", None), "kind", "") in ("M", "m") else None
+
+
+def _seconds(times: Any, label: str) -> Array | None:
+    if times is None:
+        return None
+    raw = np.asarray(getattr(times, "values", times))
+    first = raw.flat[0] if raw.size else 0
+    if raw.dtype.kind in "mM":
+        zero = np.datetime64(0, "s") if raw.dtype.kind == "M" else np.timedelta64(0, "s")
+        raw = (raw - zero) / np.timedelta64(1, "s")
+    elif not isinstance(first, int | float | np.number):
+        from cvxnn.tables.times import parse_times
+
+        raw = parse_times([str(cell) for cell in raw.ravel()], None, lambda row: f"{label}, row {row}")[0]
+    return as_array(raw, label, gaps=True).ravel()
+
+
+def check_order(times: Array, place: Callable[[int], str]) -> None:
+    """Refuse a time that repeats or goes back. `place` names a row."""
+    known = np.flatnonzero(~np.isnan(times))
+    steps = np.diff(times[known])
+    if len(wrong := np.flatnonzero(steps <= 0)):
+        first = wrong[0]
+        if steps[first] == 0:
+            fault = "repeats the time of the row before. Remove or merge repeated rows"
+        else:
+            fault = f"is {-steps[first]:g} s earlier than the row before. Sort the rows by time, or give separate runs"
+        raise InputError(f"{place(int(known[first + 1]))} {fault}. Times in UTC avoid the change from summer time.")
+
+
+def usual_step(clocks: list[Array]) -> float | None:
+    """The mean time between rows, gaps aside."""
+    steps = np.concatenate([[], *map(np.diff, clocks)])
+    steps = steps[~np.isnan(steps)]
+    if not len(steps):
+        return None
+    middle = np.quantile(steps, 0.5, method="lower")
+    regular = steps[abs(steps - middle) <= _JITTER * middle]
+    if (steps < (1 - _JITTER) * middle).mean() > 0.1:
+        raise InputError(
+            f"The rows are not evenly spaced: the usual step is {middle:g} s, but many are under half of that. "
+            "Resample the log to one step."
+        )
+    return float(regular.mean())
+
+
+def breaks(times: Array, step: float) -> np.ndarray:
+    """For each pair of neighbouring rows, whether they are not one step apart."""
+    return ~(abs(np.diff(times) - step) <= _JITTER * step)
