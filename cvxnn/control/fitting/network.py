@@ -99,6 +99,31 @@ class Network:
             ridges.update[np.arange(na, nx), np.arange(na, nx)] = 0
         return replace(self, weights=weights, signs=signs, ridges=ridges, bends=np.r_[self.bends, own], form=form)
 
+    def slow_poles(self, horizon: int) -> tuple[Array, Array]:
+        """By how much each pole is too slow, in units of 1 / horizon, and the slopes of that in the weights.
+
+        A filter that does not forget its start could carry later rows back through it, and so cheat. A model
+        that grows is only discouraged, since some plants do.
+        """
+        units, update, readout, gain = weights = self.weights
+        nx, width = len(update), units.shape[1]
+        moved = update[:, :nx] + update[:, width:] @ units[:, :nx] / 2
+        excesses, slopes = [], []
+        for used, most, weight in ((gain, 1 - K["fo"] / horizon, K["wo"]), (0 * gain, 1 - K["fa"] / horizon, K["wa"])):
+            kept = np.eye(nx) - used @ readout[:, :nx]
+            poles, right = np.linalg.eig(moved @ kept)
+            most = max(most, 0.9)
+            for k in np.flatnonzero(abs(poles) > most):
+                change = np.outer(np.linalg.pinv(right)[k], right[:, k]) * poles[k].conjugate() / abs(poles[k])
+                change, slope = change.real * weight * horizon, weights.shaped(np.zeros(sum(part.size for part in weights)))
+                slope.update[:, :nx] = own = change @ kept.T
+                slope.update[:, width:], slope.units[:, :nx] = own @ units[:, :nx].T / 2, update[:, width:].T @ own / 2
+                slope.readout[:, :nx] = -(moved @ used).T @ change
+                slope.gain[:] = -moved.T @ change @ readout[:, :nx].T * (used is gain)
+                excesses.append(weight * horizon * (abs(poles[k]) - most))
+                slopes.append(slope.flat())
+        return np.array(excesses), np.array(slopes).reshape(len(excesses), sum(part.size for part in weights))
+
     def with_weights(self, flat: Array) -> Self:
         """New weights, with any feedback among the curved states scaled down until it is a contraction."""
         weights, curved = self.weights.shaped(flat), np.flatnonzero(self.bends)
@@ -113,4 +138,4 @@ class Network:
 
 
 MOST_FEEDBACK = 0.999
-K = dict(lg=1e-2, ll=1e-2, r=1.0, p=2, mix=0.5, x0=0.3, pw=0.0, its=12, hz=4, margin=0.9)
+K = dict(lg=1e-2, ll=1e-2, r=1.0, p=2, mix=0.5, x0=0.3, pw=0.0, its=12, hz=4, margin=0.9, fair=2.0, aic=1.0, fo=1.0, wo=10.0, fa=0.0, wa=3.0)

@@ -62,25 +62,21 @@ def fit_dynamics(
         raise InputError(f"form={form!r} is curved, but curvature makes every output affine. Change one of them.")
     _check_size(log)
     ny, width = len(allowed), log.runs[0].shape[1]
-    orders = [as_count(order, "order", 1, 40)] if order is not None else sorted({ny, ny + 1, 2 * ny, 2 * ny + 2, min(3 * ny, ny + 8), ny + 5})
+    orders = [as_count(order, "order", 1, 40)] if order is not None else sorted({ny, 2 * ny, min(3 * ny, ny + 12), min(4 * ny, ny + 12), max(6, ny + 1)})
     units = min(max(8, 2 * width), 24) if hidden is None else as_count(hidden, "hidden", 1, 128)
     random = np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1))
     split = Split(log.runs, None if horizon is None else as_count(horizon, "horizon", 1, 2_000))
     forms = [name for name in FORMS if form in (name, "auto") and any(allowed)]
     with progress_bar("Identifying", len(orders) + len(forms) + 1, progress, "model") as bar:
-        best: dict[str, tuple[Fit, Array]] = {}
+        linear = []
         for count in orders:
-            for fit in _linear_fits(split, ny, count):
-                errors = split.errors(fit)
-                if "linear" not in best or split.score(errors) < _MARGIN * split.score(best["linear"][1]):
-                    best["linear"] = fit, errors
+            linear += _linear_fits(split, ny, count)
             bar.update()
-        if "linear" not in best or not np.isfinite(best["linear"][1]).all():
-            raise NoSolutionError("No model predicts this log without blowing up. Try a shorter horizon.")
+        best = {"linear": _best_order(split, linear, width + ny)}
         for name in forms:
             best[name] = _curved_fit(split, *best["linear"], allowed, name, units, random)
             bar.update()
-        scores = {name: split.score(errors) * (_MARGIN if name == "linear" else 1) for name, (_, errors) in best.items()}
+        scores = {name: split.score(errors) * (K['margin'] if name == "linear" else 1) for name, (_, errors) in best.items()}
         chosen = min(scores, key=scores.__getitem__) if form == "auto" else form
         frozen = {name: freeze(split.refit(best[name][0]), split.whole, log, split.center, split.spread) for name in dict.fromkeys(("linear", chosen))}
     errors_by_form = {name: (errors * split.spread[-ny:]).tolist() for name, (_, errors) in best.items() if np.isfinite(errors).all() or name == chosen}
@@ -126,6 +122,19 @@ def _linear_fits(split: Split, outputs: int, order: int) -> list[Fit]:
         if fit.loss < np.inf:
             fits.append(train(whitened(fit, runs), runs, horizon, 25))
     return [whitened(fit, runs) for fit in sorted(fits, key=lambda fit: fit.loss)[:1] if fit.loss < np.inf]
+
+
+def _best_order(split: Split, fits: list[Fit], weights_a_state: int) -> tuple[Fit, Array]:
+    """By Akaike's criterion, among the orders that do fairly well on the held-out rows.
+
+    A short held-out part is too noisy to rank orders by, but it does show which ones fail.
+    """
+    judged = [(fit, errors) for fit in fits if np.isfinite(errors := split.errors(fit)).all()]
+    if not judged:
+        raise NoSolutionError("No model predicts this log without blowing up. Try a shorter horizon.")
+    least = min(split.score(errors) for _, errors in judged)
+    fair = [pair for pair in judged if split.score(pair[1]) <= K["fair"] * least]
+    return min(fair, key=lambda pair: pair[0].loss + K["aic"] * weights_a_state * len(pair[0].network.bends))
 
 
 def _curved_fit(

@@ -66,6 +66,7 @@ def train(fit: Fit, runs: list[Array], horizon: int, rounds: int, blur: float = 
         errors = np.concatenate([one.errors / one.steps_ahead[:, None] ** K["pw"] for one in traces])
         squares = (errors**2).mean(axis=0) + _FLOOR**2
         penalty = ridges @ network.weights.flat()[free] ** 2 + K["x0"] * (starts**2).sum()
+        penalty += (network.slow_poles(horizon)[0] ** 2).sum()
         return rows * np.log(squares).sum() + penalty, np.sqrt(rows / len(errors) / squares)
 
     with np.errstate(all="ignore"):
@@ -73,7 +74,9 @@ def train(fit: Fit, runs: list[Array], horizon: int, rounds: int, blur: float = 
         for _ in range(rounds if loss < np.inf else 0):
             flat = network.weights.flat()
             blocks, pulls = np.empty((len(runs), nx, nx + len(free))), np.empty((len(runs), nx))
-            hessian, gradient = np.diag(ridges), ridges * flat[free]
+            excesses, slopes = network.slow_poles(horizon)
+            slopes = slopes[:, free]
+            hessian, gradient = np.diag(ridges) + slopes.T @ slopes, ridges * flat[free] + excesses @ slopes
             for k, run in enumerate(runs):
                 _, errors, ahead, jacobian = trace(network, run, starts[k], horizon, blur, free)
                 factors = scales / ahead[:, None] ** K["pw"]
@@ -97,7 +100,7 @@ def train(fit: Fit, runs: list[Array], horizon: int, rounds: int, blur: float = 
                     (network, starts), (loss, scales), damping = candidate, found, max(damping / 8, 1e-12)
                     break
                 damping *= 5
-            if before - loss < 2e-4 * rows and damping > 1e-9 or before == loss:
+            if before - loss < K.get('tol',1e-4) * rows:
                 break
     return Fit(network, starts, loss if loss < np.inf else np.inf)
 
