@@ -10,7 +10,7 @@ from cvxnn.control.goal import Situation, Terms
 from cvxnn.control.layout import Layout
 from cvxnn.errors import NoSolutionError
 from cvxnn.result import Result
-from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, Verdict, check_candidate, objective_scale
+from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, Verdict, check_candidate
 from cvxnn.solve.program import Candidate
 
 
@@ -26,22 +26,21 @@ class PlanCertificate(NamedTuple):
     proof: Candidate
     twin: Layout | None = None
 
-    def verdict(self, point: Array | None, tolerance: float, exact: bool = False) -> tuple[Verdict, float]:
-        """What the checker makes of a plan, and the gap that it allows."""
+    def verdict(self, point: Array | None, tolerance: float, exact: bool = False) -> Verdict:
+        """What the checker makes of a plan."""
         layout, terms, now, proof, twin = self
         program, instance = layout.program, layout.instance(terms, now, exact=exact)
-        allowed = tolerance * float(objective_scale(program, terms.input_cost.ravel())[0])
         flat = None if point is None else np.ravel(point)
         duals = proof[1:] if twin is None else (0 * program.leaks, 0 * program.row_scales)
         own = check_candidate(program, instance, _vetted(layout, terms, flat, *duals), tolerance, exact)
         if twin is None:
-            return own, allowed
+            return own
         relaxed = twin.instance(terms, now, layout.chords(layout.instance(terms, now)), exact)
         floor = check_candidate(twin.program, relaxed, _vetted(twin, terms, *proof), tolerance, exact)
         if own.status == FAILED:
-            return Verdict(INFEASIBLE if floor.status == INFEASIBLE else FAILED, np.nan, floor.bound), allowed
+            return Verdict(INFEASIBLE if floor.status == INFEASIBLE else FAILED, np.nan, floor.bound, 0.0)
         bound = min(floor.bound, own.value)
-        return Verdict(OPTIMAL if own.value - bound <= allowed else FEASIBLE, own.value, bound), allowed
+        return own._replace(status=OPTIMAL if own.value - bound <= own.allowed_gap else FEASIBLE, bound=bound)
 
 
 def _vetted(layout: Layout, terms: Terms, point: Array | None, node_duals: Array, row_duals: Array) -> Candidate:

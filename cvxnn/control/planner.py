@@ -12,15 +12,15 @@ from cvxnn.control.goal import Situation, Terms, objections
 from cvxnn.control.layout import Layout
 from cvxnn.control.plan import PlanCertificate
 from cvxnn.errors import NotConvexError
-from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, Verdict, check_candidate, objective_scale
+from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, Verdict, check_candidate
 from cvxnn.solve.passes import node_values
 from cvxnn.solve.program import Candidate, Instance
 from cvxnn.solve.receding import Receding
+from cvxnn.solve.scales import objective_scale
 
 METHODS = ("auto", "convex", "convex_concave", "mixed_integer")
 MIXED_SECONDS = 60.0
 _MOST_ROUNDS = 30
-_NO_PROOF = Candidate(None, np.zeros(0), np.zeros(0))
 
 
 class Outcome(NamedTuple):
@@ -70,11 +70,12 @@ class Planner:
             return self._search(terms, now, instance, solver, deadline)
         answer = self._convex.solve(instance, solver, deadline)
         certificate = PlanCertificate(layout, terms, now, Candidate(*answer[3:6]))
-        verdict = Verdict(*answer[:3])
+        verdict = Verdict(*answer[:3], 0.0)
         if len(layout.absent_rows(terms)):
-            verdict = certificate.verdict(answer.point, self.tolerance)[0]
+            verdict = certificate.verdict(answer.point, self.tolerance)
         late = time.perf_counter() > deadline
-        states = self._states(instance, answer.point)
+        values = None if answer.point is None else self._convex.values_at(answer.point)
+        states = self._states(instance, answer.point) if values is None else values[layout.state_nodes]
         return Outcome(verdict, answer.point, states, certificate, "convex", answer.solver, answer.iterations, late, answer.trouble)
 
     def _states(self, instance: Instance, point: Array | None) -> Array | None:
@@ -89,7 +90,7 @@ class Planner:
     def _search(self, terms: Terms, now: Situation, instance: Instance, solver: str, deadline: float) -> Outcome:
         layout, point, floor, rounds = self.layout, None, -np.inf, 0
         certificate = PlanCertificate(layout, terms, now, Candidate(None, 0 * layout.program.leaks, 0 * layout.program.row_scales))
-        allowed = self.tolerance * objective_scale(layout.program, instance.cost)[0]
+        allowed = 0.1 * self.tolerance * objective_scale(layout.program, instance.cost)[0]
         if self._monotone:
             twin, relaxed, _ = self._twin
             answer = relaxed.solve(twin.instance(terms, now, layout.chords(instance)), solver, deadline)
@@ -114,7 +115,7 @@ class Planner:
                     if search.bound == np.inf
                     else f"HiGHS finished its search with the bound {search.bound:.10g}, which no checker can repeat."
                 )
-        verdict = certificate.verdict(point, self.tolerance)[0]
+        verdict = certificate.verdict(point, self.tolerance)
         if verdict.status == FEASIBLE and not message:
             message = f"The problem is not convex, so a better plan is not ruled out. {' '.join(self.reasons)}"
         self._last = point if verdict.status in (OPTIMAL, FEASIBLE) else None

@@ -9,7 +9,7 @@ from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.goal import Goal
 from cvxnn.errors import InputError
 from cvxnn.model import ConvexModel
-from cvxnn.solve.certificate import _exact_tuning
+from cvxnn.solve.certificate import exact_tuning
 from cvxnn.solve.checker import as_fractions
 
 
@@ -73,7 +73,7 @@ class Stage:
         full, free = self._full, self._free
         lift = as_fractions if exact else np.asarray
         count, rows = full.n_inputs - free, lift(disturbances)
-        whole = (_exact_tuning(full, rows[:, count:]) if exact else full.tuning(rows[:, count:]))
+        whole = (exact_tuning(full, rows[:, count:]) if exact else full.tuning(rows[:, count:]))
         tunings = np.empty((len(rows), len(self._kept)), whole.dtype)
         tunings[:] = whole[..., self._kept]
         if count:

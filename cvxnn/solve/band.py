@@ -13,7 +13,9 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
 from cvxnn.solve.program import Indices, Program
-from cvxnn.solve.vectors import add_multiple, clear, dot, multiply
+from cvxnn.solve.vectors import add_multiple, add_thin_product, clear, dot, multiply
+
+_THIN = 10  # inputs, up to which plain loops beat BLAS
 
 
 class Band(NamedTuple):
@@ -106,7 +108,11 @@ def add_networks(program: Program, tuning: Array, slopes: Array, bends: Array, b
                 for j in range(before):
                     into[j] = row[j] * gates[j] * passed[j]
             hidden = program.weights[weight + n * width : weight + sources * width]
-            multiply(scaled, hidden.reshape((before, width)), jacobian)
+            if n <= _THIN:
+                clear(flat)
+                add_thin_product(scaled, hidden.reshape((before, width)), jacobian, band.scratch[1])
+            else:
+                multiply(scaled, hidden.reshape((before, width)), jacobian)
         else:
             clear(flat)
         for i in range(n):
@@ -124,7 +130,12 @@ def add_networks(program: Program, tuning: Array, slopes: Array, bends: Array, b
             for j in range(width):
                 into[j] = row[j] * own[j]
         hessian = band.scratch[1, : n * n].reshape((n, n))
-        multiply(scaled, jacobian.T, hessian)
+        if n <= _THIN:
+            for i in range(n):
+                for j in range(i + 1):
+                    hessian[i, j] = hessian[j, i] = dot(scaled[i], jacobian[j])
+        else:
+            multiply(scaled, jacobian.T, hessian)
         for i in range(n):
             place, row = band.places[inputs[i]], hessian[i]
             for j in range(n):

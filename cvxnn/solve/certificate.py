@@ -14,7 +14,7 @@ from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.model import ContextPath, ConvexModel
 from cvxnn.result import Result, Status
 from cvxnn.solve.arguments import require_model
-from cvxnn.solve.checker import STATUSES, as_fractions, check_candidate
+from cvxnn.solve.checker import STATUSES, Verdict, as_fractions, check_candidate
 from cvxnn.solve.columns import Columns
 from cvxnn.solve.program import Candidate, Instance
 from cvxnn.solve.statement import Statement, split_quadratic
@@ -74,6 +74,11 @@ class Certificate(NamedTuple):
             *["inside the region of the training data"] * statement.within_data,
         ]
 
+    def verdict(self, point: Array | None, tolerance: float, exact: bool = False) -> Verdict:
+        """What the checker makes of a point. `check` takes any certificate that has this method."""
+        candidate = Candidate(point, self.node_duals, self.row_duals)
+        return check_candidate(self.statement.program(self.sign), self.instance(exact), candidate, tolerance, exact)
+
     def instance(self, exact: bool = False) -> Instance:
         """The numbers that the context and cost put into the program; with `exact`, as fractions."""
         statement, columns = self.statement, self.statement.columns
@@ -83,7 +88,7 @@ class Certificate(NamedTuple):
             )
         context = as_fractions(self.context)
         tunings = [
-            _exact_tuning(model, context[own])
+            exact_tuning(model, context[own])
             for model, own in zip(columns.models, columns.context_of, strict=True)
         ]
         terms, sides, _ = statement.rows
@@ -91,13 +96,14 @@ class Certificate(NamedTuple):
         return Instance(self.cost, np.concatenate(tunings), np.concatenate(([0], limits)))
 
 
-def _exact_tuning(model: ConvexModel, context: Array) -> Array:
+def exact_tuning(model: ConvexModel, context: Array) -> Array:
+    """`model.tuning` in fractions."""
     tuning, path = as_fractions(model.base_tuning), model.context_path
     if path is None:
         return tuning
     layers = (tuple(map(as_fractions, arrays)) for arrays in (path.weights, path.biases))
     path = ContextPath(as_fractions(path.center), as_fractions(path.spread), *layers)
-    return np.maximum(path(context) + tuning, model.tuning_floor)
+    return as_fractions(np.maximum(path(context) + tuning, model.tuning_floor))
 
 
 @dataclass(frozen=True)
@@ -141,10 +147,10 @@ def check(result: Result, *, exact: bool = False, tolerance: float = TOLERANCE) 
 
     With `exact`, every sum and product is done in rational arithmetic, the context path included.
     """
-    certificate, tolerance = _certificate_of(result), as_tolerance(tolerance)
-    program, sign = certificate.statement.program(certificate.sign), certificate.sign
-    candidate = Candidate(result.point, certificate.node_duals, certificate.row_duals)
-    verdict = check_candidate(program, certificate.instance(exact), candidate, tolerance, exact)
+    certificate: Any = getattr(result, "certificate", None)
+    if not hasattr(certificate, "verdict"):
+        raise InputError("This is not a result of minimize, maximize or MPC.step. Read a saved one with load_result.")
+    verdict, sign = certificate.verdict(result.point, as_tolerance(tolerance), exact), getattr(certificate, "sign", 1)
     status, value, bound = STATUSES[verdict.status], sign * verdict.value, sign * verdict.bound
     allowed = verdict.allowed_gap
 
@@ -162,7 +168,7 @@ def check(result: Result, *, exact: bool = False, tolerance: float = TOLERANCE) 
         fault = (
             f"The result gives the bound {result.bound:.10g}, but its certificate shows only {bound:.10g}."
         )
-    elif result.status not in (status, Status.FEASIBLE):
+    elif result.status not in (status, Status.FEASIBLE, Status.LIMIT):
         fault = (
             f"The result says {result.status}, but the certificate shows {status}, with a gap of "
             f"{abs(value - bound):.3g} where {allowed:.3g} is allowed."

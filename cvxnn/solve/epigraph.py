@@ -1,5 +1,6 @@
 """The cvxpy route: a program as its epigraph LP or QP, compiled once and solved by a named solver."""
 
+import time
 import warnings
 from typing import Any
 
@@ -26,6 +27,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "polishing": True},
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10},
 }
+_TIME_LIMITS = {"GUROBI": "TimeLimit", "SCS": "time_limit_secs"} | dict.fromkeys(("HIGHS", "CLARABEL", "OSQP"), "time_limit")
 
 
 def solver_name(name: Any) -> str:
@@ -82,8 +84,10 @@ class Epigraph:
         rows = sparse.diags_array(shrink) @ rows @ sparse.diags_array(self.units)
         self.cost, self.share, self.sides = cp.Parameter(d), cp.Parameter(nonneg=True), cp.Parameter(count)
         objective = (rows[[0]] @ scaled)[0]
+        self.linear_objective, self.squared = self.share * objective + self.cost @ scaled[:d], None
         if len(program.curvatures):
-            objective += cp.sum_squares(rows[count:] @ scaled + self.offsets[count:])
+            self.squared = rows[count:] @ scaled + self.offsets[count:]
+            objective = objective + cp.sum_squares(self.squared)
         network = [rule for _, _, rules in self.layers for rule in rules]
         self.optimum = cp.Problem(cp.Minimize(self.share * objective + self.cost @ scaled[:d]), network)
         self.least_miss = None
@@ -92,8 +96,8 @@ class Epigraph:
             self.optimum = cp.Problem(self.optimum.objective, [*network, excess <= 0])
             self.least_miss = cp.Problem(cp.Minimize(miss), [*network, excess <= miss])
 
-    def solve(self, instance: Instance, solver: str, warm: bool) -> Candidate | str:
-        """The optimum, or multipliers which show that there is no point; failing both, what went wrong."""
+    def set_instance(self, instance: Instance) -> float:
+        """Fill the parameters. Returns the unit of the objective."""
         program, d = self.program, len(self.program.lower)
         scale = objective_scale(program, instance.cost)[0] or 1.0
         self.share.value = program.row_scales[0] / scale
@@ -101,13 +105,23 @@ class Epigraph:
         self.sides.value = instance.limits / self.row_units - self.offsets[: len(self.row_units)]
         if self.tuning is not None:
             self.tuning.value = instance.tuning
-        trouble = _run(self.optimum, solver, warm)
+        return scale
+
+    def point(self) -> Array:
+        """The variables of the last solve, in their own units."""
+        program, d = self.program, len(self.program.lower)
+        point = self.middles[:d] + self.units[:d] * np.asarray(self.scaled.value)[:d]
+        return np.clip(point, program.lower, program.upper)
+
+    def solve(self, instance: Instance, solver: str, warm: bool, deadline: float = np.inf) -> Candidate | str:
+        """The optimum, or multipliers which show that there is no point; failing both, what went wrong."""
+        scale = self.set_instance(instance)
+        trouble = _run(self.optimum, solver, warm, deadline)
         if not trouble:
-            point = self.middles[:d] + self.units[:d] * np.asarray(self.scaled.value)[:d]
-            return Candidate(np.clip(point, program.lower, program.upper), *self._duals(self.optimum, scale))
+            return Candidate(self.point(), *self._duals(self.optimum, scale))
         if (
             self.least_miss is not None
-            and not _run(self.least_miss, solver, warm)
+            and not _run(self.least_miss, solver, warm, deadline)
             and np.asarray(self.least_miss.value) > 0
         ):
             return Candidate(None, *self._duals(self.least_miss, 1.0))
@@ -124,12 +138,16 @@ class Epigraph:
         return node_duals, row_duals
 
 
-def _run(problem: cp.Problem, solver: str, warm: bool) -> str:
+def _run(problem: cp.Problem, solver: str, warm: bool, deadline: float) -> str:
     """Solve, and return what went wrong, if anything. The checker judges accuracy, not the solver."""
+    options = _OPTIONS.get(solver, {})
+    if deadline < np.inf and solver in _TIME_LIMITS:
+        options = options | {_TIME_LIMITS[solver]: max(deadline - time.perf_counter(), 1e-3)}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            problem.solve(solver=solver, warm_start=warm, **_OPTIONS.get(solver, {}))
+            problem.solve(solver=solver, warm_start=warm, **options)
     except Exception as error:  # each solver raises its own types, for licences and size limits too
         return f"{solver} raised: {error}"
-    return "" if problem.status in cp.settings.SOLUTION_PRESENT else f"{solver} ended as {problem.status}."
+    whole = problem.status in cp.settings.SOLUTION_PRESENT and problem.constraints[0].dual_value is not None
+    return "" if whole else f"{solver} ended as {problem.status}."

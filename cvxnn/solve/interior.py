@@ -24,7 +24,7 @@ from cvxnn.solve.vectors import add_multiple, clear, copy
 
 SLACK, DUAL, WEIGHT, RATIO, PULL, SLACK_STEP, DUAL_STEP = range(7)
 SLOPE, BEND, FORCE, MOVE, OUTPUT_MOVE = range(5)
-_MOST_STEPS = 120
+MOST_STEPS = 120
 _BLUR = 0.15  # of a ReLU's range, over which it is smoothed at the start
 _INSIDE = 0.99  # of the way to the boundary, for each step
 
@@ -36,15 +36,17 @@ class Interior(NamedTuple):
     """Rows SLOPE to OUTPUT_MOVE."""
     misses: Array
     """By how much each row and its slack exceed its limit."""
+    progress: Array
+    """The next step's number, the least error so far, and its step. They let a paused run go on."""
 
 
 def new_interior(program: Program) -> Interior:
     nodes, rows = len(program.leaks), len(program.row_scales)
-    return Interior(np.empty((7, 2 * nodes + rows)), np.zeros((5, nodes)), np.zeros(rows))
+    return Interior(np.empty((7, 2 * nodes + rows)), np.zeros((5, nodes)), np.zeros(rows), np.zeros(3))
 
 
 @lean_subroutine
-def _weigh(program: Program, instance: Instance, state: Interior, work: Work) -> None:
+def weigh(program: Program, instance: Instance, state: Interior, work: Work) -> None:
     """A backward pass with the present slopes: the gradient, and each ReLU's adjoint as its pairs' weight."""
     n, rows, adjoints, duals = len(program.leaks), len(instance.limits), work.adjoints, state.pairs[DUAL]
     clear(adjoints)
@@ -67,6 +69,13 @@ def _weigh(program: Program, instance: Instance, state: Interior, work: Work) ->
 
 
 @lean_subroutine
+def smoothed(p: float, blur: float) -> tuple[float, float]:
+    """A ReLU's `off` and `on` on the central path, where each times its dual is `blur`."""
+    small = 2 * blur * blur / (np.sqrt(p * p + 4 * blur * blur) + abs(p)) + blur
+    return small + max(-p, 0.0), small + max(p, 0.0)
+
+
+@lean_subroutine
 def _begin(program: Program, instance: Instance, state: Interior, scale: float, work: Work) -> None:
     """Start in the middle of the box, with every ReLU smoothed over a share of its range."""
     n, d, values = len(program.leaks), len(program.lower), work.values
@@ -82,8 +91,7 @@ def _begin(program: Program, instance: Instance, state: Interior, scale: float, 
             least += 0.1 * (program.ranges[1, j] + 1e-9 * abs(values[j])) / width + 1e-100
         for j in range(node, node + width if leak < 1 else node):
             p, blur = values[j], _BLUR * max(program.ranges[1, j], least)
-            small = 2 * blur * blur / (np.sqrt(p * p + 4 * blur * blur) + abs(p)) + blur
-            slacks[j], slacks[n + j] = small + max(-p, 0.0), small + max(p, 0.0)
+            slacks[j], slacks[n + j] = smoothed(p, blur)
             duals[j], duals[n + j] = blur / slacks[j], blur / slacks[n + j]
             values[j] = leak * p + (1 - leak) * slacks[n + j]
     product = scale / (d + len(instance.limits))
@@ -91,7 +99,7 @@ def _begin(program: Program, instance: Instance, state: Interior, scale: float, 
         room = instance.limits[row] - row_value(program, row, values)
         slacks[2 * n + row] = max(abs(room), 0.3 * program.row_scales[row], 1e-100)
         duals[2 * n + row], weights[2 * n + row] = product / slacks[2 * n + row], 1.0
-    _weigh(program, instance, state, work)
+    weigh(program, instance, state, work)
     product = 0.0
     for i in range(d):
         product += 0.3 * abs(work.adjoints[i]) * program.ranges[1, i] / d
@@ -165,6 +173,9 @@ def _direct(
         add_row(
             program, row, (pulls[k] + state.misses[row] + row_value(program, row, moves)) / ratios[k], forces
         )
+    for k in range(len(program.curvatures)):
+        row = len(instance.limits) + k
+        add_row(program, row, 2 * program.curvatures[k] * row_value(program, row, moves), forces)
     add_newton_step(program, forces, moves, band)
 
     on_ratios, on_pulls, on_slacks, on_duals = ratios[n:], pulls[n:], slack_steps[n:], dual_steps[n:]
@@ -200,8 +211,8 @@ def _direct(
 @lean_subroutine
 def _aim(
     program: Program, state: Interior, primal: float, dual: float, products: float, count: float
-) -> None:
-    """Set PULL for the corrector, given how far the predictor could go."""
+) -> float:
+    """Set PULL for the corrector, given how far the predictor could go. Returns the share of the gap it left."""
     n, d, pairs = len(program.leaks), len(program.lower), state.pairs
     slacks, duals, weights, pulls = pairs[SLACK], pairs[DUAL], pairs[WEIGHT], pairs[PULL]
     slack_steps, dual_steps = pairs[SLACK_STEP], pairs[DUAL_STEP]
@@ -217,6 +228,7 @@ def _aim(
         wanted = target / weights[k] if target < pulls[k] * weights[k] else pulls[k]
         pull = (wanted - trust * slack_steps[k] * dual_steps[k]) / duals[k] - slacks[k]
         pulls[k] = pull if weights[k] > 0 else 0.0
+    return max(predicted / products, 1e-4)
 
 
 @lean_kernel
@@ -230,19 +242,26 @@ def follow_path(
     x: Array,
     node_duals: Array,
     row_duals: Array,
-) -> tuple[int, bool]:
-    """Write the best point and duals found. Returns the steps taken, and whether the point meets the rows.
+    cold: bool,
+    pause: int,
+) -> tuple[int, bool, bool]:
+    """Write the best point and duals found. Returns the steps taken, whether the point meets the rows, and
+    whether the run has ended.
 
-    If it does not, the duals are the last ones, which tend to a proof that no point does.
+    If the point does not, the duals are the last ones, which tend to a proof that no point does. Unless
+    `cold`, the run goes on from `state`. It pauses before the step with the number `pause`.
     """
     n, d, pairs = len(program.leaks), len(x), state.pairs
     slacks, duals, weights, pulls = pairs[SLACK], pairs[DUAL], pairs[WEIGHT], pairs[PULL]
     slack_steps, dual_steps = pairs[SLACK_STEP], pairs[DUAL_STEP]
     scale = objective_scale(program, instance.cost)[0] + 1e-100
-    _begin(program, instance, state, scale, work)
-    best, best_step, step = np.inf, 0, 0
-    for step in range(_MOST_STEPS):
-        _weigh(program, instance, state, work)
+    progress = state.progress
+    if cold:
+        _begin(program, instance, state, scale, work)
+        progress[0], progress[1], progress[2] = 0.0, np.inf, 0.0
+    step, best, best_step = int(progress[0]), progress[1], int(progress[2])
+    while step < MOST_STEPS:
+        weigh(program, instance, state, work)
         products = count = residual = miss = 0.0
         for k in range(len(slacks)):
             products += weights[k] * slacks[k] * duals[k]
@@ -273,15 +292,19 @@ def follow_path(
                 x[i] = low if value - low <= near else high if high - value <= near else value
         if best <= 0.02 * goal or step > best_step + (2 if best <= goal else 15):
             break
+        if step == pause:
+            progress[0], progress[1], progress[2] = step, best, best_step
+            return step, best < np.inf, False
 
         _linearise(program, instance, state, band)
         for k in range(len(slacks)):
             pulls[k] = -slacks[k] if weights[k] > 0 else 0.0
         primal, dual = _direct(program, instance, state, band, work)
-        _aim(program, state, min(primal, 1.0), min(dual, 1.0), products, count)
+        inside = max(_INSIDE, 1 - 0.1 * _aim(program, state, min(primal, 1.0), min(dual, 1.0), products, count))
         primal, dual = _direct(program, instance, state, band, work)
-        share = min(_INSIDE * primal, _INSIDE * dual, 1.0)
+        share = min(inside * primal, inside * dual, 1.0)
         add_multiple(slacks, share, slack_steps)
         add_multiple(duals, share, dual_steps)
         add_multiple(work.values[:n], share, state.nodes[MOVE])
-    return step, best < np.inf
+        step += 1
+    return step, best < np.inf, True

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
-from cvxnn.solve.checker import FAILED, check_candidate, objective_scale
+from cvxnn.solve.checker import FAILED, check_candidate
 from cvxnn.solve.epigraph import Epigraph
 from cvxnn.solve.program import Candidate, Instance, Program, layer_parts
 from cvxnn.solve.ranges import node_ranges
@@ -48,8 +48,8 @@ def solve_mixed(program: Program, instance: Instance, tolerance: float, deadline
     solution until the value there meets the bound.
     """
     tuned = program._replace(usual_tuning=instance.tuning)
-    epigraph, scale = Epigraph(tuned, retuned=False), objective_scale(program, instance.cost)[0] or 1.0
-    epigraph.set_instance(instance)
+    epigraph = Epigraph(tuned, retuned=False)
+    scale = epigraph.set_instance(instance)
     rules = [*epigraph.optimum.constraints, *_switches(epigraph, instance.tuning)]
     objective, squares = epigraph.linear_objective, epigraph.squared
     if squares is not None:

@@ -1,5 +1,6 @@
 """Which method takes a program, and the handing over from one to the next."""
 
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from cvxnn.arrays import Array
 from cvxnn.solve.band import new_band
 from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, check_candidate
 from cvxnn.solve.cutting import solve_many
-from cvxnn.solve.interior import follow_path, new_interior
+from cvxnn.solve.interior import MOST_STEPS, follow_path, new_interior
 from cvxnn.solve.passes import new_work
 from cvxnn.solve.pool import new_pool
 from cvxnn.solve.program import Candidate, Instance, Program
@@ -28,6 +29,10 @@ class Answer(NamedTuple):
     solver: str
     iterations: int = 0
     trouble: str = ""
+
+    def beats(self, other: "Answer") -> bool:
+        """Of two answers with no proof: whether this one is at least feasible where that is not, or has less gap."""
+        return other.status == FAILED or self.value - self.bound < other.value - other.bound
 
 
 class Routes:
@@ -66,7 +71,11 @@ class Routes:
                 answers[k] = self._try_in_turn(plan, instance, answer, warm)
         return answers
 
-    def _try_in_turn(self, plan: list[str], instance: Instance, best: Answer, warm: bool) -> Answer:
+    def hand_over(self, instance: Instance, solvers: list[str], best: Answer | None, deadline: float) -> Answer:
+        """Try cvxpy's solvers in turn, until a proof or the deadline, on `time.perf_counter`'s clock."""
+        return self._try_in_turn(list(map(_cvxpy_name, solvers)), instance, best or _NO_ANSWER, True, deadline)
+
+    def _try_in_turn(self, plan: list[str], instance: Instance, best: Answer, warm: bool, deadline: float = np.inf) -> Answer:
         """The first answer that the checker proves, or else the one with the least gap."""
         for method in plan:
             if method == CUTS:
@@ -74,11 +83,13 @@ class Routes:
             elif method == INTERIOR:
                 answer = self._follow(instance)
             else:
-                answer = self._hand_over(instance, method, warm)
+                answer = self._hand_over(instance, method, warm, deadline)
             if answer.status in _PROVEN:
                 return answer
-            if best.status == FAILED or answer.value - answer.bound < best.value - best.bound:
+            if answer.beats(best):
                 best = answer
+            if time.perf_counter() > deadline:
+                break
         return best
 
     def prepare(self) -> None:
@@ -137,17 +148,17 @@ class Routes:
         x, node_duals, row_duals = (
             np.zeros_like(like) for like in (program.lower, program.leaks, program.row_scales)
         )
-        steps, has_point = follow_path(
-            program, instance, state, band, work, self.tolerance, x, node_duals, row_duals
+        steps, has_point, _ = follow_path(
+            program, instance, state, band, work, self.tolerance, x, node_duals, row_duals, True, MOST_STEPS
         )
         self._idle[INTERIOR].append(room)
         return self._judge(
             instance, Candidate(x if has_point else None, node_duals, row_duals), NATIVE, steps
         )
 
-    def _hand_over(self, instance: Instance, solver: str, warm: bool) -> Answer:
+    def _hand_over(self, instance: Instance, solver: str, warm: bool, deadline: float) -> Answer:
         epigraph = self._take("cvxpy")
-        found = epigraph.solve(instance, solver, warm)
+        found = epigraph.solve(instance, solver, warm, deadline)
         self._idle["cvxpy"].append(epigraph)
         if isinstance(found, str):
             return _NO_ANSWER._replace(solver=solver, trouble=found)

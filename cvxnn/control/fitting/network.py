@@ -107,17 +107,25 @@ class Network:
         """
         units, update, readout, gain = weights = self.weights
         nx, width = len(update), units.shape[1]
-        moved = update[:, :nx] + update[:, width:] @ units[:, :nx] / 2
+        # The ReLUs that are on far out along each output and each state, none, and all.
+        ways = np.vstack((readout[:, :nx], np.eye(nx))) @ units[:, :nx].T
+        patterns = np.vstack((ways > 0, ways < 0, np.zeros(len(units)), np.ones(len(units))))
+        patterns = patterns if len(units) else patterns[:1]
+        moves = update[:, :nx] + (update[:, width:] * patterns[:, None]) @ units[:, :nx]
         excesses, slopes = [], []
         for used, most, weight in ((gain, 1 - K["fo"] / horizon, K["wo"]), (0 * gain, 1 - K["fa"] / horizon, K["wa"])):
-            kept = np.eye(nx) - used @ readout[:, :nx]
+            kept, most = np.eye(nx) - used @ readout[:, :nx], max(most, 0.9)
+            radii = abs(np.linalg.eigvals(moves @ kept)).max(axis=1)
+            if radii.max() <= most:
+                continue
+            moved, on = moves[radii.argmax()], patterns[radii.argmax()]
             poles, right = np.linalg.eig(moved @ kept)
-            most = max(most, 0.9)
+            left = np.linalg.pinv(right)
             for k in np.flatnonzero(abs(poles) > most):
-                change = np.outer(np.linalg.pinv(right)[k], right[:, k]) * poles[k].conjugate() / abs(poles[k])
+                change = np.outer(left[k], right[:, k]) * poles[k].conjugate() / abs(poles[k])
                 change, slope = change.real * weight * horizon, weights.shaped(np.zeros(sum(part.size for part in weights)))
                 slope.update[:, :nx] = own = change @ kept.T
-                slope.update[:, width:], slope.units[:, :nx] = own @ units[:, :nx].T / 2, update[:, width:].T @ own / 2
+                slope.update[:, width:], slope.units[:, :nx] = own @ units[:, :nx].T * on, on[:, None] * (update[:, width:].T @ own)
                 slope.readout[:, :nx] = -(moved @ used).T @ change
                 slope.gain[:] = -moved.T @ change @ readout[:, :nx].T * (used is gain)
                 excesses.append(weight * horizon * (abs(poles[k]) - most))
@@ -138,4 +146,4 @@ class Network:
 
 
 MOST_FEEDBACK = 0.999
-K = dict(lg=1e-2, ll=1e-2, r=1.0, p=2, mix=0.5, x0=0.3, pw=0.0, its=12, hz=4, margin=0.9, fair=2.0, aic=1.0, fo=1.0, wo=10.0, fa=0.0, wa=3.0)
+K = dict(lg=1.0, ll=1e-2, r=0.03, p=1, mix=0.5, x0=0.3, pw=0.0, its=12, hz=4, margin=0.9, fair=2.0, aic=1.0, fo=3.0, wo=10.0, fa=0.0, wa=3.0)
