@@ -15,6 +15,8 @@ _COMMANDS: tuple[str, ...] = (
     "predict",
     "solve",
     "check",
+    "control",
+    "plan",
     "cluster",
     "flow",
     "reproduce",

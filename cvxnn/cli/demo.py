@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cvxnn.cli.demo_control import run_demo
 from cvxnn.cli.output import Commands, print_json, remark
 from cvxnn.cli.reports import print_quality, print_result, quality
 from cvxnn.errors import InputError
@@ -24,6 +25,7 @@ _WARM_UP = "import cvxnn; cvxnn.minimize(cvxnn.ConvexModel.from_weights([[[1.0]]
 def register(commands: Commands) -> None:
     summary = "fit and solve a simulated plant, start to finish"
     parser = commands.add_parser("demo", help=summary, description=f"{summary.capitalize()}.")
+    parser.add_argument("job", nargs="?", choices=["control"], help="control: identify and heat a simulated building instead")
     parser.add_argument("--out", metavar="FOLDER", help="where to put the files (default: a new cvxnn-demo)")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)
@@ -66,6 +68,8 @@ def _simulate_log(rows: int = 3000) -> dict[str, Array]:
 
 def run(arguments: argparse.Namespace) -> int:
     folder = make_folder(arguments.out)
+    if arguments.job == "control":
+        return run_demo(folder, arguments.json)
     table, saved, proof, picture = (
         folder / name for name in ("plant.csv", "plant.cvxnn", "best.result", "demo.png")
     )

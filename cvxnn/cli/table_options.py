@@ -49,6 +49,7 @@ def load_table(
     optional: Sequence[str] = (),
     time: str | Sequence[str] | None = None,
     gaps: bool = False,
+    quiet: bool = False,
 ) -> Table:
     """`cvxnn.tables.read_table` with the parsed options. Remarks on what was dropped or left out."""
     from dataclasses import fields
@@ -57,6 +58,6 @@ def load_table(
 
     options = TableOptions(**{field.name: getattr(arguments, field.name) for field in fields(TableOptions)})
     table = read_table(path, columns, optional=optional, time=time, gaps=gaps, options=options)
-    for note in table.notes:
+    for note in () if quiet else table.notes:
         remark(note)
     return table

@@ -1,10 +1,18 @@
 """A simulated building with a heat pump and time-of-use prices: the worked example."""
 
-from typing import Any
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvxnn.arrays import Array, as_count
+
+if TYPE_CHECKING:
+    from cvxnn.control import MPC, ClosedLoop
+    from cvxnn.control.goal import Terms
 
 STEPS_A_DAY = 48
 _HOURS = 24 / STEPS_A_DAY
@@ -83,3 +91,36 @@ class Building:
             log[k] = np.clip(2 + (targets[k] - room) + kicks[k], *self.input_bounds), room
             room = self(log[k, :1], row)[0]
         return {"time": np.arange(steps) * _HOURS * 3600, "power": log[:, 0], **weather, "room": log[:, 1]}
+
+    def heat(
+        self, mpc: MPC, weather: dict[str, Array], days: int, log: dict[str, Array], policy: Any = None, margin: float = 0.2
+    ) -> ClosedLoop:
+        """Control a copy of the building on from the end of its `log`, aiming `margin` above the comfort limit.
+
+        The result is judged by the limit itself.
+        """
+        from dataclasses import replace
+
+        from cvxnn.control.loop import run_closed_loop
+
+        plant, steps = copy.deepcopy(self), days * STEPS_A_DAY
+        comfort, recent = self.comfort(steps + mpc.horizon), {name: column[-STEPS_A_DAY:] for name, column in log.items()}
+        loop = run_closed_loop(
+            mpc, plant, steps, plant.measure(), weather, past_inputs=recent, past_outputs=recent, past_disturbances=recent,
+            policy=policy, input_cost=self.prices(len(comfort)), soft_limits=(comfort + margin, None),
+        )
+        return replace(loop, terms=loop.terms._replace(soft_lower=comfort[:steps, None]))
+
+
+def thermostat(gain: float = 2.0, reset: float = 0.2, early: int = 8) -> Callable[[Array, Array, Terms], float]:
+    """A PI loop for `run_closed_loop` that aims at the highest lower limit of the next `early` steps."""
+    integral = 2.0
+
+    def decide(measured: Array, _: Array, terms: Terms) -> float:
+        nonlocal integral
+        miss = terms.soft_lower[:early].max() - measured[0]
+        if Building.input_bounds[0] < integral + gain * miss < Building.input_bounds[1]:
+            integral += reset * miss
+        return integral + gain * miss
+
+    return decide

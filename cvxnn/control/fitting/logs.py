@@ -44,7 +44,7 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
         raise InputError(f"Give at least one input and one output, and each column one role; got {list_names(every)}.")
     tables, clocks = [], []
     for k, (*parts, clock) in enumerate(zip(*groups.values(), strict=True)):
-        where = f" of run {k}" * several
+        where = f" of run {k}" * (len(groups["inputs"]) > 1)
         blocks = {
             label + where: as_matrix(part, label + where, own, gaps=True)
             for label, part, own in zip(groups, parts, names, strict=False)
