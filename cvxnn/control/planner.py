@@ -43,12 +43,13 @@ class Planner:
         self.layout, self.tolerance = layout, tolerance
         deep, mild = objections(layout.goal, terms)
         self.reasons = deep + mild
-        self._monotone = not (layout.goal.state_bends == NEITHER).any() and not any("neither" in r for r in deep)
+        self._monotone = not (layout.goal.state_bends == NEITHER).any() and NEITHER not in layout.goal.output_bends
         self.method = "convex" if not self.reasons else "convex_concave" if method == "auto" else method
-        if self.reasons and (method == "convex" or (deep and method == "auto") or not (self._monotone or method == "mixed_integer")):
+        able = {"convex": False, "auto": self._monotone and not deep, "convex_concave": self._monotone}
+        if self.reasons and not able.get(method, True):
             local = "method='convex_concave' for a good plan with a bound, or " * self._monotone
             raise NotConvexError(
-                f"The problem is not convex. {' '.join(self.reasons)} Fit the dynamics with a curvature that "
+                f"The problem is not convex. {' '.join(self.reasons)} Use dynamics with a curvature that "
                 f"suits the goal, or pass {local}method='mixed_integer' for a global search."
             )
         self._last: Array | None = None

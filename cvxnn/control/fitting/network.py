@@ -29,6 +29,8 @@ class Parts(NamedTuple):
 
 
 FREE, FIXED = 0.0, np.nan
+MOST_FEEDBACK = 0.999
+_LINEAR_RIDGE, _CURVED_RIDGE, _GAIN_RIDGE = 0.01, 0.3, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +51,8 @@ class Network:
     def linear(cls, update: Array, readout: Array, gain: Array) -> Self:
         weights = Parts(np.zeros((0, update.shape[1])), update, readout, gain)
         signs, ridges = (weights.shaped(np.zeros(weights.flat().size)) for _ in range(2))
-        ridges.gain[:] = K["lg"]
-        ridges.update[:, :-1] = ridges.readout[:, :-1] = K["ll"]
+        ridges.gain[:] = _GAIN_RIDGE
+        ridges.update[:, :-1] = ridges.readout[:, :-1] = _LINEAR_RIDGE
         return cls(weights, signs, ridges, np.zeros(len(update)))
 
     def curved(self, bends: Array, form: str, hidden: int, samples: Array, random: np.random.Generator) -> Self:
@@ -79,20 +81,20 @@ class Network:
         ways = np.zeros((len(bends) + width - nx - 1, samples.shape[1]))
         ways[: len(bends), :na], ways[len(bends) :, na:] = old.readout[:, :na], np.eye(width - nx - 1)
         lean = ways[np.arange(hidden) % len(ways)] * random.choice([-1, 1], (hidden, 1))
-        lean += K["mix"] * random.normal(size=lean.shape) / np.sqrt(lean.shape[1])
+        lean += 0.5 * random.normal(size=lean.shape) / np.sqrt(lean.shape[1])
         along = samples @ lean.T
         spread = along.std(axis=0) + 1e-6
         weights.units[:, kept[:-1]] = lean / spread[:, None]
         weights.units[:, -1] = -along[random.integers(len(samples), size=hidden), np.arange(hidden)] / spread
-        signs.units[:, kept], ridges.units[:, :-1] = FREE, K["r"]
+        signs.units[:, kept], ridges.units[:, :-1] = FREE, _CURVED_RIDGE
 
         leak = (1 - poles_now)[:, None]
         weights.update[new, z] = 0.02 * own[:, None] * leak * random.random((len(own), hidden))
         signs.update[new, kept], signs.update[new, z] = FREE, own[:, None]
-        ridges.update[new] = K["r"] / leak**K["p"]
+        ridges.update[new] = _CURVED_RIDGE / leak
         ridges.update[new, width - 1] = 0
         weights.readout[owners, np.arange(na, nx)] = 1
-        signs.gain[new], ridges.gain[new] = FREE, K["lg"]
+        signs.gain[new], ridges.gain[new] = FREE, _GAIN_RIDGE
         if form == "recurrent":
             weights.update[new, new] = np.diag(poles_now)
             signs.update[new, new], signs.units[:, new] = np.outer(own, own), own
@@ -113,7 +115,7 @@ class Network:
         patterns = patterns if len(units) else patterns[:1]
         moves = update[:, :nx] + (update[:, width:] * patterns[:, None]) @ units[:, :nx]
         excesses, slopes = [], []
-        for used, most, weight in ((gain, 1 - K["fo"] / horizon, K["wo"]), (0 * gain, 1 - K["fa"] / horizon, K["wa"])):
+        for used, most, weight in ((gain, 1 - 3 / horizon, 10), (0 * gain, 1, 3)):
             kept, most = np.eye(nx) - used @ readout[:, :nx], max(most, 0.9)
             radii = abs(np.linalg.eigvals(moves @ kept)).max(axis=1)
             if radii.max() <= most:
@@ -143,7 +145,3 @@ class Network:
                 weights.update[among] *= MOST_FEEDBACK / radius
                 weights.units[:, curved] *= MOST_FEEDBACK / radius
         return replace(self, weights=weights)
-
-
-MOST_FEEDBACK = 0.999
-K = dict(lg=1.0, ll=1e-2, r=0.03, p=1, mix=0.5, x0=0.3, pw=0.0, its=12, hz=4, margin=0.9, fair=2.0, aic=1.0, fo=3.0, wo=10.0, fa=0.0, wa=3.0)

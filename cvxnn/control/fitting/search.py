@@ -10,8 +10,7 @@ from cvxnn.arrays import Array, as_choice, as_count, find_name, list_names
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.fitting.freezing import filtered, freeze, whitened
 from cvxnn.control.fitting.logs import Log, read_log
-from cvxnn.control.fitting.network import K
-from cvxnn.control.fitting.split import Split
+from cvxnn.control.fitting.split import BLOWN_UP, Split
 from cvxnn.control.fitting.starts import from_lags, from_subspace
 from cvxnn.control.fitting.training import Fit, train
 from cvxnn.control.report import DynamicsReport
@@ -76,10 +75,15 @@ def fit_dynamics(
         for name in forms:
             best[name] = _curved_fit(split, *best["linear"], allowed, name, units, random)
             bar.update()
-        scores = {name: split.score(errors) * (K['margin'] if name == "linear" else 1) for name, (_, errors) in best.items()}
+        scores = {name: split.score(errors) * (_MARGIN if name == "linear" else 1) for name, (_, errors) in best.items()}
         chosen = min(scores, key=scores.__getitem__) if form == "auto" else form
-        frozen = {name: freeze(split.refit(best[name][0]), split.whole, log, split.center, split.spread) for name in dict.fromkeys(("linear", chosen))}
-    errors_by_form = {name: (errors * split.spread[-ny:]).tolist() for name, (_, errors) in best.items() if np.isfinite(errors).all() or name == chosen}
+        final = {name: split.refit(best[name][0]) for name in dict.fromkeys(("linear", chosen))}
+        if form == "auto" and not final[chosen].loss < final["linear"].loss:  # the win did not last
+            chosen = "linear"
+        if not final[chosen].loss < np.inf:
+            raise NoSolutionError(f"The {chosen} model blows up on this log. Try another form, seed or horizon.")
+        frozen = {name: freeze(final[name], split.whole, log, split.center, split.spread) for name in {"linear", chosen}}
+    errors_by_form = {name: (errors * split.spread[-ny:]).tolist() for name, (_, errors) in best.items()}
     notes = log.notes + split.notes + _remarks(log, split, best[chosen][1], chosen == "linear" and form == "auto" and bool(forms))
     report = DynamicsReport(chosen, errors_by_form, split.leads, list(log.output_names), split.rows, split.held_out_rows, len(log.runs), notes)
     return replace(frozen[chosen], report=report, linear=None if chosen == "linear" else frozen["linear"])
@@ -129,12 +133,12 @@ def _best_order(split: Split, fits: list[Fit], weights_a_state: int) -> tuple[Fi
 
     A short held-out part is too noisy to rank orders by, but it does show which ones fail.
     """
-    judged = [(fit, errors) for fit in fits if np.isfinite(errors := split.errors(fit)).all()]
+    judged = [(fit, errors) for fit in fits if (errors := split.errors(fit)).max() < BLOWN_UP]
     if not judged:
         raise NoSolutionError("No model predicts this log without blowing up. Try a shorter horizon.")
     least = min(split.score(errors) for _, errors in judged)
-    fair = [pair for pair in judged if split.score(pair[1]) <= K["fair"] * least]
-    return min(fair, key=lambda pair: pair[0].loss + K["aic"] * weights_a_state * len(pair[0].network.bends))
+    fair = [pair for pair in judged if split.score(pair[1]) <= 2 * least]
+    return min(fair, key=lambda pair: pair[0].loss + 2 * weights_a_state * len(pair[0].network.bends))
 
 
 def _curved_fit(
@@ -150,7 +154,7 @@ def _curved_fit(
             network = linear.network.curved(np.array(bends, float), form, units, samples, random)
             fit = Fit(network, np.pad(linear.starts, ((0, 0), (0, len(network.bends) - linear.starts.shape[1]))))
             for blur in (0.4, 0.1, 0.0):
-                fit = train(fit, runs, split.horizon, K["its"], blur)
+                fit = train(fit, runs, split.horizon, 12, blur)
             tried[bends] = fit, split.errors(fit)
 
     for end in (0, -1):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.control.fitting.network import K, Network
+from cvxnn.control.fitting.network import Network
 from cvxnn.control.fitting.training import Fit, trace, train
 
 _HELD_OUT = 0.25
@@ -11,13 +11,16 @@ _HELD_OUT = 0.25
 _PIECE, _MOST_PIECES = 2_000, 200
 _SEARCH_ROWS, _FINAL_ROWS = 6_000, 60_000
 _SETTLING = 20
+BLOWN_UP = 1e30
 
 
 class Split:
-    """Attributes:
-    early: The runs that candidates are trained on.
-    whole: The runs that the chosen one is refitted on.
-    leads: The steps ahead at which `errors` are measured.
+    """Runs in standardised units.
+
+    Attributes:
+        early: The runs that candidates are trained on.
+        whole: The runs that the chosen one is refitted on.
+        leads: The steps ahead at which `errors` are measured.
     """
 
     def __init__(self, runs: list[Array], horizon: int | None) -> None:
@@ -38,7 +41,7 @@ class Split:
         self.early, self.whole = ([group[k] for k in _spread_out(group, most)] for group, most in ((early, _SEARCH_ROWS), (pieces, _FINAL_ROWS)))
         self._late = [late[k] for k in _spread_out([piece for piece, _ in late], _FINAL_ROWS // 3)]
         longest = max(map(len, self.early))
-        self.horizon = max(1, min(horizon or min(100, self.rows // K["hz"]), longest - 1))
+        self.horizon = max(1, min(horizon or min(100, self.rows // 4), longest - 1))
         self.leads: list[int] = []
         used = sum(map(len, self.whole))
         self.notes = [f"The model was trained on {used:,} rows, in stretches spread over the log."] * (used < self.rows)
@@ -57,8 +60,7 @@ class Split:
                 slopes = jacobian[..., :nx].reshape(-1, nx)
                 if not (abs(slopes).max() < 1e6 and abs(errors).max() < 1e6):
                     break
-                doubt = 1e-3
-                start = start - np.linalg.solve(slopes.T @ slopes + doubt * np.eye(nx), slopes.T @ errors.ravel() + doubt * start)
+                start = start - np.linalg.solve(slopes.T @ slopes + 1e-3 * np.eye(nx), slopes.T @ errors.ravel() + 1e-3 * start)
         return start
 
     def errors(self, fit: Fit) -> Array:
@@ -75,7 +77,7 @@ class Split:
             counts = np.bincount(ahead)
             self.leads, self._counts = np.flatnonzero(counts).tolist(), counts[counts > 0]
             table = np.sqrt([every[ahead == lead].mean(axis=0) for lead in self.leads])
-        return np.where(table < 1e30, table, np.inf)
+        return np.where(table < BLOWN_UP, table, BLOWN_UP)
 
     def by_output(self, errors: Array) -> Array:
         """One figure for each output, over all leads."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.control.fitting.network import K, Network
+from cvxnn.control.fitting.network import Network
 from cvxnn.control.fitting.rollout import sweep
 from cvxnn.solve.program import Indices
 
@@ -17,6 +17,7 @@ _LEADS = 12
 _BRANCHES = 6
 # Errors below this share of an output's spread count as none.
 _FLOOR = 1e-5
+_START_RIDGE = 0.3
 
 
 class Fit(NamedTuple):
@@ -58,14 +59,15 @@ def train(fit: Fit, runs: list[Array], horizon: int, rounds: int, blur: float = 
     network, starts = fit.network, fit.starts
     free = np.flatnonzero(~np.isnan(network.signs.flat()))
     signs, ridges, nx = network.signs.flat()[free], network.ridges.flat()[free], starts.shape[1]
-    rows = sum(map(len, runs))
-    rows = rows / K.get("eff", 4)
+    rows = sum(map(len, runs)) / 4  # neighbouring errors are far from independent
 
     def measure(network: Network, starts: Array) -> tuple[float, Array]:
         traces = [trace(network, run, start, horizon, blur) for run, start in zip(runs, starts, strict=True)]
-        errors = np.concatenate([one.errors / one.steps_ahead[:, None] ** K["pw"] for one in traces])
+        errors = np.concatenate([one.errors for one in traces])
         squares = (errors**2).mean(axis=0) + _FLOOR**2
-        penalty = ridges @ network.weights.flat()[free] ** 2 + K["x0"] * (starts**2).sum()
+        if not np.isfinite(squares).all():
+            return np.inf, squares
+        penalty = ridges @ network.weights.flat()[free] ** 2 + _START_RIDGE * (starts**2).sum()
         penalty += (network.slow_poles(horizon)[0] ** 2).sum()
         return rows * np.log(squares).sum() + penalty, np.sqrt(rows / len(errors) / squares)
 
@@ -78,15 +80,14 @@ def train(fit: Fit, runs: list[Array], horizon: int, rounds: int, blur: float = 
             slopes = slopes[:, free]
             hessian, gradient = np.diag(ridges) + slopes.T @ slopes, ridges * flat[free] + excesses @ slopes
             for k, run in enumerate(runs):
-                _, errors, ahead, jacobian = trace(network, run, starts[k], horizon, blur, free)
-                factors = scales / ahead[:, None] ** K["pw"]
-                jacobian *= factors[..., None]
-                jacobian[..., -1] = errors * factors
+                _, errors, _, jacobian = trace(network, run, starts[k], horizon, blur, free)
+                jacobian *= scales[:, None]
+                jacobian[..., -1] = errors * scales
                 jacobian = jacobian.reshape(errors.size, -1)
                 products = jacobian.T @ jacobian
                 hessian += products[nx:-1, nx:-1]
                 gradient += products[nx:-1, -1]
-                blocks[k], pulls[k] = products[:nx, :-1], products[:nx, -1] + K["x0"] * starts[k]
+                blocks[k], pulls[k] = products[:nx, :-1], products[:nx, -1] + _START_RIDGE * starts[k]
             if not (np.isfinite(hessian).all() and np.isfinite(blocks).all()):
                 break
             before = loss
@@ -100,7 +101,7 @@ def train(fit: Fit, runs: list[Array], horizon: int, rounds: int, blur: float = 
                     (network, starts), (loss, scales), damping = candidate, found, max(damping / 8, 1e-12)
                     break
                 damping *= 5
-            if before - loss < K.get('tol',1e-4) * rows:
+            if before - loss < 1e-4 * rows:
                 break
     return Fit(network, starts, loss if loss < np.inf else np.inf)
 
@@ -110,7 +111,7 @@ def _step(
 ) -> tuple[Array, Array]:
     """A damped step in the weights and in the starts. Each start touches one run only, so it is eliminated first."""
     nx = blocks.shape[1]
-    own, cross = blocks[..., :nx] * (1 + damping * np.eye(nx)) + K["x0"] * np.eye(nx), blocks[..., nx:]
+    own, cross = blocks[..., :nx] * (1 + damping * np.eye(nx)) + _START_RIDGE * np.eye(nx), blocks[..., nx:]
     solved = np.linalg.solve(own, np.concatenate((cross, pulls[..., None]), axis=2))
     taken = cross.reshape(-1, cross.shape[2]).T @ solved.reshape(-1, solved.shape[2])
     diagonal = hessian.diagonal()

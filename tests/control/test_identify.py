@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.signal import lfilter
+
+import cvxnn
+from cvxnn import control
+from cvxnn.cli import main
+from cvxnn.control.descent import plan_by_descent
+from cvxnn.control.fitting.logs import read_log
+from cvxnn.control.fitting.starts import from_lags
+from cvxnn.control.fitting.training import trace
+from cvxnn.tables import read_table, write_table
+
+
+def ringing(seed, rows=240):
+    u = np.random.default_rng(seed).normal(size=rows)
+    return 100 + 10 * u, 5 + lfilter([0, 0.3, 0.1], [1, -1.5, 0.8], u)
+
+
+def test_a_linear_plant_is_recovered_from_several_runs():
+    inputs, outputs = zip(ringing(0), ringing(1, 100), strict=True)
+    dynamics, (u, y) = control.fit_dynamics(inputs, outputs, curvature="affine"), ringing(2)
+    assert dynamics.report.runs == 2
+    for seen in (30, 31):
+        run = dynamics.simulate(u[30:], past_inputs=u[:30], past_outputs=y[:seen])
+        assert run[:, 0] == pytest.approx(y[30:], abs=2e-3)
+    changed = dynamics.simulate(np.r_[u[30:40], 0], past_inputs=u[:30], past_outputs=y[:31])
+    assert changed == pytest.approx(run[:11])
+
+
+def test_slopes_match_finite_differences():
+    rng = np.random.default_rng(0)
+    run = rng.normal(size=(30, 4))
+    network = from_lags([run], 2, 2, 8).curved(np.array([1.0, -1]), "recurrent", 5, run, rng)
+    free, start = np.flatnonzero(~np.isnan(network.signs.flat())), rng.normal(size=6)
+    way, flat = 1e-7 * rng.normal(size=6 + len(free)), network.weights.flat()
+    before = trace(network, run, start, 8, 0.2, free)
+    flat[free] += way[6:]
+    after = trace(network.with_weights(flat), run, start + way[:6], 8, 0.2)
+    assert after.errors - before.errors == pytest.approx(before.jacobian[..., :-1] @ way, abs=1e-10)
+
+
+def test_the_curved_model_beats_the_linear_one_and_survives_saving(heated, tmp_path):
+    _, log, dynamics = heated
+    errors = dynamics.report.errors
+    assert np.mean(errors[dynamics.report.chosen]) < 0.7 * np.mean(errors["linear"])
+    dynamics.save(tmp_path / "d")
+    loaded = control.load_dynamics(tmp_path / "d")
+    assert (loaded.report, loaded.step_seconds, loaded.linear.curvature) == (dynamics.report, 1800, {"room": "affine"})
+    past = dict.fromkeys(("past_inputs", "past_outputs", "past_disturbances"), log)
+    assert (loaded.simulate(log, log, **past) == dynamics.simulate(log, log, **past)).all()
+
+
+def test_gaps_cut_runs_and_jitter_does_not():
+    u, y = ringing(0, 60)
+    times = np.arange(60) * 10.0 + np.random.default_rng(0).uniform(-1, 1, 60) + 10 * (np.arange(60) >= 20)
+    y[40] = np.nan
+    frame = pd.DataFrame({"u": u, "y": y}, pd.Timestamp("2024-03-01", tz="UTC") + pd.to_timedelta(times, "s"))
+    for log in (read_log(u, y, None, times), read_log(frame[["u"]], frame["y"], None, None)):
+        assert [len(run) for run in log.runs] == [20, 20, 19]
+        assert log.step_seconds == pytest.approx(10, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"times": np.r_[:9, 8:239]}, "Row 9 .* repeats"),
+        ({"times": np.r_[:9, 3, 10:240]}, "Row 9 .* earlier"),
+        ({"outputs": np.zeros(5)}, "do not match"),
+        ({"inputs": np.ones(240)}, "never change"),
+        ({"curvature": "bent"}, "curvature must be"),
+    ],
+)
+def test_bad_logs_are_named(change, words):
+    with pytest.raises(cvxnn.InputError, match=words):
+        control.fit_dynamics(**dict(zip(("inputs", "outputs"), ringing(0), strict=True)) | change)
+
+
+def test_the_building_is_kept_warm(heated):
+    building, log, dynamics = heated
+    mpc = control.MPC(dynamics, 24, building.input_bounds, violation_cost=2)
+    loop = building.heat(mpc, building.weather(72), 1, log)
+    assert set(loop.statuses) == {"optimal"}
+    assert loop.violations.max() < 0.2
+    assert loop.cost == pytest.approx(building.prices(48) @ loop.inputs[:, 0])
+    assert "48 optimal" in str(loop)
+
+
+def test_descent_comes_near_the_exact_plan(lag):
+    response = torch.tensor([[0.2 * 0.8 ** (t - k) * (k <= t) for t in range(4)] for k in range(4)])
+    _, costs = plan_by_descent(lambda u: (u[..., 0] @ response - 0.3).square().sum(1), torch.zeros(2, 4, 1), 0.0, 1.0)
+    assert float(costs.min()) == pytest.approx(control.MPC(lag, 4, (0, 1), set_points=0.3).step([0]).value, abs=1e-4)
+
+
+def test_identify_then_plan(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    u, y = ringing(0)
+    write_table("log.csv", {"Time": np.arange(240) * 2.0, "Valve $": u, "Level": y})
+    write_table("next.csv", {"Time": 480 + np.arange(8) * 2.0, "Aim": np.full(8, 5.5)})
+    write_table("old.csv", {"Time": 400 + np.arange(8) * 2.0, "Aim": np.full(8, 5.5)})
+    fit = ["identify", "log.csv", "--inputs", "valve $", "--outputs", "level", "--form", "linear", "--order", "2"]
+    assert main([*fit, "--out", "m", "--plot", "e.png", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["step_seconds"] == 2
+    plan = ["plan", "m", "--history", "log.csv", "--set-point", "level=aim", "--forecast"]
+    assert main([*plan, "next.csv", "--out", "s.csv", "--plot", "p.png", "--json"]) == 0
+    answer = json.loads(capsys.readouterr().out)
+    assert answer["outputs"]["Level"][-1] == pytest.approx(5.5, abs=1e-3)
+    assert read_table("s.csv", ["Valve $"]).values[:, 0].tolist() == answer["x"]["Valve $"]
+    assert main([*plan, "next.csv", "--limit", "level=50:"]) == 1
+    assert main([*plan, "old.csv"]) == 2
+    assert "-40.0 steps" in capsys.readouterr().err
