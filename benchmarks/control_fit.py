@@ -11,7 +11,8 @@ from cvxnn.tables import read_table
 
 
 def tasks(folder):
-    """Name, the best ARX error, then `[inputs, outputs, disturbances]` to fit, as history, and to simulate."""
+    """Name, the best ARX error, then `[inputs, outputs, disturbances]` to fit, as history, and to
+    simulate."""
 
     def columns(file, *groups):
         table = read_table(Path(folder) / file, [name for group in groups for name in group])
@@ -24,7 +25,9 @@ def tasks(folder):
     yield "tanks", 0.60, tanks[:2], *cut(tanks[2:], 50)
     early, late = cut(columns("armadillo_house.csv", ["P_hea"], ["T_int"], ["T_ext", "I_sol"]), 163)
     yield "house", 0.82, early, early, late
-    names = [[f"{kind} {k} ({unit})" for k in (1, 2)] for kind, unit in (("Heater", "%"), ("Temperature", "degC"))]
+    names = [
+        [f"{kind} {k} ({unit})" for k in (1, 2)] for kind, unit in (("Heater", "%"), ("Temperature", "degC"))
+    ]
     early, late = cut(columns("tclab_mimo.txt", *names), 420)
     yield "TCLab", 2.29, early, early, late
 

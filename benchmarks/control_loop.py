@@ -26,15 +26,26 @@ class MLP(torch.nn.Module):
         rows, self.ny = torch.tensor(np.hstack((drives, outputs)), dtype=torch.float32), outputs.shape[1]
         self.mean, self.spread, width = rows.mean(0), rows.std(0), LAGS * rows.shape[1]
         self.direct = torch.nn.Linear(width, self.ny)
-        self.deep = torch.nn.Sequential(torch.nn.Linear(width, 64), torch.nn.Tanh(), torch.nn.Linear(64, self.ny))
+        self.deep = torch.nn.Sequential(
+            torch.nn.Linear(width, 64), torch.nn.Tanh(), torch.nn.Linear(64, self.ny)
+        )
         windows = rows.unfold(0, LAGS + ahead, 1).transpose(1, 2)
         early, late = windows[: len(windows) * 3 // 4], windows[len(windows) * 3 // 4 :]
 
         def loss(part):
-            found = self(part[:, : LAGS - 1], part[:, LAGS - 1, -self.ny :], part[:, LAGS - 1 : -1, : -self.ny])
+            found = self(
+                part[:, : LAGS - 1], part[:, LAGS - 1, -self.ny :], part[:, LAGS - 1 : -1, : -self.ny]
+            )
             return ((found - part[:, LAGS:, -self.ny :]) / self.spread[-self.ny :]).square().mean((1, 2))
 
-        train(self, lambda i: loss(early[i]).mean(), len(early), held_out_loss=lambda: loss(late), steps=1500, batch_size=64)
+        train(
+            self,
+            lambda i: loss(early[i]).mean(),
+            len(early),
+            held_out_loss=lambda: loss(late),
+            steps=1500,
+            batch_size=64,
+        )
         self.requires_grad_(False)
         self.recent, self.offset, self.expected = rows[None, 1 - LAGS :], 0, None
 
@@ -56,16 +67,24 @@ class MLP(torch.nn.Module):
 
         def decide(measured, forecast, terms):
             nonlocal plans
-            now, weather, last = tensor(measured)[None], tensor(forecast)[None], self.recent[:, -1:, : plans.shape[2]]
+            now, weather, last = (
+                tensor(measured)[None],
+                tensor(forecast)[None],
+                self.recent[:, -1:, : plans.shape[2]],
+            )
             if self.expected is not None:
                 self.offset += 0.1 * (now - self.expected - self.offset)
 
             def cost(u):
                 y = self(self.recent, now, torch.cat((u, weather), 2)) + self.offset
-                total = (u * tensor(terms.input_cost)).sum() + (tensor(goal.move_weight) * u.diff(dim=1, prepend=last) ** 2).sum()
+                total = (u * tensor(terms.input_cost)).sum() + (
+                    tensor(goal.move_weight) * u.diff(dim=1, prepend=last) ** 2
+                ).sum()
                 if np.isfinite(terms.set_points).all():
                     return (total + (y - tensor(terms.set_points)).square().sum())[None]
-                return (total + (tensor(goal.violation_cost) * (tensor(terms.soft_lower) - y).relu()).sum())[None]
+                return (total + (tensor(goal.violation_cost) * (tensor(terms.soft_lower) - y).relu()).sum())[
+                    None
+                ]
 
             start = torch.cat((plans[:, 1:], plans[:, -1:]), 1)
             plans = plan_by_descent(cost, start, tensor(goal.lower), tensor(goal.upper), steps, 0.05)[0]
@@ -84,8 +103,13 @@ def show(name, loop):
 def building(days=4):
     plant = control.Building(seed=5)
     log, weather = plant.log(), plant.weather(48 * (days + 1))
-    dynamics = control.fit_dynamics({"power": log["power"]}, {"room": log["room"]}, {name: log[name] for name in weather})
-    mpc, linear = (control.MPC(one, 48, plant.input_bounds, soft_limits=(17, None), violation_cost=2) for one in (dynamics, dynamics.linear or dynamics))
+    dynamics = control.fit_dynamics(
+        {"power": log["power"]}, {"room": log["room"]}, {name: log[name] for name in weather}
+    )
+    mpc, linear = (
+        control.MPC(one, 48, plant.input_bounds, soft_limits=(17, None), violation_cost=2)
+        for one in (dynamics, dynamics.linear or dynamics)
+    )
     mpc.step(measured=20, disturbances=weather)
     print(dynamics)
     show("cvxnn", plant.heat(mpc, weather, days, log))
@@ -114,13 +138,21 @@ def laboratory(seconds=10, steps=240):
 
         return plant, np.array([[lab.T1, lab.T2], *map(plant, inputs)])
 
-    outputs, aims = after_experiment()[1], np.array([[50, 38], [60, 45], [42, 42], [55, 35.0]]).repeat(steps // 4, axis=0)
+    outputs, aims = (
+        after_experiment()[1],
+        np.array([[50, 38], [60, 45], [42, 42], [55, 35.0]]).repeat(steps // 4, axis=0),
+    )
     dynamics = control.fit_dynamics(inputs, outputs[:-1])
-    mpc, linear = (control.MPC(one, 24, (0, 100), set_points=aims[0], move_weight=0.002) for one in (dynamics, dynamics.linear or dynamics))
+    mpc, linear = (
+        control.MPC(one, 24, (0, 100), set_points=aims[0], move_weight=0.002)
+        for one in (dynamics, dynamics.linear or dynamics)
+    )
 
     def run(controller, policy=None):
         past = {"past_inputs": inputs[-50:], "past_outputs": outputs[-51:-1]}
-        return control.run_closed_loop(controller, after_experiment()[0], steps, outputs[-1], policy=policy, set_points=aims, **past)
+        return control.run_closed_loop(
+            controller, after_experiment()[0], steps, outputs[-1], policy=policy, set_points=aims, **past
+        )
 
     def pi(gain, reset, early):
         integral = inputs[-1].copy()
@@ -146,7 +178,12 @@ def endurance(steps=10_000):
 
     plant, rng, marks = control.Building(seed=6, noise=0.1), np.random.default_rng(0), []
     log, weather = plant.log(), plant.weather(steps + 24)
-    dynamics = control.fit_dynamics({"power": log["power"]}, {"room": log["room"]}, {name: log[name] for name in weather}, curvature="concave")
+    dynamics = control.fit_dynamics(
+        {"power": log["power"]},
+        {"room": log["room"]},
+        {name: log[name] for name in weather},
+        curvature="concave",
+    )
 
     def shaken(inputs, disturbances):
         if plant.steps % 200 == 0:
@@ -155,9 +192,20 @@ def endurance(steps=10_000):
         return plant(inputs, disturbances)
 
     mpc = control.MPC(dynamics, 24, plant.input_bounds, rate_limits=2, violation_cost=2)
-    loop = control.run_closed_loop(mpc, shaken, steps, plant.measure(), weather, input_cost=plant.prices(steps), soft_limits=(plant.comfort(steps), None))
+    loop = control.run_closed_loop(
+        mpc,
+        shaken,
+        steps,
+        plant.measure(),
+        weather,
+        input_cost=plant.prices(steps),
+        soft_limits=(plant.comfort(steps), None),
+    )
     first, last = 1e3 * np.median(loop.seconds.reshape(10, -1), axis=1)[[0, -1]]
-    print(f"{loop}\nMedian of the first and last tenth: {first:.2f}, {last:.2f} ms; peak memory {marks[4]:.1f}, {marks[-1]:.1f} MB.")
+    print(
+        f"{loop}\nMedian of the first and last tenth: {first:.2f}, {last:.2f} ms; peak memory "
+        f"{marks[4]:.1f}, {marks[-1]:.1f} MB."
+    )
 
 
 if __name__ == "__main__":

@@ -42,10 +42,18 @@ class HorizonLP:
         if rate is not None:
             rows = np.vstack((np.eye(nu, size), -np.eye(nu, size)))
             now, before = np.vstack((now, rows)), np.vstack((before, -rows))
-        self.matrix = sparse.csr_array(sparse.kron(sparse.eye(horizon), now) + sparse.kron(sparse.eye(horizon, k=-1), before))
+        self.matrix = sparse.csr_array(
+            sparse.kron(sparse.eye(horizon), now) + sparse.kron(sparse.eye(horizon, k=-1), before)
+        )
         self.matrix.eliminate_zeros()
-        self.equal = np.tile((np.arange(len(now)) >= x.start - nu) & (np.arange(len(now)) < x.stop - nu), horizon)
-        lower, upper, self.cost = np.zeros((horizon, size)), np.full((horizon, size), np.inf), np.zeros((horizon, size))
+        self.equal = np.tile(
+            (np.arange(len(now)) >= x.start - nu) & (np.arange(len(now)) < x.stop - nu), horizon
+        )
+        lower, upper, self.cost = (
+            np.zeros((horizon, size)),
+            np.full((horizon, size), np.inf),
+            np.zeros((horizon, size)),
+        )
         lower[:, :nu], upper[:, :nu], lower[:, x] = *bounds, -np.inf
         self.cost[:, x], self.cost[:, x.stop :] = state_cost, soft or 0
         self.lower, self.upper = lower.ravel(), upper.ravel()
@@ -56,7 +64,9 @@ class HorizonLP:
         nx, nu = dynamics.n_states, dynamics.n_inputs
         cost = self.cost.copy()
         cost[:, :nu] = prices
-        sides = [np.concatenate(model.biases) - self.A @ model.input_center + disturbances @ self.A[:, nx + nu :].T]
+        sides = [
+            np.concatenate(model.biases) - self.A @ model.input_center + disturbances @ self.A[:, nx + nu :].T
+        ]
         sides[0][0] += self.A[:, :nx] @ state
         if self.ceiling is not None:
             sides.append(np.zeros((self.horizon, 1)) + dynamics.baseline - self.ceiling)

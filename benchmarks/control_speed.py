@@ -23,7 +23,9 @@ class Highs:
         self.solver.addVars(len(lp.lower), lp.lower, lp.upper)
         self.rows, self.columns = (np.arange(count, dtype=np.int32) for count in lp.matrix.shape)
         matrix, zeros = lp.matrix, np.zeros(len(self.rows))
-        self.solver.addRows(len(zeros), zeros, zeros, matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data)
+        self.solver.addRows(
+            len(zeros), zeros, zeros, matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data
+        )
 
     def solve(self, cost, sides):
         self.solver.changeColsCost(len(cost), self.columns, cost)
@@ -38,7 +40,9 @@ class Gurobi:
 
         self.solver = gurobipy.Model(env=_gurobi_environment())
         variables = self.solver.addMVar(len(lp.lower), lb=lp.lower, ub=lp.upper)
-        rows = self.solver.addMConstr(lp.matrix, variables, np.where(lp.equal, "=", ">"), np.zeros(len(lp.equal)))
+        rows = self.solver.addMConstr(
+            lp.matrix, variables, np.where(lp.equal, "=", ">"), np.zeros(len(lp.equal))
+        )
         self.variables, self.rows = variables.tolist(), rows.tolist()
 
     def solve(self, cost, sides):
@@ -49,18 +53,22 @@ class Gurobi:
 
 
 def make(kind, horizon, hidden, seed):
-    """A controller and the same LP: with a cost on the states, or with soft limits on them and rate limits."""
+    """A controller and the same LP: with a cost on the states, or with soft limits on them and rate
+    limits."""
     dynamics = random_dynamics(seed, hidden=hidden)
     if kind == "cost":
         ours, theirs = {"state_cost": STATE_COST}, {"state_cost": STATE_COST}
     else:
         ours = {"soft_limits": (None, CEILING), "violation_cost": VIOLATION_COST, "rate_limits": RATE}
         theirs = {"ceiling": CEILING, "soft": VIOLATION_COST, "rate": RATE}
-    return control.MPC(dynamics, horizon, (-1, 1), **ours), lambda: HorizonLP(dynamics, horizon, (-1, 1), **theirs)
+    return control.MPC(dynamics, horizon, (-1, 1), **ours), lambda: HorizonLP(
+        dynamics, horizon, (-1, 1), **theirs
+    )
 
 
 def drive(mpc, steps, seed, clock=time.perf_counter):
-    """Run on the model itself with noise, as daily prices and weather slide by. Yields each step's data, plan and time."""
+    """Run on the model itself with noise, as daily prices and weather slide by. Yields each step's data, plan
+    and time."""
     rng, horizon = np.random.default_rng(seed), mpc.horizon
     hours = np.arange(steps + horizon)[:, None] * 2 * np.pi / 24
     weather = 0.5 * np.sin(hours) + 0.1 * rng.normal(size=hours.shape)
@@ -80,7 +88,10 @@ def compare(kind, horizon, hidden, seed, steps, patience):
     data, plans, seconds = zip(*drive(mpc, steps, seed), strict=True)
     assert all(plan.status == "optimal" for plan in plans)
     ours, lp = 1e3 * np.array(seconds[1:]), build()
-    line = f"{kind} {hidden} H={horizon}: cvxnn {np.median(ours):.2f} ms (worst {ours.max():.2f}, {np.mean([plan.iterations for plan in plans]):.1f} its)"
+    line = (
+        f"{kind} {hidden} H={horizon}: cvxnn {np.median(ours):.2f} ms (worst "
+        f"{ours.max():.2f}, {np.mean([plan.iterations for plan in plans]):.1f} its)"
+    )
     for peer in (Highs, Gurobi) if max(lp.matrix.shape) <= FREE_GUROBI else (Highs,):
         solver, times, miss = peer(lp), [], 0.0
         for step, plan in zip(data, plans, strict=True):
@@ -91,7 +102,8 @@ def compare(kind, horizon, hidden, seed, steps, patience):
                 break
         warm = times[1:]
         line += (
-            f"; {peer.__name__} {np.median(warm):.2f} (worst {max(warm):.1f}, {len(warm)} steps, values within "
+            f"; {peer.__name__} {np.median(warm):.2f} (worst {max(warm):.1f}, {len(warm)} "
+            "steps, values within "
             f"{miss:.0e}): {np.median(warm) / np.median(ours):.1f}×"
         )
     print(line, flush=True)
@@ -107,7 +119,10 @@ def growth(kind, seed):
         figures.append((1e3 * median, tracemalloc.get_traced_memory()[1] / 1e6))
         tracemalloc.stop()
     (short, small), (long, large) = figures
-    print(f"{kind}, 24 to 240: {short:.2f} to {long:.1f} ms ({long / short:.1f}×), {small:.1f} to {large:.1f} MB ({large / small:.1f}×)")
+    print(
+        f"{kind}, 24 to 240: {short:.2f} to {long:.1f} ms ({long / short:.1f}×), {small:.1f} to "
+        f"{large:.1f} MB ({large / small:.1f}×)"
+    )
 
 
 def main():
@@ -117,12 +132,16 @@ def main():
     parser.add_argument("--hidden", nargs="+", type=int, default=[64, 64])
     parser.add_argument("--seed", type=int, default=7)
     parser.add_argument("--steps", type=int, default=100)
-    parser.add_argument("--patience", type=float, default=3, help="seconds after which a peer's run is cut short")
+    parser.add_argument(
+        "--patience", type=float, default=3, help="seconds after which a peer's run is cut short"
+    )
     parser.add_argument("--growth", action="store_true", help="also measure from horizon 24 to 240")
     arguments = parser.parse_args()
     for kind in arguments.kinds:
         for horizon in arguments.horizons:
-            compare(kind, horizon, tuple(arguments.hidden), arguments.seed, arguments.steps, arguments.patience)
+            compare(
+                kind, horizon, tuple(arguments.hidden), arguments.seed, arguments.steps, arguments.patience
+            )
         if arguments.growth:
             growth(kind, arguments.seed)
 

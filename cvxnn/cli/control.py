@@ -26,8 +26,14 @@ def register(commands: Commands) -> None:
     add("--outputs", nargs="+", required=True, metavar="COL", help="what is measured")
     add("--disturbances", nargs="+", default=[], metavar="COL", help="what is measured but cannot be set")
     add_time_option(parser)
-    add("--curvature", nargs="+", default=["auto"], choices=["auto", "convex", "concave", "affine"], metavar="WORD",
-        help="auto, convex, concave or affine: one word, or one for each output")
+    add(
+        "--curvature",
+        nargs="+",
+        default=["auto"],
+        choices=["auto", "convex", "concave", "affine"],
+        metavar="WORD",
+        help="auto, convex, concave or affine: one word, or one for each output",
+    )
     add("--form", default="auto", choices=["auto", "linear", "filter", "recurrent"], help="keep this form")
     add("--horizon", type=int, metavar="STEPS", help="how far ahead the error is trained and judged")
     add("--order", type=int, metavar="N", help="the number of affine states")
@@ -42,13 +48,17 @@ def register(commands: Commands) -> None:
 
 def add_time_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--time", nargs="*", metavar="COL",
+        "--time",
+        nargs="*",
+        metavar="COL",
         help="the column of seconds or dates, or a date and a clock column (default: one called time, "
         "timestamp or the like; give no name to use none)",
     )
 
 
-def load_log(arguments: argparse.Namespace, path: str, columns: Sequence[str], time: Sequence[str] | None) -> Table:
+def load_log(
+    arguments: argparse.Namespace, path: str, columns: Sequence[str], time: Sequence[str] | None
+) -> Table:
     """A table with its gaps kept, and its times in order if it has any."""
     from cvxnn.arrays import fold_name
     from cvxnn.control.fitting.logs import check_order
@@ -70,12 +80,14 @@ def run(arguments: argparse.Namespace) -> int:
 
     check_outputs([arguments.out, arguments.plot], arguments.logs)
     groups = arguments.inputs, arguments.outputs, arguments.disturbances
-    tables = [load_log(arguments, path, sum(groups, []), arguments.time) for path in arguments.logs]
+    tables = [load_log(arguments, path, [*groups[0], *groups[1], *groups[2]], arguments.time) for path in arguments.logs]
     parts: list[Any] = []
     for group in groups:
         start = sum(map(len, groups[: len(parts)]))
         places = range(start, start + len(group))
-        parts.append([{tables[0].names[i]: table.values[:, i] for i in places} for table in tables] if group else None)
+        parts.append(
+            [{tables[0].names[i]: table.values[:, i] for i in places} for table in tables] if group else None
+        )
     with announce_compiling():
         dynamics = fit_dynamics(
             *parts,
@@ -90,12 +102,22 @@ def run(arguments: argparse.Namespace) -> int:
 
         save_figure(plot_errors(dynamics), arguments.plot)
     if arguments.json and dynamics.report:
-        facts = {"curvature": dynamics.curvature, "states": dynamics.n_states, "step_seconds": dynamics.step_seconds}
+        facts = {
+            "curvature": dynamics.curvature,
+            "states": dynamics.n_states,
+            "step_seconds": dynamics.step_seconds,
+        }
         print_json(asdict(dynamics.report) | facts)
         return 0
     print(dynamics.report)
-    print("In the inputs, " + "; ".join(f"{name} is {word}" for name, word in dynamics.curvature.items()) + ".")
+    print(
+        "In the inputs, " + "; ".join(f"{name} is {word}" for name, word in dynamics.curvature.items()) + "."
+    )
     step = dynamics.step_seconds
-    print(f"A step is {step:.6g} s." if step else "No time column was used, so rows were taken as evenly spaced. See --time.")
+    print(
+        f"A step is {step:.6g} s."
+        if step
+        else "No time column was used, so rows were taken as evenly spaced. See --time."
+    )
     print(f"Saved {arguments.out}.")
     return 0

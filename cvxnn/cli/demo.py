@@ -25,7 +25,9 @@ _WARM_UP = "import cvxnn; cvxnn.minimize(cvxnn.ConvexModel.from_weights([[[1.0]]
 def register(commands: Commands) -> None:
     summary = "fit and solve a simulated plant, start to finish"
     parser = commands.add_parser("demo", help=summary, description=f"{summary.capitalize()}.")
-    parser.add_argument("job", nargs="?", choices=["control"], help="control: identify and heat a simulated building instead")
+    parser.add_argument(
+        "job", nargs="?", choices=["control"], help="control: identify and heat a simulated building instead"
+    )
     parser.add_argument("--out", metavar="FOLDER", help="where to put the files (default: a new cvxnn-demo)")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)

@@ -70,7 +70,8 @@ class Building:
 
     @staticmethod
     def prices(steps: int) -> Array:
-        """What 1 kW costs over each step from midnight: 0.12 a kWh at night, 0.45 from 16:00 to 20:00, else 0.25."""
+        """What 1 kW costs over each step from midnight: 0.12 a kWh at night, 0.45 from 16:00 to 20:00, else
+        0.25."""
         hours = np.arange(steps) * _HOURS % 24
         return _HOURS * np.select([hours < 6, (hours >= 16) & (hours < 20)], [0.12, 0.45], 0.25)
 
@@ -93,9 +94,16 @@ class Building:
         return {"time": np.arange(steps) * _HOURS * 3600, "power": log[:, 0], **weather, "room": log[:, 1]}
 
     def heat(
-        self, mpc: MPC, weather: dict[str, Array], days: int, log: dict[str, Array], policy: Any = None, margin: float = 0.2
+        self,
+        mpc: MPC,
+        weather: dict[str, Array],
+        days: int,
+        log: dict[str, Array],
+        policy: Any = None,
+        margin: float = 0.2,
     ) -> ClosedLoop:
-        """Control a copy of the building on from the end of its `log`, aiming `margin` above the comfort limit.
+        """Control a copy of the building on from the end of its `log`, aiming `margin` above the comfort
+        limit.
 
         The result is judged by the limit itself.
         """
@@ -104,15 +112,29 @@ class Building:
         from cvxnn.control.loop import run_closed_loop
 
         plant, steps = copy.deepcopy(self), days * STEPS_A_DAY
-        comfort, recent = self.comfort(steps + mpc.horizon), {name: column[-STEPS_A_DAY:] for name, column in log.items()}
+        comfort, recent = (
+            self.comfort(steps + mpc.horizon),
+            {name: column[-STEPS_A_DAY:] for name, column in log.items()},
+        )
         loop = run_closed_loop(
-            mpc, plant, steps, plant.measure(), weather, past_inputs=recent, past_outputs=recent, past_disturbances=recent,
-            policy=policy, input_cost=self.prices(len(comfort)), soft_limits=(comfort + margin, None),
+            mpc,
+            plant,
+            steps,
+            plant.measure(),
+            weather,
+            past_inputs=recent,
+            past_outputs=recent,
+            past_disturbances=recent,
+            policy=policy,
+            input_cost=self.prices(len(comfort)),
+            soft_limits=(comfort + margin, None),
         )
         return replace(loop, terms=loop.terms._replace(soft_lower=comfort[:steps, None]))
 
 
-def thermostat(gain: float = 2.0, reset: float = 0.2, early: int = 8) -> Callable[[Array, Array, Terms], float]:
+def thermostat(
+    gain: float = 2.0, reset: float = 0.2, early: int = 8
+) -> Callable[[Array, Array, Terms], float]:
     """A PI loop for `run_closed_loop` that aims at the highest lower limit of the next `early` steps."""
     integral = 2.0
 

@@ -52,7 +52,8 @@ def broken_rule(model: ConvexModel) -> str:
                 sense = "non-decreasing" if (states[i] or CONVEX) == states[j] else "non-increasing"
                 if alone[i] | states[i] == NEITHER:
                     return (
-                        f"{names[j]!r} is {WORDS[states[j]]} and is fed back, so the next {names[i]!r} must be "
+                        f"{names[j]!r} is {WORDS[states[j]]} and is fed back, so the next "
+                        f"{names[i]!r} must be "
                         f"{sense} in it along every path of weights, and it is not"
                     )
         if (after == NEITHER).any():

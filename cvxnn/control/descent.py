@@ -20,7 +20,7 @@ def plan_by_descent(
         cost: Plans of shape (starts, horizon, inputs) to their costs, of shape (starts,).
         learning_rate: The first step as a share of each input's range. It falls linearly to zero.
 
-    >>> plans, costs = plan_by_descent(lambda u: (u - 2).square().sum((1, 2)), torch.zeros(1, 3, 1), -1.0, 1.0)
+    >>> _, costs = plan_by_descent(lambda u: (u - 2).square().sum((1, 2)), torch.zeros(1, 3, 1), -1.0, 1.0)
     >>> float(costs)
     3.0
     """
@@ -34,7 +34,10 @@ def plan_by_descent(
             values = cost(trial)
             (gradient,) = torch.autograd.grad(values.sum(), trial)
         better = values.detach() < least
-        best, least = torch.where(better[:, None, None], plans, best), torch.where(better, values.detach(), least)
+        best, least = (
+            torch.where(better[:, None, None], plans, best),
+            torch.where(better, values.detach(), least),
+        )
         mean.lerp_(gradient, 0.2 / (1 - 0.8**step))
         square.lerp_(gradient**2, 0.1 / (1 - 0.9**step))
         rate = learning_rate * (1 - (step - 1) / max(steps, 1)) * (high - low)

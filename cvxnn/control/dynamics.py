@@ -1,4 +1,5 @@
-"""A plant's dynamics: a convex network that gives the next state, and outputs that are linear in the state."""
+"""A plant's dynamics: a convex network that gives the next state, and outputs that are linear in the
+state."""
 
 from __future__ import annotations
 
@@ -48,7 +49,11 @@ class Dynamics:
         arrays = [self.readout, self.baseline, *(vars(self.noise).values() if self.noise else ())]
         shapes = [(ny, nx), (ny,), (nx, ny), (ny, ny), (nx,), (nx, nx)][: len(arrays)]
         fits = [array.shape for array in arrays] == shapes and (self.noise is not None or nx == ny)
-        if not (fits and 0 < self.n_inputs <= self.model.n_inputs - nx and all(np.isfinite(a).all() for a in arrays)):
+        if not (
+            fits
+            and 0 < self.n_inputs <= self.model.n_inputs - nx
+            and all(np.isfinite(a).all() for a in arrays)
+        ):
             raise InputError("The parts of these dynamics do not fit together. Use Dynamics.from_model.")
 
     @classmethod
@@ -70,7 +75,8 @@ class Dynamics:
         if model.n_outputs != states or model.n_inputs < states + inputs:
             raise InputError(
                 f"The model maps {model.n_inputs} values to {model.n_outputs}. With states={states} and "
-                f"inputs={inputs} it must map at least {states + inputs} (x, u, then d) to {states} (the next x)."
+                f"inputs={inputs} it must map at least {states + inputs} (x, u, then d) to "
+                f"{states} (the next x)."
             )
         return cls(model, inputs, np.eye(states), np.zeros(states), model.input_names[:states])
 
@@ -119,7 +125,8 @@ class Dynamics:
         past_disturbances: Any = None,
         state: Any = None,
     ) -> Array:
-        """The outputs (rows, outputs) of a free run from a history or a state. Row k depends on rows before k."""
+        """The outputs (rows, outputs) of a free run from a history or a state. Row k depends on rows before
+        k."""
         moves = as_series(inputs, "inputs", self.input_names)
         weather = as_series(disturbances, "disturbances", self.disturbance_names, len(moves))
         if (state is None) == (past_outputs is None):
@@ -172,7 +179,10 @@ class Dynamics:
 
     def __repr__(self) -> str:
         weather = f", disturbances=[{list_names(self.disturbance_names)}]" if self.disturbance_names else ""
-        return f"Dynamics(inputs={list(self.input_names)}{weather}, outputs={self.curvature}, states={self.n_states})"
+        return (
+            f"Dynamics(inputs={list(self.input_names)}{weather}, outputs={self.curvature}, "
+            f"states={self.n_states})"
+        )
 
 
 load_dynamics = Dynamics.load

@@ -68,7 +68,9 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
             parts[label] = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)
     gaps = np.isinf(parts["set_points"])
     if given[2] is not None and (gaps.any(axis=0) != gaps.all(axis=0)).any():
-        raise InputError("An output with set_points needs one at every step. For a looser aim use soft_limits.")
+        raise InputError(
+            "An output with set_points needs one at every step. For a looser aim use soft_limits."
+        )
     return Terms(**parts)
 
 
@@ -119,7 +121,9 @@ def _bounds(dynamics: Dynamics, steps: int, bounds: Any) -> tuple[Array, Array]:
 def _sizes(data: Any, label: str, names: tuple[str, ...], fill: float = 0.0) -> Array:
     sizes = as_row(data, label, names, fill)
     if (sizes < 0).any():
-        raise InputError(f"{label} holds {sizes.min():g}. Give one size of 0 or more for each of {list_names(names)}.")
+        raise InputError(
+            f"{label} holds {sizes.min():g}. Give one size of 0 or more for each of {list_names(names)}."
+        )
     return sizes
 
 
@@ -129,13 +133,26 @@ def used(table: Array) -> np.ndarray:
 
 
 def objections(goal: Goal, terms: Terms) -> tuple[list[str], list[str]]:
-    """Why the problem is not convex: reasons that lie in its prices or dynamics, and in its limits or set points."""
+    """Why the problem is not convex: reasons that lie in its prices or dynamics, and in its limits or set
+    points."""
     dynamics, bends = goal.dynamics, goal.output_bends
     outputs = dynamics.output_names
     tracked = used(terms.set_points) & goal.tracking_weight.any(axis=0)
     uses = [
-        (dynamics.state_names, goal.state_bends, (goal.state_cost > 0).any(axis=0), CONCAVE, "a positive cost"),
-        (dynamics.state_names, goal.state_bends, (goal.state_cost < 0).any(axis=0), CONVEX, "a negative cost"),
+        (
+            dynamics.state_names,
+            goal.state_bends,
+            (goal.state_cost > 0).any(axis=0),
+            CONCAVE,
+            "a positive cost",
+        ),
+        (
+            dynamics.state_names,
+            goal.state_bends,
+            (goal.state_cost < 0).any(axis=0),
+            CONVEX,
+            "a negative cost",
+        ),
         (outputs, bends, (terms.output_cost > 0).any(axis=0), CONCAVE, "a positive cost"),
         (outputs, bends, (terms.output_cost < 0).any(axis=0), CONVEX, "a negative cost"),
         (outputs, bends, used(terms.hard_upper) | used(terms.soft_upper), CONCAVE, "an upper limit"),

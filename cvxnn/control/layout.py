@@ -60,7 +60,9 @@ class Layout:
     def __init__(self, goal: Goal, shape: Shape, stage: Stage, usual: Usual, twin: bool = False) -> None:
         self.goal, self.shape, self.stage, self.usual, self.twin = goal, shape, stage, usual, twin
         readout, bends = goal.dynamics.readout, goal.output_bends[:, None]
-        self._sides = np.vstack((self._pressed(readout, bends == CONCAVE), self._pressed(-readout, bends == CONVEX)))
+        self._sides = np.vstack(
+            (self._pressed(readout, bends == CONCAVE), self._pressed(-readout, bends == CONVEX))
+        )
         """Each output, then its negative, as convex functions of a stage's nodes."""
         self._hard, self._soft = list(shape.hard), list(shape.soft)
         self._straight = [i for i in shape.tracked if not twin or bends[i] == AFFINE]
@@ -78,7 +80,9 @@ class Layout:
         if any(self.shape.prices):
             networks["price"] = affine(np.ones((1, sides.shape[1])))
         if self._soft:
-            networks["soft"] = hinges(sides[self._soft], np.tile(self.goal.violation_cost, 2)[None, self._soft])
+            networks["soft"] = hinges(
+                sides[self._soft], np.tile(self.goal.violation_cost, 2)[None, self._soft]
+            )
         if self._straight:
             networks["miss"] = affine(sides[self._straight])
         if self._bent:
@@ -116,7 +120,9 @@ class Layout:
             reach = np.tile(abs(goal.dynamics.readout) @ radius, 2)
             sizes = {
                 "price": reach[:ny] @ self.shape.prices,
-                "soft": (np.tile(goal.violation_cost, 2) * reach)[self._soft].sum() * (usual.growth - 1 + _USUAL_MISS) / usual.growth,
+                "soft": (np.tile(goal.violation_cost, 2) * reach)[self._soft].sum()
+                * (usual.growth - 1 + _USUAL_MISS)
+                / usual.growth,
                 "miss": reach[self._straight],
                 "excess": reach[self._bent],
             }
@@ -173,7 +179,9 @@ class Layout:
             """How far each picked side may rise, and where it is limited at all."""
             ends = np.concatenate((upper, -lower), axis=1)[:, picks]
             present = np.isfinite(ends)
-            return np.where(present, lift(np.where(present, ends, 0)) - np.concatenate((base, -base))[picks], 0), present
+            return np.where(
+                present, lift(np.where(present, ends, 0)) - np.concatenate((base, -base))[picks], 0
+            ), present
 
         if "price" in parts:
             price, block = lift(terms.output_cost), stages[:, parts["price"]]
@@ -184,7 +192,11 @@ class Layout:
             ("excess", terms.set_points, terms.set_points, self._bent),
         ):
             if name in parts:
-                (allowed, present), block, count = room(upper, lower, picks), stages[:, parts[name]], len(picks)
+                (allowed, present), block, count = (
+                    room(upper, lower, picks),
+                    stages[:, parts[name]],
+                    len(picks),
+                )
                 block[:, width : width + count] = -allowed
                 block[:, 2 * width + count : 2 * (width + count)] = lift(present * 1.0)
         if "miss" in parts:
@@ -207,13 +219,18 @@ class Layout:
         """The rows that stand for no limit at this step."""
         if not self._hard:
             return np.zeros(0, np.int64)
-        steps, sides = np.nonzero(np.isinf(np.concatenate((terms.hard_upper, terms.hard_lower), axis=1)[:, self._hard]))
+        steps, sides = np.nonzero(
+            np.isinf(np.concatenate((terms.hard_upper, terms.hard_lower), axis=1)[:, self._hard])
+        )
         return 1 + steps * (len(self._hard) + 2 * len(self._rated)) + sides
 
     def describe_row(self, row: int) -> tuple[str, int]:
         """What a row limits, and at which step."""
         outputs, inputs = self.goal.dynamics.output_names, self.goal.dynamics.input_names
-        labels = [f"the {('upper', 'lower')[k // len(outputs)]} limit of {outputs[k % len(outputs)]!r}" for k in self._hard]
+        labels = [
+            f"the {('upper', 'lower')[k // len(outputs)]} limit of {outputs[k % len(outputs)]!r}"
+            for k in self._hard
+        ]
         labels += [f"the rate limit of {inputs[i]!r}" for i in self._rated] * 2
         return labels[(row - 1) % len(labels)], (row - 1) // len(labels)
 
@@ -227,13 +244,15 @@ class Layout:
         return nodes, rows
 
     def tangents(self, instance: Instance, point: Array) -> Array:
-        """The twin's maps that match the dynamics along a plan. They make the twin's problem a restriction."""
+        """The twin's maps that match the dynamics along a plan. They make the twin's problem a
+        restriction."""
         values, model = node_values(self.program, instance.tuning, point), self.stage.model
         slopes = np.where(values[self._hidden_nodes] > 0, 1, model.leak)
         return straighten(model, self._stage_tunings(instance), slopes, 0 * slopes)
 
     def chords(self, instance: Instance) -> Array:
-        """The twin's maps that bound the dynamics from their other side. They make its problem a relaxation."""
+        """The twin's maps that bound the dynamics from their other side. They make its problem a
+        relaxation."""
         low, high = (end[self._hidden_nodes] for end in node_ranges(self.program, instance.tuning))
         model = self.stage.model
         return straighten(model, self._stage_tunings(instance), *chord_of_relu(low, high, model.leak))

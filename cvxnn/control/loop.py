@@ -39,7 +39,9 @@ class ClosedLoop:
     @property
     def cost(self) -> float:
         """The sum of the priced inputs and outputs, without any penalty."""
-        return float((self.terms.input_cost * self.inputs).sum() + (self.terms.output_cost * self.outputs).sum())
+        return float(
+            (self.terms.input_cost * self.inputs).sum() + (self.terms.output_cost * self.outputs).sum()
+        )
 
     @property
     def limits(self) -> tuple[Array, Array]:
@@ -66,7 +68,12 @@ class ClosedLoop:
                 "tracking_rmse": float(np.sqrt(np.mean(misses**2))) if len(misses) else None,
             }
         times = {"median_seconds": float(np.median(self.seconds)), "worst_seconds": float(self.seconds.max())}
-        return {"steps": len(self.inputs), "cost": self.cost, "outputs": outputs, "statuses": dict(Counter(self.statuses))} | times
+        return {
+            "steps": len(self.inputs),
+            "cost": self.cost,
+            "outputs": outputs,
+            "statuses": dict(Counter(self.statuses)),
+        } | times
 
     def __str__(self) -> str:
         summary = self.summary()
@@ -75,7 +82,8 @@ class ClosedLoop:
             rows.append([name, *("" if value is None else f"{value:.4g}" for value in figures.values())])
         statuses = ", ".join(f"{count:,} {status}" for status, count in summary["statuses"].items())
         return (
-            f"Cost {self.cost:.6g} over {summary['steps']:,} steps ({statuses}); {1e3 * summary['median_seconds']:.3g} ms "
+            f"Cost {self.cost:.6g} over {summary['steps']:,} steps ({statuses}); "
+            f"{1e3 * summary['median_seconds']:.3g} ms "
             f"a step, at worst {1e3 * summary['worst_seconds']:.3g} ms.\n{aligned(rows)}"
         )
 
@@ -98,18 +106,23 @@ def run_closed_loop(
     """At each step plan, apply the first inputs to the plant, and measure.
 
     Args:
-        plant: `plant(inputs)`, or `plant(inputs, disturbances)` if the dynamics have any, returns the next outputs.
+        plant: `plant(inputs)`, or `plant(inputs, disturbances)` if the dynamics have any, returns the next
+            outputs.
         measured: The outputs at the start. A history before that may be given as for `MPC.step`.
-        disturbances: A row for each step. Plans look a horizon further; past its end a table's last row is held.
+        disturbances: A row for each step. Plans look a horizon further; past its end a table's last row is
+            held.
         forecast: What the controller expects instead of the true disturbances, in the same form.
         policy: Decides in the controller's place, for a baseline that is judged by the same goal. It maps the
             measured outputs, the forecast and the horizon's `Terms` to the inputs.
-        changes: `input_cost`, `output_cost`, `set_points`, `output_limits` or `soft_limits` over the whole run.
+        changes: `input_cost`, `output_cost`, `set_points`, `output_limits` or `soft_limits` over the whole
+            run.
     """
     if not isinstance(mpc, MPC) or not callable(plant):
         raise InputError("Give an MPC, then a function of the inputs that returns the plant's next outputs.")
     if unknown := set(changes) - set(CHANGEABLE):
-        raise InputError(f"run_closed_loop takes no {min(unknown)!r}. What may change over a run: {', '.join(CHANGEABLE)}.")
+        raise InputError(
+            f"run_closed_loop takes no {min(unknown)!r}. What may change over a run: {', '.join(CHANGEABLE)}."
+        )
     dynamics, horizon, steps = mpc.dynamics, mpc.horizon, as_count(steps, "steps", 1, MAX_STEPS)
 
     def covered(data: Any) -> int:
@@ -120,20 +133,31 @@ def run_closed_loop(
 
     weather, expected = (
         held(as_schedule(data, label, dynamics.disturbance_names, covered(data), None))
-        for label, data in (("disturbances", disturbances), ("forecast", disturbances if forecast is None else forecast))
+        for label, data in (
+            ("disturbances", disturbances),
+            ("forecast", disturbances if forecast is None else forecast),
+        )
     )
     tables = {name: table[:1] for name, table in mpc.terms._asdict().items()}
     for label, data in changes.items():
         given = tuple(data if name == label else None for name in CHANGEABLE)
         read = read_terms(dynamics, covered(data), given, mpc.terms)
-        tables |= {name: held(new) for (name, new), old in zip(read._asdict().items(), mpc.terms, strict=True) if new is not old}
+        tables |= {
+            name: held(new)
+            for (name, new), old in zip(read._asdict().items(), mpc.terms, strict=True)
+            if new is not old
+        }
     sliding = [name for name, table in tables.items() if len(table) > 1]
     whole = Terms(**{name: held(table) for name, table in tables.items()})
 
     inputs, outputs = np.empty((steps, dynamics.n_inputs)), np.empty((steps, len(dynamics.output_names)))
     statuses, seconds = [], np.empty(steps)
     now, applied = as_series(measured, "measured", dynamics.output_names, 1, gaps=True)[0], None
-    history = {"past_inputs": past_inputs, "past_outputs": past_outputs, "past_disturbances": past_disturbances}
+    history = {
+        "past_inputs": past_inputs,
+        "past_outputs": past_outputs,
+        "past_disturbances": past_disturbances,
+    }
     lower, upper = mpc.goal.lower[0], mpc.goal.upper[0]
     mpc.reset()
     with progress_bar("Controlling", steps, progress, "step") as bar:
@@ -141,20 +165,40 @@ def run_closed_loop(
             started, ahead = time.perf_counter(), slice(k, k + horizon)
             terms = mpc.terms._replace(**{name: tables[name][ahead] for name in sliding})
             if policy is None:
-                plan = mpc.step(None, expected[ahead], measured=now, previous_input=applied, **history, **_arguments(terms, changes))
+                plan = mpc.step(
+                    None,
+                    expected[ahead],
+                    measured=now,
+                    previous_input=applied,
+                    **history,
+                    **_arguments(terms, changes),
+                )
                 fallback = np.clip(0, lower, upper) if applied is None else applied
                 applied, status, history = fallback if plan.point is None else plan.x[0], str(plan.status), {}
             else:
-                chosen = as_row(policy(now, expected[ahead], terms), "The policy's answer", dynamics.input_names, None)
+                chosen = as_row(
+                    policy(now, expected[ahead], terms), "The policy's answer", dynamics.input_names, None
+                )
                 applied, status = np.clip(chosen, lower, upper), "by policy"
             seconds[k], inputs[k] = time.perf_counter() - started, applied
             statuses.append(status)
-            answer = plant(applied.copy(), weather[k].copy()) if dynamics.disturbance_names else plant(applied.copy())
-            now = outputs[k] = as_series(answer, f"The plant's answer at step {k}", dynamics.output_names, 1, gaps=True)[0]
+            answer = (
+                plant(applied.copy(), weather[k].copy())
+                if dynamics.disturbance_names
+                else plant(applied.copy())
+            )
+            now = outputs[k] = as_series(
+                answer, f"The plant's answer at step {k}", dynamics.output_names, 1, gaps=True
+            )[0]
             bar.update()
-    return ClosedLoop(mpc.goal, Terms(*(table[:steps] for table in whole)), inputs, outputs, tuple(statuses), seconds)
+    return ClosedLoop(
+        mpc.goal, Terms(*(table[:steps] for table in whole)), inputs, outputs, tuple(statuses), seconds
+    )
 
 
 def _arguments(terms: Terms, labels: Any) -> dict[str, Any]:
-    bands = {"output_limits": (terms.hard_lower, terms.hard_upper), "soft_limits": (terms.soft_lower, terms.soft_upper)}
+    bands = {
+        "output_limits": (terms.hard_lower, terms.hard_upper),
+        "soft_limits": (terms.soft_lower, terms.soft_upper),
+    }
     return {label: bands.get(label) or getattr(terms, label) for label in labels}

@@ -33,8 +33,9 @@ class MPC:
         input_cost·u + state_cost·x + output_cost·y + violation_cost·(distance of y from soft_limits)
         + tracking_weight·(y − set_points)² + input_weight·u² + move_weight·(u[t] − u[t−1])²
 
-    A value is a number, one for each column, or `{name: value}`. Costs, limits, bounds and set points may also
-    have a row for each step. Limits and bounds are `(lower, upper)` or `{name: (lower, upper)}`; None is no limit.
+    A value is a number, one for each column, or `{name: value}`. Costs, limits, bounds and set points may
+    also have a row for each step. Limits and bounds are `(lower, upper)` or `{name: (lower, upper)}`; None is
+    no limit.
 
     Args:
         input_bounds: For fitted dynamics, an end that is left out is the end of the logged range.
@@ -90,17 +91,27 @@ class MPC:
         self.dynamics, self.horizon = dynamics, as_count(horizon, "horizon", 1, MAX_HORIZON)
         if (nodes := self.horizon * (dynamics.n_states**2 + sum(dynamics.model.hidden))) > MAX_NODES:
             raise InputError(
-                f"horizon × (hidden units + states²) is {nodes:,}; the limit is {MAX_NODES:,}. Shorten the horizon."
+                f"horizon × (hidden units + states²) is {nodes:,}; the limit is {MAX_NODES:,}. "
+                "Shorten the horizon."
             )
         if not isinstance(offset_gain, Real) or not 0 <= float(offset_gain) <= 1:
             raise InputError(f"offset_gain must be a number from 0 to 1; got {offset_gain!r}.")
         self.offset_gain, self.solver, self.time_limit = float(offset_gain), solver, _as_seconds(time_limit)
         self._method, self.tolerance = as_choice(method, "method", METHODS), as_tolerance(tolerance)
         self.goal = read_goal(
-            dynamics, self.horizon, input_bounds, rate_limits, (state_cost, terminal_cost),
-            (tracking_weight, terminal_weight), input_weight, move_weight, violation_cost,
+            dynamics,
+            self.horizon,
+            input_bounds,
+            rate_limits,
+            (state_cost, terminal_cost),
+            (tracking_weight, terminal_weight),
+            input_weight,
+            move_weight,
+            violation_cost,
         )
-        self.terms = read_terms(dynamics, self.horizon, (input_cost, output_cost, set_points, output_limits, soft_limits))
+        self.terms = read_terms(
+            dynamics, self.horizon, (input_cost, output_cost, set_points, output_limits, soft_limits)
+        )
         self._stage = Stage(dynamics)
         self._usual = usual_states(self.goal, self._stage)
         self._shape = shape_of(self.goal, self.terms)
@@ -126,10 +137,13 @@ class MPC:
         facts = "; ".join(f"{name!r} is {WORDS[bend]}" for name, bend in bends)
         if self.is_convex:
             return (
-                f"The problem is convex. In the inputs of all {self.horizon} steps, {facts}. No cost or limit "
+                f"The problem is convex. In the inputs of all {self.horizon} steps, {facts}. No "
+                "cost or limit "
                 "presses a convex output up or a concave one down."
             )
-        return f"The problem is not convex. {' '.join(self._first.reasons)} The method is {self._first.method}."
+        return (
+            f"The problem is not convex. {' '.join(self._first.reasons)} The method is {self._first.method}."
+        )
 
     def step(
         self,
@@ -164,16 +178,24 @@ class MPC:
         terms = read_terms(dynamics, self.horizon, changes, self.terms)
         weather = as_schedule(disturbances, "disturbances", dynamics.disturbance_names, self.horizon, None)
         deadline = started + (self.time_limit if time_limit is None else _as_seconds(time_limit))
-        previous = None if previous_input is None else as_row(previous_input, "previous_input", dynamics.input_names, None)
+        previous = (
+            None
+            if previous_input is None
+            else as_row(previous_input, "previous_input", dynamics.input_names, None)
+        )
         if (state is None) == (measured is None and past_outputs is None):
-            raise InputError("Say where the plan starts: give state, or measured, or past_inputs and past_outputs.")
+            raise InputError(
+                "Say where the plan starts: give state, or measured, or past_inputs and past_outputs."
+            )
         if state is None:
             observer = self._observe(measured, (past_inputs, past_outputs, past_disturbances), previous)
             previous = observer.last_input if previous is None else previous
             now = Situation(observer.state, weather, previous, *observer.corrections())
         else:
             observer, previous = None, self._applied if previous is None else previous
-            now = Situation(as_row(state, "state", dynamics.state_names, None), weather, previous, *self._no_offset)
+            now = Situation(
+                as_row(state, "state", dynamics.state_names, None), weather, previous, *self._no_offset
+            )
         shape = self._shape if all(change is None for change in changes[1:]) else shape_of(self.goal, terms)
         planner = self._planner(terms, shape, self._growth(terms, shape, now))
         plan = as_plan(planner.solve(terms, now, solver or self.solver, deadline))
@@ -182,13 +204,16 @@ class MPC:
         return plan
 
     def _observe(self, measured: Any, past: tuple[Any, Any, Any], previous: Array | None) -> Observer:
-        """The estimate after the new measurements. The kept one changes only once the step has gone through."""
+        """The estimate after the new measurements. The kept one changes only once the step has gone
+        through."""
         dynamics = self.dynamics
         if past[1] is not None or self._observer is None:
             return Observer.after(dynamics, *past, present=measured, offset_gain=self.offset_gain)
         applied = self._applied if previous is None else previous
         if applied is None:
-            raise InputError("The last step gave no plan. Give previous_input to say what was applied instead.")
+            raise InputError(
+                "The last step gave no plan. Give previous_input to say what was applied instead."
+            )
         return self._observer.next(applied, self._weather, measured)
 
     def _growth(self, terms: Terms, shape: Shape, now: Situation) -> float:
@@ -196,15 +221,25 @@ class MPC:
         middle, radius = self._usual.middles[0], self._usual.radii[-1]
         far = ((abs(now.state - middle) + abs(now.drift)) / radius).max()
         if now.disturbances.size:
-            far = max(far, (abs(now.disturbances - self._stage.center[-now.disturbances.shape[1] :]) * self._usual.pull).max())
+            far = max(
+                far,
+                (
+                    abs(now.disturbances - self._stage.center[-now.disturbances.shape[1] :])
+                    * self._usual.pull
+                ).max(),
+            )
         if shape.soft or shape.tracked:
             readout = self.dynamics.readout
             usual, reach = readout @ middle + self.dynamics.baseline + now.shift, abs(readout) @ radius
             targets = np.where(np.isfinite(terms.set_points), terms.set_points, usual)
-            misses = np.maximum(np.maximum(terms.soft_lower - usual, usual - terms.soft_upper), abs(targets - usual))
+            misses = np.maximum(
+                np.maximum(terms.soft_lower - usual, usual - terms.soft_upper), abs(targets - usual)
+            )
             far = max(far, (misses / np.where(reach > 0, reach, np.inf)).max())
         if not far < _FARTHEST:
-            raise InputError("The state, a disturbance or a target is over 1e30 times its usual size. Check the units.")
+            raise InputError(
+                "The state, a disturbance or a target is over 1e30 times its usual size. Check the units."
+            )
         return 16.0 ** (math.log2(max(far, 1.0)) // 4)
 
     def _planner(self, terms: Terms, shape: Shape, growth: float) -> Planner:
@@ -218,7 +253,9 @@ class MPC:
                     "costs for one step, in the units of the other costs."
                 )
             usual: Usual = self._usual._replace(radii=growth * self._usual.radii, growth=growth)
-            planner = Planner(Layout(self.goal, shape, self._stage, usual), terms, self._method, self.tolerance)
+            planner = Planner(
+                Layout(self.goal, shape, self._stage, usual), terms, self._method, self.tolerance
+            )
             if len(self._planners) >= _MOST_PLANNERS:
                 del self._planners[next(iter(self._planners))]
         self._planners[shape, growth] = planner

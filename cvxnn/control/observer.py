@@ -21,7 +21,8 @@ MOST_HISTORY = 2_000
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """A settled filter's `gain` and the covariance of its `surprise`; the states' `mean` and `spread` in the log."""
+    """A settled filter's `gain` and the covariance of its `surprise`; the states' `mean` and `spread` in the
+    log."""
 
     gain: Array
     surprise: Array
@@ -47,11 +48,21 @@ class Observer:
 
     @classmethod
     def after(
-        cls, dynamics: Dynamics, inputs: Any, outputs: Any, disturbances: Any, present: Any = None, offset_gain: float = 0.0
+        cls,
+        dynamics: Dynamics,
+        inputs: Any,
+        outputs: Any,
+        disturbances: Any,
+        present: Any = None,
+        offset_gain: float = 0.0,
     ) -> Self:
         """The filter once it has seen a history, of which the last `MOST_HISTORY` rows count."""
         names = dynamics.output_names
-        seen = np.zeros((0, len(names))) if outputs is None else as_series(outputs, "past_outputs", names, gaps=True)
+        seen = (
+            np.zeros((0, len(names)))
+            if outputs is None
+            else as_series(outputs, "past_outputs", names, gaps=True)
+        )
         if present is not None:
             seen = np.vstack((seen, as_series(present, "measured", names, 1, gaps=True)))
         if len(seen) == 1 and inputs is None:
@@ -61,7 +72,8 @@ class Observer:
             weather = as_series(disturbances, "past_disturbances", dynamics.disturbance_names, len(moves))
         if len(seen) - len(moves) not in (int(present is not None), 1):
             raise InputError(
-                f"The history has {len(moves)} rows of inputs and {len(seen)} of outputs. Give as many of each, "
+                f"The history has {len(moves)} rows of inputs and {len(seen)} of outputs. Give "
+                "as many of each, "
                 "and at most one more row of outputs for the present measurement."
             )
         observer, first = cls(dynamics, offset_gain), max(0, len(seen) - MOST_HISTORY)
@@ -128,7 +140,9 @@ def _with_slopes(model: ConvexModel, point: Array) -> tuple[Array, Array]:
     """The next state, and its slopes in the state, for a model with no context."""
     centred, count = point - model.input_center, model.n_outputs
     values, slopes = model.input_weights[0] @ centred + model.biases[0], model.input_weights[0][:, :count]
-    for own, hidden, bias in zip(model.input_weights[1:], model.hidden_weights, model.biases[1:], strict=True):
+    for own, hidden, bias in zip(
+        model.input_weights[1:], model.hidden_weights, model.biases[1:], strict=True
+    ):
         passed = hidden * np.where(values > 0, 1, model.leak)
         values, slopes = passed @ values + own @ centred + bias, passed @ slopes + own[:, :count]
     return values, slopes

@@ -43,7 +43,9 @@ class PlanCertificate(NamedTuple):
         return own._replace(status=OPTIMAL if own.value - bound <= own.allowed_gap else FEASIBLE, bound=bound)
 
 
-def _vetted(layout: Layout, terms: Terms, point: Array | None, node_duals: Array, row_duals: Array) -> Candidate:
+def _vetted(
+    layout: Layout, terms: Terms, point: Array | None, node_duals: Array, row_duals: Array
+) -> Candidate:
     """A proof may not lean on a limit that is not there."""
     if row_duals.shape == layout.program.row_scales.shape:
         row_duals = row_duals.copy()
@@ -58,7 +60,8 @@ class Plan(Result):
     Attributes:
         outputs: Row t is the prediction just after `x[t]`, from a rollout of the model. So is `states`.
         method: "convex", "convex_concave" or "mixed_integer".
-        solver_bound: The bound that the mixed-integer solver claims. Unlike `bound`, no checker vouches for it.
+        solver_bound: The bound that the mixed-integer solver claims. Unlike `bound`, no checker vouches for
+            it.
     """
 
     output_names: tuple[str, ...] = ()
@@ -82,4 +85,8 @@ class Plan(Result):
     def to_dict(self) -> dict[str, Any]:
         """As `Result.to_dict`, with the predicted outputs by name."""
         outputs = self.rollout and dict(zip(self.output_names, self.outputs.T.tolist(), strict=True))
-        return super().to_dict() | {"outputs": outputs, "method": self.method, "solver_bound": self.solver_bound}
+        return super().to_dict() | {
+            "outputs": outputs,
+            "method": self.method,
+            "solver_bound": self.solver_bound,
+        }

@@ -43,7 +43,9 @@ class Planner:
         self.layout, self.tolerance = layout, tolerance
         deep, mild = objections(layout.goal, terms)
         self.reasons = deep + mild
-        self._monotone = not (layout.goal.state_bends == NEITHER).any() and NEITHER not in layout.goal.output_bends
+        self._monotone = (
+            not (layout.goal.state_bends == NEITHER).any() and NEITHER not in layout.goal.output_bends
+        )
         self.method = "convex" if not self.reasons else "convex_concave" if method == "auto" else method
         able = {"convex": False, "auto": self._monotone and not deep, "convex_concave": self._monotone}
         if self.reasons and not able.get(method, True):
@@ -77,20 +79,40 @@ class Planner:
         late = time.perf_counter() > deadline
         values = None if answer.point is None else self._convex.values_at(answer.point)
         states = self._states(instance, answer.point) if values is None else values[layout.state_nodes]
-        return Outcome(verdict, answer.point, states, certificate, "convex", answer.solver, answer.iterations, late, answer.trouble)
+        return Outcome(
+            verdict,
+            answer.point,
+            states,
+            certificate,
+            "convex",
+            answer.solver,
+            answer.iterations,
+            late,
+            answer.trouble,
+        )
 
     def _states(self, instance: Instance, point: Array | None) -> Array | None:
-        return None if point is None else node_values(self.layout.program, instance.tuning, point)[self.layout.state_nodes]
+        return (
+            None
+            if point is None
+            else node_values(self.layout.program, instance.tuning, point)[self.layout.state_nodes]
+        )
 
     def _value(self, instance: Instance, point: Array | None) -> float:
         """The true objective; infinite unless the point is feasible."""
         program = self.layout.program
-        verdict = check_candidate(program, instance, Candidate(point, 0 * program.leaks, 0 * program.row_scales), self.tolerance)
+        verdict = check_candidate(
+            program, instance, Candidate(point, 0 * program.leaks, 0 * program.row_scales), self.tolerance
+        )
         return np.inf if point is None or verdict.status == FAILED else verdict.value
 
-    def _search(self, terms: Terms, now: Situation, instance: Instance, solver: str, deadline: float) -> Outcome:
+    def _search(
+        self, terms: Terms, now: Situation, instance: Instance, solver: str, deadline: float
+    ) -> Outcome:
         layout, point, floor, rounds = self.layout, None, -np.inf, 0
-        certificate = PlanCertificate(layout, terms, now, Candidate(None, 0 * layout.program.leaks, 0 * layout.program.row_scales))
+        certificate = PlanCertificate(
+            layout, terms, now, Candidate(None, 0 * layout.program.leaks, 0 * layout.program.row_scales)
+        )
         allowed = 0.1 * self.tolerance * objective_scale(layout.program, instance.cost)[0]
         if self._monotone:
             twin, relaxed, _ = self._twin
@@ -98,7 +120,9 @@ class Planner:
             certificate = PlanCertificate(layout, terms, now, Candidate(*answer[3:6]), twin)
             floor, used = answer.bound, answer.solver
             if answer.status != INFEASIBLE:
-                point, rounds = self._descend(terms, now, instance, answer.point, floor + allowed, solver, deadline)
+                point, rounds = self._descend(
+                    terms, now, instance, answer.point, floor + allowed, solver, deadline
+                )
         method, claim, message, late = "convex_concave", None, "", time.perf_counter() > deadline
         value = self._value(instance, point)
         if floor < np.inf and value > floor + allowed and (point is None or self.method == "mixed_integer"):
@@ -112,18 +136,42 @@ class Planner:
             late = not (search.finished or message)
             if search.finished:
                 message = (
-                    "HiGHS finds that no plan meets the hard limits; no checker can repeat its search. Relax them, or use soft_limits."
+                    "HiGHS finds that no plan meets the hard limits; no checker can repeat its "
+                    "search. Relax them, or use soft_limits."
                     if search.bound == np.inf
-                    else f"HiGHS finished its search with the bound {search.bound:.10g}, which no checker can repeat."
+                    else (
+                        f"HiGHS finished its search with the bound {search.bound:.10g}, which "
+                        "no checker can repeat."
+                    )
                 )
         verdict = certificate.verdict(point, self.tolerance)
         if verdict.status == FEASIBLE and not message:
-            message = f"The problem is not convex, so a better plan is not ruled out. {' '.join(self.reasons)}"
+            message = (
+                f"The problem is not convex, so a better plan is not ruled out. {' '.join(self.reasons)}"
+            )
         self._last = point if verdict.status in (OPTIMAL, FEASIBLE) else None
-        return Outcome(verdict, self._last, self._states(instance, self._last), certificate, method, used, rounds, late, message, claim)
+        return Outcome(
+            verdict,
+            self._last,
+            self._states(instance, self._last),
+            certificate,
+            method,
+            used,
+            rounds,
+            late,
+            message,
+            claim,
+        )
 
     def _descend(
-        self, terms: Terms, now: Situation, instance: Instance, relaxed: Array | None, enough: float, solver: str, deadline: float
+        self,
+        terms: Terms,
+        now: Situation,
+        instance: Instance,
+        relaxed: Array | None,
+        enough: float,
+        solver: str,
+        deadline: float,
     ) -> tuple[Array | None, int]:
         """The convex–concave iteration. Tangents overstate every cost, so no round makes the plan worse."""
         layout, (twin, _, restricted) = self.layout, self._twin
@@ -142,9 +190,15 @@ class Planner:
             reached, maps = np.inf, None
             for _ in range(_MOST_ROUNDS):
                 before, maps = maps, layout.tangents(instance, point)
-                if value <= enough or time.perf_counter() > deadline or (before is not None and np.allclose(before, maps, 1e-12, 0)):
+                if (
+                    value <= enough
+                    or time.perf_counter() > deadline
+                    or (before is not None and np.allclose(before, maps, 1e-12, 0))
+                ):
                     break
-                answer = restricted.solve(twin.instance(terms, now, maps), solver, deadline, shift=not rounds, prove=False)
+                answer = restricted.solve(
+                    twin.instance(terms, now, maps), solver, deadline, shift=not rounds, prove=False
+                )
                 rounds, found = rounds + 1, self._value(instance, answer.point)
                 if found < value:
                     best, value = answer.point, found

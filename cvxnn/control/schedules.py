@@ -74,7 +74,9 @@ def _first(values: Array, label: str, steps: int) -> Array:
 def as_row(data: Any, label: str, names: Sequence[str], fill: float | None = 0.0) -> Array:
     """Shape (names,), for a value that does not change over time."""
     if np.size(data) > max(len(names), 1) and _labels(data) is None:
-        raise InputError(f"{label} has shape {np.shape(data)}. Give one value for each of {list_names(names)}.")
+        raise InputError(
+            f"{label} has shape {np.shape(data)}. Give one value for each of {list_names(names)}."
+        )
     return as_schedule(data, label, names, 1, fill)[0]
 
 
@@ -82,20 +84,25 @@ def as_band(data: Any, label: str, names: Sequence[str], steps: int) -> tuple[Ar
     """Lower and upper schedules, from `(lower, upper)` or `{name: (lower, upper)}`. None is no limit."""
     pairs = list(data.values()) if isinstance(data, Mapping) else [(None, None) if data is None else data]
     if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in pairs):
-        raise InputError(f"{label} must be (lower, upper) or {{name: (lower, upper)}}, with None for no limit.")
+        raise InputError(
+            f"{label} must be (lower, upper) or {{name: (lower, upper)}}, with None for no limit."
+        )
     ends = pairs[0] if not isinstance(data, Mapping) else [{k: v[i] for k, v in data.items()} for i in (0, 1)]
     lower = as_schedule(ends[0], f"the lower end of {label}", names, steps, -np.inf)
     upper = as_schedule(ends[1], f"the upper end of {label}", names, steps, np.inf)
     if (lower > upper).any():
         step, i = np.argwhere(lower > upper)[0]
         raise InputError(
-            f"{label} for {names[i]!r} run from {lower[step, i]:g} down to {upper[step, i]:g} at step {step}. "
+            f"{label} for {names[i]!r} run from {lower[step, i]:g} down to {upper[step, i]:g} "
+            f"at step {step}. "
             "Give the lower end first."
         )
     return lower, upper
 
 
-def as_series(data: Any, label: str, names: Sequence[str], rows: int | None = None, gaps: bool = False) -> Array:
+def as_series(
+    data: Any, label: str, names: Sequence[str], rows: int | None = None, gaps: bool = False
+) -> Array:
     """A log of shape (rows, names). With no names it may be None."""
     if not names:
         return as_schedule(data, label, names, rows or 0)

@@ -25,7 +25,8 @@ def hinges(matrix: Array, sums: Array) -> ConvexModel:
 
 
 def straighten(model: ConvexModel, tunings: Array, slopes: Array, lifts: Array) -> Array:
-    """For each row, the affine map in which the hidden units give `slopes·p + lifts`: its matrix, then its offset."""
+    """For each row, the affine map in which the hidden units give `slopes·p + lifts`: its matrix, then its
+    offset."""
     start, maps = 0, np.zeros(0)
     for k, (scale, gate, bias) in enumerate(model.tuning_slices):
         own = model.input_weights[k] * tunings[:, None, scale]
@@ -40,7 +41,8 @@ def straighten(model: ConvexModel, tunings: Array, slopes: Array, lifts: Array) 
 
 
 class Stage:
-    """The dynamics as a network of the state and inputs alone. Disturbances are known, so they join its biases."""
+    """The dynamics as a network of the state and inputs alone. Disturbances are known, so they join its
+    biases."""
 
     def __init__(self, dynamics: Dynamics) -> None:
         self._full = full = dynamics.model
@@ -55,7 +57,9 @@ class Stage:
         for scale, _, _ in full.tuning_slices:
             kept[scale.start + free : scale.stop] = False
         self._kept = np.flatnonzero(kept)
-        self._biases = [slice(kept[: bias.start].sum(), kept[: bias.stop].sum()) for _, _, bias in full.tuning_slices]
+        self._biases = [
+            slice(kept[: bias.start].sum(), kept[: bias.stop].sum()) for _, _, bias in full.tuning_slices
+        ]
         usual = self.tunings(self.center[None, free:], np.zeros(dynamics.n_states))[0]
         self.model = ConvexModel(
             tuple(weights[:, :free] for weights in full.input_weights),
@@ -73,19 +77,22 @@ class Stage:
         full, free = self._full, self._free
         lift = as_fractions if exact else np.asarray
         count, rows = full.n_inputs - free, lift(disturbances)
-        whole = (exact_tuning(full, rows[:, count:]) if exact else full.tuning(rows[:, count:]))
+        whole = exact_tuning(full, rows[:, count:]) if exact else full.tuning(rows[:, count:])
         tunings = np.empty((len(rows), len(self._kept)), whole.dtype)
         tunings[:] = whole[..., self._kept]
         if count:
             centred = rows[:, :count] - lift(full.input_center[free:])
-            for weights, (scale, _, _), bias in zip(full.input_weights, full.tuning_slices, self._biases, strict=True):
+            for weights, (scale, _, _), bias in zip(
+                full.input_weights, full.tuning_slices, self._biases, strict=True
+            ):
                 tunings[:, bias] += (centred * whole[..., scale][..., free:]).dot(lift(weights[:, free:]).T)
         tunings[:, self._biases[-1]] += lift(drift)
         return tunings
 
 
 class Usual(NamedTuple):
-    """The middle and radius of the states at the start and after each step. Tolerances are relative to them."""
+    """The middle and radius of the states at the start and after each step. Tolerances are relative to
+    them."""
 
     middles: Array
     radii: Array
@@ -105,9 +112,13 @@ def usual_states(goal: Goal, stage: Stage) -> Usual:
     weather = np.tile(stage.center[nx + nu :], (len(picks), 1))
     with np.errstate(over="ignore", invalid="ignore"):
         for t in range(steps):
-            runs[t + 1] = dynamics.advance(runs[t], goal.lower[t] + picks * (goal.upper[t] - goal.lower[t]), weather)
+            runs[t + 1] = dynamics.advance(
+                runs[t], goal.lower[t] + picks * (goal.upper[t] - goal.lower[t]), weather
+            )
     if not (abs(runs) < 1e60).all():
-        raise InputError(f"These dynamics blow up within {steps} steps. Use a shorter horizon, or a stable model.")
+        raise InputError(
+            f"These dynamics blow up within {steps} steps. Use a shorter horizon, or a stable model."
+        )
     middles = (runs.max(axis=1) + runs.min(axis=1)) / 2
     radii = np.maximum.accumulate(np.ptp(runs, axis=1) / 2)
     radii = np.maximum(radii, radii[min(steps, 4)])
@@ -119,4 +130,6 @@ def usual_states(goal: Goal, stage: Stage) -> Usual:
     pull = abs(model.input_weights[0][:, nx + nu :])
     for own, hidden in zip(model.input_weights[1:], model.hidden_weights, strict=True):
         pull = abs(own[:, nx + nu :]) + abs(hidden) @ pull
-    return Usual(middles, radii, np.append((pull / radii[-1, :, None]).max(axis=0), np.zeros(model.n_context)))
+    return Usual(
+        middles, radii, np.append((pull / radii[-1, :, None]).max(axis=0), np.zeros(model.n_context))
+    )

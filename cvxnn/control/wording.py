@@ -17,11 +17,20 @@ def as_plan(outcome: Outcome) -> Plan:
     elif status == Status.INFEASIBLE:
         message = _conflict(certificate)
     elif outcome.out_of_time:
-        found = "before a feasible plan was found" if point is None else "with a feasible plan that is not proven best"
-        status, message = Status.LIMIT, f"The time limit came {found}. Allow more time, or shorten the horizon."
+        found = (
+            "before a feasible plan was found"
+            if point is None
+            else "with a feasible plan that is not proven best"
+        )
+        status, message = (
+            Status.LIMIT,
+            f"The time limit came {found}. Allow more time, or shorten the horizon.",
+        )
     elif not message:
         fault = "failed its check" if point is None else "has a gap above the tolerance"
-        message = f"The answer of the {outcome.solver} solver {fault}. Try another solver, or better scaled units."
+        message = (
+            f"The answer of the {outcome.solver} solver {fault}. Try another solver, or better scaled units."
+        )
     rollout = None
     if states is not None:
         rollout = states, states @ dynamics.readout.T + (dynamics.baseline + certificate.now.shift)

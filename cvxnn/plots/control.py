@@ -28,8 +28,18 @@ def plot_errors(dynamics: Dynamics) -> Figure:
         tables = {form: np.array(errors)[:, column] for form, errors in report.errors.items()}
         for form, errors in tables.items():
             kept = form == report.chosen
-            panel.plot(report.leads, errors, ".-", color=_COLOURS[form], lw=1 + 1.5 * kept, label=form + " (kept)" * kept)
-        top = min(max(errors.max() for errors in tables.values()), 3 * max(tables[form].max() for form in ("linear", report.chosen)))
+            panel.plot(
+                report.leads,
+                errors,
+                ".-",
+                color=_COLOURS[form],
+                lw=1 + 1.5 * kept,
+                label=form + " (kept)" * kept,
+            )
+        top = min(
+            max(errors.max() for errors in tables.values()),
+            3 * max(tables[form].max() for form in ("linear", report.chosen)),
+        )
         panel.set(xlabel="steps ahead", ylabel="held-out RMSE", title=plain(name), ylim=(0, 1.1 * top or 1))
         panel.legend(frameon=False)
     return figure
@@ -47,23 +57,38 @@ def plot_closed_loop(loop: ClosedLoop) -> Figure:
 
 def _timeline(goal: Goal, terms: Terms, inputs: Array, outputs: Array, kind: str) -> Figure:
     dynamics = goal.dynamics
-    priced = zip(dynamics.input_names + dynamics.output_names, np.hstack((terms.input_cost, terms.output_cost)).T, strict=True)
+    priced = zip(
+        dynamics.input_names + dynamics.output_names,
+        np.hstack((terms.input_cost, terms.output_cost)).T,
+        strict=True,
+    )
     prices = [(name, column) for name, column in priced if column.any()]
     figure, axes = panels(inputs.shape[1] + outputs.shape[1] + bool(prices), 1, (9, 2.1))
     hourly = dynamics.step_seconds is not None and dynamics.step_seconds * len(inputs) > 7200
     edges = np.arange(len(inputs) + 1) * (dynamics.step_seconds or 1) / (3600 if hourly else 1)
     marks = (
-        ("hard limit", terms.hard_lower, RED), ("hard limit", terms.hard_upper, RED),
-        ("soft limit", terms.soft_lower, ORANGE), ("soft limit", terms.soft_upper, ORANGE),
+        ("hard limit", terms.hard_lower, RED),
+        ("hard limit", terms.hard_upper, RED),
+        ("soft limit", terms.soft_lower, ORANGE),
+        ("soft limit", terms.soft_upper, ORANGE),
         ("set point", terms.set_points, GREEN),
     )
     for i, (panel, name) in enumerate(zip(axes, dynamics.output_names, strict=False)):
         shown = {kind: panel.plot(edges[1:], outputs[:, i], color=BLUE, zorder=3)[0]}
         for label, table, colour in marks:
             if (present := np.isfinite(table[:, i])).any():
-                shown[label] = panel.step(edges[1:], np.where(present, table[:, i], np.nan), "--", where="mid", color=colour)[0]
+                shown[label] = panel.step(
+                    edges[1:], np.where(present, table[:, i], np.nan), "--", where="mid", color=colour
+                )[0]
         panel.set_ylabel(plain(name))
-        panel.legend(list(shown.values()), list(shown), frameon=False, ncols=4, loc="lower left", bbox_to_anchor=(0, 0.97))
+        panel.legend(
+            list(shown.values()),
+            list(shown),
+            frameon=False,
+            ncols=4,
+            loc="lower left",
+            bbox_to_anchor=(0, 0.97),
+        )
     for i, (panel, name) in enumerate(zip(axes[outputs.shape[1] :], dynamics.input_names, strict=False)):
         panel.stairs(inputs[:, i], edges, baseline=None, color=BLUE, lw=1.5)
         for end in (goal.lower[:, i].min(), goal.upper[:, i].max()):
@@ -71,7 +96,14 @@ def _timeline(goal: Goal, terms: Terms, inputs: Array, outputs: Array, kind: str
         panel.set_ylabel(plain(name))
     if prices:
         lines = [axes[-1].stairs(column, edges, baseline=None, lw=1.5) for _, column in prices]
-        axes[-1].legend(lines, [plain(name) for name, _ in prices], frameon=False, ncols=4, loc="lower left", bbox_to_anchor=(0, 0.97))
+        axes[-1].legend(
+            lines,
+            [plain(name) for name, _ in prices],
+            frameon=False,
+            ncols=4,
+            loc="lower left",
+            bbox_to_anchor=(0, 0.97),
+        )
         axes[-1].set_ylabel("price")
     for panel in axes:
         panel.set_xlim(edges[0], edges[-1])

@@ -77,7 +77,9 @@ class Certificate(NamedTuple):
     def verdict(self, point: Array | None, tolerance: float, exact: bool = False) -> Verdict:
         """What the checker makes of a point. `check` takes any certificate that has this method."""
         candidate = Candidate(point, self.node_duals, self.row_duals)
-        return check_candidate(self.statement.program(self.sign), self.instance(exact), candidate, tolerance, exact)
+        return check_candidate(
+            self.statement.program(self.sign), self.instance(exact), candidate, tolerance, exact
+        )
 
     def instance(self, exact: bool = False) -> Instance:
         """The numbers that the context and cost put into the program; with `exact`, as fractions."""
@@ -149,8 +151,13 @@ def check(result: Result, *, exact: bool = False, tolerance: float = TOLERANCE) 
     """
     certificate: Any = getattr(result, "certificate", None)
     if not hasattr(certificate, "verdict"):
-        raise InputError("This is not a result of minimize, maximize or MPC.step. Read a saved one with load_result.")
-    verdict, sign = certificate.verdict(result.point, as_tolerance(tolerance), exact), getattr(certificate, "sign", 1)
+        raise InputError(
+            "This is not a result of minimize, maximize or MPC.step. Read a saved one with load_result."
+        )
+    verdict, sign = (
+        certificate.verdict(result.point, as_tolerance(tolerance), exact),
+        getattr(certificate, "sign", 1),
+    )
     status, value, bound = STATUSES[verdict.status], sign * verdict.value, sign * verdict.bound
     allowed = verdict.allowed_gap
 

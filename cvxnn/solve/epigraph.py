@@ -27,7 +27,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "OSQP": {"eps_abs": 1e-10, "eps_rel": 1e-10, "polishing": True},
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10},
 }
-_TIME_LIMITS = {"GUROBI": "TimeLimit", "SCS": "time_limit_secs"} | dict.fromkeys(("HIGHS", "CLARABEL", "OSQP"), "time_limit")
+_TIME_LIMITS = {"GUROBI": "TimeLimit", "SCS": "time_limit_secs"} | dict.fromkeys(
+    ("HIGHS", "CLARABEL", "OSQP"), "time_limit"
+)
 
 
 def solver_name(name: Any) -> str:

@@ -212,7 +212,8 @@ def _direct(
 def _aim(
     program: Program, state: Interior, primal: float, dual: float, products: float, count: float
 ) -> float:
-    """Set PULL for the corrector, given how far the predictor could go. Returns the share of the gap it left."""
+    """Set PULL for the corrector, given how far the predictor could go. Returns the share of the gap it
+    left."""
     n, d, pairs = len(program.leaks), len(program.lower), state.pairs
     slacks, duals, weights, pulls = pairs[SLACK], pairs[DUAL], pairs[WEIGHT], pairs[PULL]
     slack_steps, dual_steps = pairs[SLACK_STEP], pairs[DUAL_STEP]
@@ -300,7 +301,9 @@ def follow_path(
         for k in range(len(slacks)):
             pulls[k] = -slacks[k] if weights[k] > 0 else 0.0
         primal, dual = _direct(program, instance, state, band, work)
-        inside = max(_INSIDE, 1 - 0.1 * _aim(program, state, min(primal, 1.0), min(dual, 1.0), products, count))
+        inside = max(
+            _INSIDE, 1 - 0.1 * _aim(program, state, min(primal, 1.0), min(dual, 1.0), products, count)
+        )
         primal, dual = _direct(program, instance, state, band, work)
         share = min(inside * primal, inside * dual, 1.0)
         add_multiple(slacks, share, slack_steps)

@@ -60,12 +60,16 @@ def solve_mixed(program: Program, instance: Instance, tolerance: float, deadline
     constant = instance.cost @ epigraph.middles[:d] + epigraph.offsets[0] * program.row_scales[0]
     best, value, bound = None, np.inf, -np.inf
     while (left := deadline - time.perf_counter()) > 0:
-        tangents = [] if squares is None else [floors >= 2 * cp.multiply(at, squares) - at * at for at in touch]
+        tangents = (
+            [] if squares is None else [floors >= 2 * cp.multiply(at, squares) - at * at for at in touch]
+        )
         problem = cp.Problem(cp.Minimize(objective), rules + tangents)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                problem.solve(solver="HIGHS", ignore_dpp=True, time_limit=left, mip_abs_gap=tolerance / 10, **_OPTIONS)
+                problem.solve(
+                    solver="HIGHS", ignore_dpp=True, time_limit=left, mip_abs_gap=tolerance / 10, **_OPTIONS
+                )
         except cp.SolverError as error:
             return Search(best, bound, False, f"HIGHS raised: {error}")
         if problem.status in cp.settings.INF_OR_UNB:

@@ -13,8 +13,8 @@ def node_ranges(program: Program, tuning: Array) -> tuple[Array, Array]:
     """The least and greatest p of every node, over the whole box.
 
     Intervals alone grow without end along a chain whose weights have mixed signs, even a stable one. So each
-    node is also kept as `middle + spans · e` with `|e| ≤ 1`, where the variables and the ReLUs that can switch
-    have one e each. The tighter of the two ranges counts.
+    node is also kept as `middle + spans · e` with `|e| ≤ 1`, where the variables and the ReLUs that can
+    switch have one e each. The tighter of the two ranges counts.
     """
     count, d = len(program.leaks), len(program.lower)
     ranges, outputs, middles = np.zeros((2, count)), np.zeros((2, count)), np.zeros(count)
@@ -35,12 +35,18 @@ def node_ranges(program: Program, tuning: Array) -> tuple[Array, Array]:
         box, width = matrix @ (low + high) / 2 + tuning[biases], abs(matrix) @ (high - low) / 2
         radius = abs(rows).sum(axis=1)
         pad = _PAD * (abs(matrix) @ (abs(low) + abs(high) + abs(centers)) + abs(tuning[biases]))
-        low, high = np.maximum(middle - radius, box - width) - pad, np.minimum(middle + radius, box + width) + pad
+        low, high = (
+            np.maximum(middle - radius, box - width) - pad,
+            np.minimum(middle + radius, box + width) + pad,
+        )
         ranges[:, nodes], leak = (low, high), program.leaks[nodes.start]
         outputs[:, nodes] = np.maximum(ranges[:, nodes], leak * ranges[:, nodes])
         if leak < 1:
             slopes, lifts = chord_of_relu(low, high, leak)
-            middle, rows = slopes * middle + lifts / 2, np.hstack((slopes[:, None] * rows, np.diag(lifts / 2)[:, lifts > 0]))
+            middle, rows = (
+                slopes * middle + lifts / 2,
+                np.hstack((slopes[:, None] * rows, np.diag(lifts / 2)[:, lifts > 0])),
+            )
             d = rows.shape[1]
         middles[nodes] = middle
         spans.update((node, row) for node, row in enumerate(rows, nodes.start) if last_use[node])

@@ -8,7 +8,17 @@ from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel
 from cvxnn.solve.band import new_band
 from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, ROUNDING, judge
-from cvxnn.solve.interior import DUAL, MOST_STEPS, SLACK, WEIGHT, Interior, follow_path, new_interior, smoothed, weigh
+from cvxnn.solve.interior import (
+    DUAL,
+    MOST_STEPS,
+    SLACK,
+    WEIGHT,
+    Interior,
+    follow_path,
+    new_interior,
+    smoothed,
+    weigh,
+)
 from cvxnn.solve.passes import Work, new_work, push_forward, row_value
 from cvxnn.solve.program import Indices, Instance, Program
 from cvxnn.solve.routes import CUTS, INTERIOR, NATIVE, Answer, Routes
@@ -21,7 +31,9 @@ _MEMORY = 0.75  # the share of each slope that is carried over
 
 
 @lean_kernel
-def _carry_over(program: Program, instance: Instance, state: Interior, nodes: Indices, rows: Indices, work: Work) -> None:
+def _carry_over(
+    program: Program, instance: Instance, state: Interior, nodes: Indices, rows: Indices, work: Work
+) -> None:
     """Turn the end of one run into the start of the next. Each node and row takes over from a later one."""
     n, d, values = len(program.leaks), len(program.lower), work.values
     slacks, duals, weights = state.pairs[SLACK], state.pairs[DUAL], state.pairs[WEIGHT]
@@ -38,7 +50,13 @@ def _carry_over(program: Program, instance: Instance, state: Interior, nodes: In
         if leak == 1:
             continue
         out, radii, off, on = values[node:], program.ranges[1, node:], slacks[node:], slacks[n + node :]
-        slope, rest, old_slope, old_off, old_on = duals[node:], duals[n + node :], duals[later:], slacks[later:], slacks[n + later :]
+        slope, rest, old_slope, old_off, old_on = (
+            duals[node:],
+            duals[n + node :],
+            duals[later:],
+            slacks[later:],
+            slacks[n + later :],
+        )
         for j in range(width):
             least += 0.1 * (radii[j] + 1e-9 * abs(out[j])) / width
             moved += (out[j] - old_on[j] + old_off[j]) ** 2 / width
@@ -88,7 +106,8 @@ class Receding:
     def solve(
         self, instance: Instance, solver: str, deadline: float, shift: bool = True, prove: bool = True
     ) -> Answer:
-        """The first answer that the checker proves, or the best by `deadline`, on `time.perf_counter`'s clock.
+        """The first answer that the checker proves, or the best by `deadline`, on `time.perf_counter`'s
+        clock.
 
         Args:
             shift: Whether the horizon has moved on a step since the last solve.
@@ -113,15 +132,21 @@ class Receding:
 
     def _follow(self, instance: Instance, cold: bool, deadline: float) -> Answer:
         program, (state, band, work), tolerance = self.program, self._room, self.tolerance
-        x, node_duals, row_duals = (np.zeros(len(like)) for like in (program.lower, program.leaks, program.row_scales))
+        x, node_duals, row_duals = (
+            np.zeros(len(like)) for like in (program.lower, program.leaks, program.row_scales)
+        )
         for pause in (MOST_STEPS,) if deadline == np.inf else range(2, MOST_STEPS + 2, 2):
-            steps, has_point, ended = follow_path(program, instance, state, band, work, tolerance, x, node_duals, row_duals, cold, pause)
+            steps, has_point, ended = follow_path(
+                program, instance, state, band, work, tolerance, x, node_duals, row_duals, cold, pause
+            )
             cold = False
             if ended or time.perf_counter() > deadline:
                 break
         # A run that was cut short may not have met its smoothed rows, while its point meets the true ones.
         for with_point in (True,) if has_point else (False, True):
-            status, value, bound = judge(program, instance, with_point, x, node_duals, row_duals, tolerance, ROUNDING, self._checked)
+            status, value, bound = judge(
+                program, instance, with_point, x, node_duals, row_duals, tolerance, ROUNDING, self._checked
+            )
             if status != FAILED:
                 break
         point = x if status in (OPTIMAL, FEASIBLE) else None

@@ -31,7 +31,8 @@ class Answer(NamedTuple):
     trouble: str = ""
 
     def beats(self, other: "Answer") -> bool:
-        """Of two answers with no proof: whether this one is at least feasible where that is not, or has less gap."""
+        """Of two answers with no proof: whether this one is at least feasible where that is not, or has less
+        gap."""
         return other.status == FAILED or self.value - self.bound < other.value - other.bound
 
 
@@ -71,11 +72,17 @@ class Routes:
                 answers[k] = self._try_in_turn(plan, instance, answer, warm)
         return answers
 
-    def hand_over(self, instance: Instance, solvers: list[str], best: Answer | None, deadline: float) -> Answer:
+    def hand_over(
+        self, instance: Instance, solvers: list[str], best: Answer | None, deadline: float
+    ) -> Answer:
         """Try cvxpy's solvers in turn, until a proof or the deadline, on `time.perf_counter`'s clock."""
-        return self._try_in_turn(list(map(_cvxpy_name, solvers)), instance, best or _NO_ANSWER, True, deadline)
+        return self._try_in_turn(
+            list(map(_cvxpy_name, solvers)), instance, best or _NO_ANSWER, True, deadline
+        )
 
-    def _try_in_turn(self, plan: list[str], instance: Instance, best: Answer, warm: bool, deadline: float = np.inf) -> Answer:
+    def _try_in_turn(
+        self, plan: list[str], instance: Instance, best: Answer, warm: bool, deadline: float = np.inf
+    ) -> Answer:
         """The first answer that the checker proves, or else the one with the least gap."""
         for method in plan:
             if method == CUTS:

@@ -12,7 +12,11 @@ def heated():
     log = building.log(days=10)
     weather = {name: log[name] for name in ("outside", "sun")}
     options = {"times": log["time"], "curvature": "concave", "order": 2}
-    return building, log, control.fit_dynamics({"power": log["power"]}, {"room": log["room"]}, weather, **options)
+    return (
+        building,
+        log,
+        control.fit_dynamics({"power": log["power"]}, {"room": log["room"]}, weather, **options),
+    )
 
 
 @pytest.fixture

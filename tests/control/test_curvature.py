@@ -11,7 +11,9 @@ from cvxnn import control
 def rollouts(dynamics, plans, state):
     states, runs = np.tile(state, (len(plans), 1)), []
     for t in range(plans.shape[1]):
-        states = dynamics.advance(states, plans[:, t], np.zeros((len(plans), len(dynamics.disturbance_names))))
+        states = dynamics.advance(
+            states, plans[:, t], np.zeros((len(plans), len(dynamics.disturbance_names)))
+        )
         runs.append(states @ dynamics.readout.T + dynamics.baseline)
     return np.stack(runs, axis=1)
 
@@ -48,7 +50,9 @@ def test_fitted_dynamics_keep_their_curvature(heated):
 def two_poles():
     """A convex state with a lag whose weight is negative."""
     A = [[[0, 0, 1], [0, 0, -1]], [[1.2, -0.35, -0.4], [1, 0, 0]]]
-    return control.Dynamics.from_model(cvxnn.ConvexModel.from_weights(A, [[[1, 1], [0, 0]]], [[0, 0], [0, 0]]), 2, 1)
+    return control.Dynamics.from_model(
+        cvxnn.ConvexModel.from_weights(A, [[[1, 1], [0, 0]]], [[0, 0], [0, 0]]), 2, 1
+    )
 
 
 def test_traps_are_refused(vee_tank):
@@ -68,7 +72,10 @@ def test_traps_are_refused(vee_tank):
 GRID = np.array(list(itertools.product(np.linspace(-1, 1, 41), repeat=3)))[..., None]
 CASES = {
     "set point": ({"set_points": 0.9}, lambda y: ((y - 0.9) ** 2).sum(axis=1)),
-    "band": ({"soft_limits": (0.7, 0.8), "violation_cost": 3}, lambda y: 3 * np.maximum(abs(y - 0.75) - 0.05, 0).sum(axis=1)),
+    "band": (
+        {"soft_limits": (0.7, 0.8), "violation_cost": 3},
+        lambda y: 3 * np.maximum(abs(y - 0.75) - 0.05, 0).sum(axis=1),
+    ),
     "floor": ({"output_limits": (0.6, None)}, lambda y: np.where(y.min(axis=1) >= 0.6 - 1e-7, 0, np.inf)),
     "reward": ({"state_cost": -1}, lambda y: -y.sum(axis=1)),
 }

@@ -50,7 +50,11 @@ def test_the_curved_model_beats_the_linear_one_and_survives_saving(heated, tmp_p
     assert np.mean(errors[dynamics.report.chosen]) < 0.7 * np.mean(errors["linear"])
     dynamics.save(tmp_path / "d")
     loaded = control.load_dynamics(tmp_path / "d")
-    assert (loaded.report, loaded.step_seconds, loaded.linear.curvature) == (dynamics.report, 1800, {"room": "affine"})
+    assert (loaded.report, loaded.step_seconds, loaded.linear.curvature) == (
+        dynamics.report,
+        1800,
+        {"room": "affine"},
+    )
     past = dict.fromkeys(("past_inputs", "past_outputs", "past_disturbances"), log)
     assert (loaded.simulate(log, log, **past) == dynamics.simulate(log, log, **past)).all()
 
@@ -92,8 +96,12 @@ def test_the_building_is_kept_warm(heated):
 
 def test_descent_comes_near_the_exact_plan(lag):
     response = torch.tensor([[0.2 * 0.8 ** (t - k) * (k <= t) for t in range(4)] for k in range(4)])
-    _, costs = plan_by_descent(lambda u: (u[..., 0] @ response - 0.3).square().sum(1), torch.zeros(2, 4, 1), 0.0, 1.0)
-    assert float(costs.min()) == pytest.approx(control.MPC(lag, 4, (0, 1), set_points=0.3).step([0]).value, abs=1e-4)
+    _, costs = plan_by_descent(
+        lambda u: (u[..., 0] @ response - 0.3).square().sum(1), torch.zeros(2, 4, 1), 0.0, 1.0
+    )
+    assert float(costs.min()) == pytest.approx(
+        control.MPC(lag, 4, (0, 1), set_points=0.3).step([0]).value, abs=1e-4
+    )
 
 
 def test_identify_then_plan(tmp_path, capsys, monkeypatch):
@@ -102,7 +110,18 @@ def test_identify_then_plan(tmp_path, capsys, monkeypatch):
     write_table("log.csv", {"Time": np.arange(240) * 2.0, "Valve $": u, "Level": y})
     write_table("next.csv", {"Time": 480 + np.arange(8) * 2.0, "Aim": np.full(8, 5.5)})
     write_table("old.csv", {"Time": 400 + np.arange(8) * 2.0, "Aim": np.full(8, 5.5)})
-    fit = ["identify", "log.csv", "--inputs", "valve $", "--outputs", "level", "--form", "linear", "--order", "2"]
+    fit = [
+        "identify",
+        "log.csv",
+        "--inputs",
+        "valve $",
+        "--outputs",
+        "level",
+        "--form",
+        "linear",
+        "--order",
+        "2",
+    ]
     assert main([*fit, "--out", "m", "--plot", "e.png", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["step_seconds"] == 2
     plan = ["plan", "m", "--history", "log.csv", "--set-point", "level=aim", "--forecast"]

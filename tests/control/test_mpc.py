@@ -16,21 +16,31 @@ def least(lp, *step):
     cost, sides = lp.data(*step)
     equal, bounds = lp.equal, np.column_stack((lp.lower, lp.upper))
     options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-    return linprog(cost, -lp.matrix[~equal], -sides[~equal], lp.matrix[equal], sides[equal], bounds, options=options)
+    return linprog(
+        cost, -lp.matrix[~equal], -sides[~equal], lp.matrix[equal], sides[equal], bounds, options=options
+    )
 
 
 GOALS = [
     ({"state_cost": 1}, {"state_cost": 1}),
     ({"output_cost": 0.5, "output_limits": (None, 0.3)}, {"state_cost": 0.5, "ceiling": 0.3}),
-    ({"soft_limits": (None, 0.1), "violation_cost": 9, "rate_limits": 0.4}, {"ceiling": 0.1, "soft": 9, "rate": 0.4}),
+    (
+        {"soft_limits": (None, 0.1), "violation_cost": 9, "rate_limits": 0.4},
+        {"ceiling": 0.1, "soft": 9, "rate": 0.4},
+    ),
 ]
 
 
-@pytest.mark.parametrize(("seed", "solver"), [*((seed, "native") for seed in range(12)), (1, "HIGHS"), (2, "CLARABEL")])
+@pytest.mark.parametrize(
+    ("seed", "solver"), [*((seed, "native") for seed in range(12)), (1, "HIGHS"), (2, "CLARABEL")]
+)
 def test_plans_match_an_independent_lp(seed, solver):
     rng, (ours, theirs) = np.random.default_rng(seed), GOALS[seed % 3]
     dynamics, horizon = random_dynamics(seed, 3, hidden=(10, 6)[: 1 + seed % 2]), int(rng.integers(1, 12))
-    mpc, lp = control.MPC(dynamics, horizon, (-1, 1), solver=solver, **ours), HorizonLP(dynamics, horizon, (-1, 1), **theirs)
+    mpc, lp = (
+        control.MPC(dynamics, horizon, (-1, 1), solver=solver, **ours),
+        HorizonLP(dynamics, horizon, (-1, 1), **theirs),
+    )
     previous = None
     for _ in range(5):
         step = rng.normal(size=3) * 0.4, rng.normal(size=(horizon, 1)) * 0.4, rng.normal(size=(horizon, 2))
@@ -47,7 +57,13 @@ def test_plans_match_an_independent_lp(seed, solver):
 
 def test_quadratic_and_terminal_costs_match_cvxpy(lag):
     aim = np.linspace(0, 1, 6)
-    weights = {"tracking_weight": 2, "terminal_weight": 5, "input_weight": 0.1, "move_weight": 0.3, "terminal_cost": -1}
+    weights = {
+        "tracking_weight": 2,
+        "terminal_weight": 5,
+        "input_weight": 0.1,
+        "move_weight": 0.3,
+        "terminal_cost": -1,
+    }
     plan = control.MPC(lag, 6, (-1, 1.5), **weights).step([0.4], set_points=aim, previous_input=[-0.5])
     u, x = cp.Variable(6), cp.Variable(7)
     cost = 2 * cp.sum_squares(x[1:] - aim) + 5 * (x[6] - 1) ** 2 + 0.1 * cp.sum_squares(u) - x[6]
@@ -71,14 +87,26 @@ def test_a_context_is_a_disturbance(plant):
     A = tuple(np.column_stack((abs(a[:, 0]) * 0.1, a[:, 1])) for a in plant.input_weights)
     size = plant.base_tuning.size - 1
     path = plant.context_path
-    path = dataclasses.replace(path, weights=(path.weights[0], path.weights[1][:size]), biases=(path.biases[0], path.biases[1][:size]))
+    path = dataclasses.replace(
+        path,
+        weights=(path.weights[0], path.weights[1][:size]),
+        biases=(path.biases[0], path.biases[1][:size]),
+    )
     model = dataclasses.replace(
-        plant, input_weights=(*A[:-1], A[-1][:1]), hidden_weights=(plant.hidden_weights[0], plant.hidden_weights[1][:1]),
-        biases=(*plant.biases[:-1], plant.biases[-1][:1]), curvature=("convex",), output_names=("next",),
-        context_path=path, output_scale=None, report=None,
+        plant,
+        input_weights=(*A[:-1], A[-1][:1]),
+        hidden_weights=(plant.hidden_weights[0], plant.hidden_weights[1][:1]),
+        biases=(*plant.biases[:-1], plant.biases[-1][:1]),
+        curvature=("convex",),
+        output_names=("next",),
+        context_path=path,
+        output_scale=None,
+        report=None,
     )
     weather, grid = np.array([[0.3, -0.5], [-0.8, 0.4]]), np.linspace(-1, 1, 201)
-    plan = control.MPC(control.Dynamics.from_model(model, 1, 1), 2, (-1, 1), state_cost=1).step([0.2], weather)
+    plan = control.MPC(control.Dynamics.from_model(model, 1, 1), 2, (-1, 1), state_cost=1).step(
+        [0.2], weather
+    )
     first = model.predict(np.column_stack((np.full(201, 0.2), grid)), weather[0]).repeat(201)
     best = (first + model.predict(np.column_stack((first, np.tile(grid, 201))), weather[1])).min()
     assert best - 0.01 < plan.value <= best + 1e-9
@@ -156,7 +184,9 @@ def test_bad_input_is_named(lag, options, step, words):
 def test_loading_and_stepping_import_no_torch(lag, tmp_path):
     lag.save(tmp_path / "lag")
     code = (
-        "import sys; from cvxnn import control; mpc = control.MPC(control.load_dynamics(sys.argv[1]), 3, (0, 1), "
-        "state_cost=1); assert mpc.step([1]).status == 'optimal'; assert not {'torch', 'cvxpy'} & set(sys.modules)"
+        "import sys; from cvxnn import control; mpc = "
+        "control.MPC(control.load_dynamics(sys.argv[1]), 3, (0, 1), "
+        "state_cost=1); assert mpc.step([1]).status == 'optimal'; assert not {'torch', 'cvxpy'} "
+        "& set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path / "lag"], check=False).returncode == 0

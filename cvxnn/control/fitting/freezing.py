@@ -20,14 +20,19 @@ def filtered(fit: Fit, runs: list[Array]) -> tuple[Array, Array]:
 
 
 def whitened(fit: Fit, runs: list[Array]) -> Fit:
-    """The same linear model with states that are uncorrelated and of size about 1, as the penalties assume."""
+    """The same linear model with states that are uncorrelated and of size about 1, as the penalties
+    assume."""
     states, (units, update, readout, gain) = filtered(fit, runs)[0], fit.network.weights
     nx = states.shape[1]
     sizes, axes = np.linalg.eigh(states.T @ states / len(states))
     back = axes * np.sqrt(np.maximum(sizes, 1e-2 * sizes.max() + 1e-12))
     forth = np.linalg.inv(back)
     update, readout = (np.hstack((part[:, :nx] @ back, part[:, nx:])) for part in (forth @ update, readout))
-    return Fit(replace(fit.network, weights=Parts(units, update, readout, forth @ gain)), fit.starts @ forth.T, fit.loss)
+    return Fit(
+        replace(fit.network, weights=Parts(units, update, readout, forth @ gain)),
+        fit.starts @ forth.T,
+        fit.loss,
+    )
 
 
 def freeze(fit: Fit, runs: list[Array], log: Log, center: Array, spread: Array) -> Dynamics:

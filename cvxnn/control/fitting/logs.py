@@ -32,16 +32,22 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
     for label, data in groups.items():
         if several and data is not None and not (isinstance(data, list | tuple) and len(data) == len(inputs)):
             raise InputError(f"With several runs, {label} must be a list with one entry for each of them.")
-        groups[label] = [None] * (len(inputs) if several else 1) if data is None else data if several else [data]
+        groups[label] = (
+            [None] * (len(inputs) if several else 1) if data is None else data if several else [data]
+        )
     if inputs is None or outputs is None:
         raise InputError("Both inputs and outputs are needed, with a row for each step.")
     names = [
-        () if data[0] is None else column_names(data[0]) or default_names(stem, as_matrix(data[0], label, gaps=True).shape[1])
+        ()
+        if data[0] is None
+        else column_names(data[0]) or default_names(stem, as_matrix(data[0], label, gaps=True).shape[1])
         for stem, (label, data) in zip("udy", groups.items(), strict=False)
     ]
     every = [name for group in names for name in group]
     if len(set(every)) < len(every) or not names[0] or not names[2]:
-        raise InputError(f"Give at least one input and one output, and each column one role; got {list_names(every)}.")
+        raise InputError(
+            f"Give at least one input and one output, and each column one role; got {list_names(every)}."
+        )
     tables, clocks = [], []
     for k, (*parts, clock) in enumerate(zip(*groups.values(), strict=True)):
         where = f" of run {k}" * (len(groups["inputs"]) > 1)
@@ -51,7 +57,10 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
             if own
         }
         clock = _seconds(_index_of(parts[0]) if clock is None else clock, f"times{where}")
-        lengths = {label: len(block) for label, block in (blocks | ({} if clock is None else {"times": clock})).items()}
+        lengths = {
+            label: len(block)
+            for label, block in (blocks | ({} if clock is None else {"times": clock})).items()
+        }
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{label} {count:,}" for label, count in lengths.items())
             raise InputError(f"The rows do not match: {counts}. Give one row for each step in all of them.")
@@ -66,7 +75,11 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
         cuts = whole[1:] != whole[:-1]
         if clock is not None and step:
             cuts |= breaks(clock, step)
-        runs += [run for run in np.split(table, 1 + np.flatnonzero(cuts)) if len(run) >= SHORTEST_RUN and not np.isnan(run[0]).any()]
+        runs += [
+            run
+            for run in np.split(table, 1 + np.flatnonzero(cuts))
+            if len(run) >= SHORTEST_RUN and not np.isnan(run[0]).any()
+        ]
     notes, lost = [], sum(map(len, tables)) - sum(map(len, runs))
     if len(runs) > len(tables):
         notes.append(f"Gaps cut the log into {len(runs):,} runs; nothing was learnt across them.")
@@ -93,7 +106,8 @@ def _index_of(data: Any) -> Any:
 def _seconds(times: Any, label: str) -> Array | None:
     if times is None:
         return None
-    raw = np.asarray(getattr(times, "values", times))
+    zoned = getattr(getattr(times, "dtype", None), "tz", None)  # pandas gives those as UTC
+    raw = np.asarray(times, "datetime64[ns]" if zoned else None)
     first = raw.flat[0] if raw.size else 0
     if raw.dtype.kind in "mM":
         zero = np.datetime64(0, "s") if raw.dtype.kind == "M" else np.timedelta64(0, "s")
@@ -114,8 +128,13 @@ def check_order(times: Array, place: Callable[[int], str]) -> None:
         if steps[first] == 0:
             fault = "repeats the time of the row before. Remove or merge repeated rows"
         else:
-            fault = f"is {-steps[first]:g} s earlier than the row before. Sort the rows by time, or give separate runs"
-        raise InputError(f"{place(int(known[first + 1]))} {fault}. Times in UTC avoid the change from summer time.")
+            fault = (
+                f"is {-steps[first]:g} s earlier than the row before. Sort the rows by "
+                "time, or give separate runs"
+            )
+        raise InputError(
+            f"{place(int(known[first + 1]))} {fault}. Times in UTC avoid the change from summer time."
+        )
 
 
 def usual_step(clocks: list[Array]) -> float | None:
@@ -128,7 +147,8 @@ def usual_step(clocks: list[Array]) -> float | None:
     regular = steps[abs(steps - middle) <= _JITTER * middle]
     if (steps < (1 - _JITTER) * middle).mean() > 0.1:
         raise InputError(
-            f"The rows are not evenly spaced: the usual step is {middle:g} s, but many are under half of that. "
+            f"The rows are not evenly spaced: the usual step is {middle:g} s, but many are "
+            "under half of that. "
             "Resample the log to one step."
         )
     return float(regular.mean())

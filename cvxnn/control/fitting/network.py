@@ -11,7 +11,7 @@ from cvxnn.arrays import Array
 class Parts(NamedTuple):
     """With v the inputs and disturbances:
 
-        x̂ = x + gain (y − readout [x, 1]);    z = relu(units [x̂, v, 1]);    next x = update [x̂, v, 1, z]
+    x̂ = x + gain (y − readout [x, 1]);    z = relu(units [x̂, v, 1]);    next x = update [x̂, v, 1, z]
     """
 
     units: Array
@@ -55,7 +55,9 @@ class Network:
         ridges.update[:, :-1] = ridges.readout[:, :-1] = _LINEAR_RIDGE
         return cls(weights, signs, ridges, np.zeros(len(update)))
 
-    def curved(self, bends: Array, form: str, hidden: int, samples: Array, random: np.random.Generator) -> Self:
+    def curved(
+        self, bends: Array, form: str, hidden: int, samples: Array, random: np.random.Generator
+    ) -> Self:
         """This linear model with curved states added, which start at about zero.
 
         Args:
@@ -71,7 +73,9 @@ class Network:
         own, poles_now = bends[owners], np.resize(poles, len(owners))
         nx, width = na + len(own), old.update.shape[1] + len(own)
         shapes = (hidden, width), (nx, width + hidden), (len(bends), nx + 1), (nx, len(bends))
-        weights, signs, ridges = (Parts(*(np.full(shape, fill) for shape in shapes)) for fill in (0.0, FIXED, 0.0))
+        weights, signs, ridges = (
+            Parts(*(np.full(shape, fill) for shape in shapes)) for fill in (0.0, FIXED, 0.0)
+        )
         kept, new, z = np.r_[:na, nx:width], slice(na, nx), slice(width, None)
         for target, source in zip((weights, signs, ridges), (old, self.signs, self.ridges), strict=True):
             target.update[:na, kept], target.gain[:na] = source.update, source.gain
@@ -99,7 +103,9 @@ class Network:
             weights.update[new, new] = np.diag(poles_now)
             signs.update[new, new], signs.units[:, new] = np.outer(own, own), own
             ridges.update[np.arange(na, nx), np.arange(na, nx)] = 0
-        return replace(self, weights=weights, signs=signs, ridges=ridges, bends=np.r_[self.bends, own], form=form)
+        return replace(
+            self, weights=weights, signs=signs, ridges=ridges, bends=np.r_[self.bends, own], form=form
+        )
 
     def slow_poles(self, horizon: int) -> tuple[Array, Array]:
         """By how much each pole is too slow, in units of 1 / horizon, and the slopes of that in the weights.
@@ -125,9 +131,15 @@ class Network:
             left = np.linalg.pinv(right)
             for k in np.flatnonzero(abs(poles) > most):
                 change = np.outer(left[k], right[:, k]) * poles[k].conjugate() / abs(poles[k])
-                change, slope = change.real * weight * horizon, weights.shaped(np.zeros(sum(part.size for part in weights)))
+                change, slope = (
+                    change.real * weight * horizon,
+                    weights.shaped(np.zeros(sum(part.size for part in weights))),
+                )
                 slope.update[:, :nx] = own = change @ kept.T
-                slope.update[:, width:], slope.units[:, :nx] = own @ units[:, :nx].T * on, on[:, None] * (update[:, width:].T @ own)
+                slope.update[:, width:], slope.units[:, :nx] = (
+                    own @ units[:, :nx].T * on,
+                    on[:, None] * (update[:, width:].T @ own),
+                )
                 slope.readout[:, :nx] = -(moved @ used).T @ change
                 slope.gain[:] = -moved.T @ change @ readout[:, :nx].T * (used is gain)
                 excesses.append(weight * horizon * (abs(poles[k]) - most))

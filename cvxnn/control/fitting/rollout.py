@@ -10,7 +10,9 @@ from cvxnn.solve.vectors import add_multiple, clear, copy, dot
 
 
 @lean_subroutine
-def _advance(weights: Parts, columns: Parts, blur: float, row: Array, x: Array, slopes: Array, room: Parts) -> None:
+def _advance(
+    weights: Parts, columns: Parts, blur: float, row: Array, x: Array, slopes: Array, room: Parts
+) -> None:
     """Replace `x` and its `slopes` by those of the next state."""
     units, update, nx, width = weights.units, weights.update, len(x), weights.units.shape[1]
     joined, bends, mixed, out = room.units[0], room.units[1], room.update, room.readout
@@ -43,7 +45,9 @@ def _advance(weights: Parts, columns: Parts, blur: float, row: Array, x: Array, 
 
 
 @lean_subroutine
-def _miss(weights: Parts, columns: Parts, row: Array, x: Array, slopes: Array, errors: Array, jacobian: Array) -> None:
+def _miss(
+    weights: Parts, columns: Parts, row: Array, x: Array, slopes: Array, errors: Array, jacobian: Array
+) -> None:
     """The predicted outputs less the measured ones."""
     readout, nx = weights.readout, len(x)
     for o in range(len(readout)):
@@ -80,7 +84,9 @@ def sweep(
     nx, ny, size = len(start), len(weights.readout), jacobian.shape[2]
     x, ahead = np.empty(nx), np.empty(nx)
     slopes, slopes_ahead = np.zeros((nx, size)), np.zeros((nx, size))
-    room = Parts(np.empty((2, weights.update.shape[1])), np.empty((1, nx)), np.empty((nx, size)), weights.gain)
+    room = Parts(
+        np.empty((2, weights.update.shape[1])), np.empty((1, nx)), np.empty((nx, size)), weights.gain
+    )
     copy(x, start)
     for i in range(nx if size else 0):
         slopes[i, i] = 1.0
@@ -105,7 +111,9 @@ def sweep(
                 if t + lead < len(run):
                     for k in range(t + done, t + lead):
                         _advance(weights, columns, blur, run[k], ahead, slopes_ahead, room)
-                    _miss(weights, columns, run[t + lead], ahead, slopes_ahead, errors[count], jacobian[count])
+                    _miss(
+                        weights, columns, run[t + lead], ahead, slopes_ahead, errors[count], jacobian[count]
+                    )
                     steps_ahead[count], done = lead, lead
                     count += 1
     return count

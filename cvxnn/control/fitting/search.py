@@ -38,7 +38,8 @@ def fit_dynamics(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Dynamics:
-    """Identify a plant from a log. Row k holds the outputs measured at one instant and the inputs applied from it.
+    """Identify a plant from a log. Row k holds the outputs measured at one instant and the inputs applied
+    from it.
 
     Args:
         inputs: Shape (rows, inputs): an array, DataFrame or mapping. Or a list of those, one for each run.
@@ -47,21 +48,29 @@ def fit_dynamics(
         curvature: What each output may be besides affine: "convex" (for upper limits and costs), "concave"
             (for lower limits), "affine" (for set points and bands) or "auto". One word, a list, or by name.
         form: "filter", "recurrent" or "linear" to keep that form whatever the held-out errors say.
-        horizon: How many steps ahead the error is trained and judged. By default a quarter of the log, up to 100.
+        horizon: How many steps ahead the error is trained and judged. By default a quarter of the log, up to
+            100.
         order: The number of affine states. By default the held-out error chooses.
         hidden: The number of ReLUs. By default it follows the number of columns.
 
     Returns:
-        The dynamics, refitted on the whole log. `report` holds the held-out errors, and `linear` the linear model.
+        The dynamics, refitted on the whole log. `report` holds the held-out errors, and `linear` the linear
+        model.
     """
     log = read_log(inputs, outputs, disturbances, times)
     allowed = _allowed(curvature, log.output_names)
     form = as_choice(form, "form", ("auto", "linear", *FORMS))
     if form in FORMS and not any(allowed):
-        raise InputError(f"form={form!r} is curved, but curvature makes every output affine. Change one of them.")
+        raise InputError(
+            f"form={form!r} is curved, but curvature makes every output affine. Change one of them."
+        )
     _check_size(log)
     ny, width = len(allowed), log.runs[0].shape[1]
-    orders = [as_count(order, "order", 1, 40)] if order is not None else sorted({ny, 2 * ny, min(3 * ny, ny + 12), min(4 * ny, ny + 12), max(6, ny + 1)})
+    orders = (
+        [as_count(order, "order", 1, 40)]
+        if order is not None
+        else sorted({ny, 2 * ny, min(3 * ny, ny + 12), min(4 * ny, ny + 12), max(6, ny + 1)})
+    )
     units = min(max(8, 2 * width), 24) if hidden is None else as_count(hidden, "hidden", 1, 128)
     random = np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1))
     split = Split(log.runs, None if horizon is None else as_count(horizon, "horizon", 1, 2_000))
@@ -75,17 +84,38 @@ def fit_dynamics(
         for name in forms:
             best[name] = _curved_fit(split, *best["linear"], allowed, name, units, random)
             bar.update()
-        scores = {name: split.score(errors) * (_MARGIN if name == "linear" else 1) for name, (_, errors) in best.items()}
+        scores = {
+            name: split.score(errors) * (_MARGIN if name == "linear" else 1)
+            for name, (_, errors) in best.items()
+        }
         chosen = min(scores, key=scores.__getitem__) if form == "auto" else form
         final = {name: split.refit(best[name][0]) for name in dict.fromkeys(("linear", chosen))}
         if form == "auto" and not final[chosen].loss < final["linear"].loss:  # the win did not last
             chosen = "linear"
         if not final[chosen].loss < np.inf:
-            raise NoSolutionError(f"The {chosen} model blows up on this log. Try another form, seed or horizon.")
-        frozen = {name: freeze(final[name], split.whole, log, split.center, split.spread) for name in {"linear", chosen}}
+            raise NoSolutionError(
+                f"The {chosen} model blows up on this log. Try another form, seed or horizon."
+            )
+        frozen = {
+            name: freeze(final[name], split.whole, log, split.center, split.spread)
+            for name in {"linear", chosen}
+        }
     errors_by_form = {name: (errors * split.spread[-ny:]).tolist() for name, (_, errors) in best.items()}
-    notes = log.notes + split.notes + _remarks(log, split, best[chosen][1], chosen == "linear" and form == "auto" and bool(forms))
-    report = DynamicsReport(chosen, errors_by_form, split.leads, list(log.output_names), split.rows, split.held_out_rows, len(log.runs), notes)
+    notes = (
+        log.notes
+        + split.notes
+        + _remarks(log, split, best[chosen][1], chosen == "linear" and form == "auto" and bool(forms))
+    )
+    report = DynamicsReport(
+        chosen,
+        errors_by_form,
+        split.leads,
+        list(log.output_names),
+        split.rows,
+        split.held_out_rows,
+        len(log.runs),
+        notes,
+    )
     return replace(frozen[chosen], report=report, linear=None if chosen == "linear" else frozen["linear"])
 
 
@@ -97,7 +127,9 @@ def _allowed(curvature: Any, names: Sequence[str]) -> list[tuple[int, ...]]:
     else:
         words = list(curvature) if isinstance(curvature, list | tuple) else [curvature] * len(names)
     if len(words) != len(names):
-        raise InputError(f"curvature has {len(words)} words. Give one, or one for each of {list_names(names)}.")
+        raise InputError(
+            f"curvature has {len(words)} words. Give one, or one for each of {list_names(names)}."
+        )
     return [_ALLOWED[as_choice(word, "curvature", list(_ALLOWED))] for word in words]
 
 
@@ -105,15 +137,25 @@ def _check_size(log: Log) -> None:
     drives, rows = len(log.input_names + log.disturbance_names), sum(map(len, log.runs))
     if len(log.output_names) > MOST_OUTPUTS or drives > MOST_DRIVES:
         raise InputError(
-            f"The log has {len(log.output_names)} outputs and {drives} inputs and disturbances; the limits are "
+            f"The log has {len(log.output_names)} outputs and {drives} inputs and disturbances; "
+            "the limits are "
             f"{MOST_OUTPUTS} and {MOST_DRIVES}. Give a row for each step, and fit the plant in parts."
         )
     if rows < FEWEST_ROWS:
-        raise InputError(f"The log has {rows} usable rows, but {FEWEST_ROWS} are needed. {' '.join(log.notes) or 'Log for longer.'}")
-    names, ranges = log.input_names + log.disturbance_names + log.output_names, np.ptp(np.concatenate(log.runs), axis=0)
+        raise InputError(
+            f"The log has {rows} usable rows, but {FEWEST_ROWS} are needed. "
+            f"{' '.join(log.notes) or 'Log for longer.'}"
+        )
+    names, ranges = (
+        log.input_names + log.disturbance_names + log.output_names,
+        np.ptp(np.concatenate(log.runs), axis=0),
+    )
     for group in (log.input_names, log.output_names):
         if not any(ranges[names.index(name)] for name in group):
-            raise InputError(f"{list_names(group)} never change in the log, so nothing can be learnt. Log the plant while they vary.")
+            raise InputError(
+                f"{list_names(group)} never change in the log, so nothing can be learnt. Log "
+                "the plant while they vary."
+            )
 
 
 def _linear_fits(split: Split, outputs: int, order: int) -> list[Fit]:
@@ -121,7 +163,9 @@ def _linear_fits(split: Split, outputs: int, order: int) -> list[Fit]:
     runs, horizon = split.early, split.horizon
     lags = max(order // outputs + 1, min(horizon // 2, 25, sum(map(len, runs)) // (6 * runs[0].shape[1])))
     fits = []
-    for network in filter(None, (from_lags(runs, outputs, order, horizon), from_subspace(runs, outputs, order, lags))):
+    for network in filter(
+        None, (from_lags(runs, outputs, order, horizon), from_subspace(runs, outputs, order, lags))
+    ):
         fit = train(split.started(network, runs), runs, horizon, 6)
         if fit.loss < np.inf:
             fits.append(train(whitened(fit, runs), runs, horizon, 25))
@@ -142,7 +186,13 @@ def _best_order(split: Split, fits: list[Fit], weights_a_state: int) -> tuple[Fi
 
 
 def _curved_fit(
-    split: Split, linear: Fit, linear_errors: Array, allowed: list[tuple[int, ...]], form: str, units: int, random: np.random.Generator
+    split: Split,
+    linear: Fit,
+    linear_errors: Array,
+    allowed: list[tuple[int, ...]],
+    form: str,
+    units: int,
+    random: np.random.Generator,
 ) -> tuple[Fit, Array]:
     """Try all outputs convex, all concave, and then each output the way that served it best."""
     runs = split.early
@@ -152,7 +202,9 @@ def _curved_fit(
     def attempt(bends: tuple[int, ...]) -> None:
         if any(bends) and bends not in tried:
             network = linear.network.curved(np.array(bends, float), form, units, samples, random)
-            fit = Fit(network, np.pad(linear.starts, ((0, 0), (0, len(network.bends) - linear.starts.shape[1]))))
+            fit = Fit(
+                network, np.pad(linear.starts, ((0, 0), (0, len(network.bends) - linear.starts.shape[1])))
+            )
             for blur in (0.4, 0.1, 0.0):
                 fit = train(fit, runs, split.horizon, 12, blur)
             tried[bends] = fit, split.errors(fit)
@@ -160,16 +212,27 @@ def _curved_fit(
     for end in (0, -1):
         attempt(tuple(choices[end] if choices else 0 for choices in allowed))
     options = [(0,) * len(allowed), *tried]
-    by_output = [split.by_output(linear_errors) * _MARGIN, *(split.by_output(errors) for _, errors in tried.values())]
+    by_output = [
+        split.by_output(linear_errors) * _MARGIN,
+        *(split.by_output(errors) for _, errors in tried.values()),
+    ]
     attempt(tuple(options[k][o] for o, k in enumerate(np.argmin(by_output, axis=0))))
     return min(tried.values(), key=lambda pair: split.score(pair[1]))
 
 
 def _remarks(log: Log, split: Split, errors: Array, linear_won: bool) -> list[str]:
-    names, ranges = log.input_names + log.disturbance_names + log.output_names, np.ptp(np.concatenate(log.runs), axis=0)
+    names, ranges = (
+        log.input_names + log.disturbance_names + log.output_names,
+        np.ptp(np.concatenate(log.runs), axis=0),
+    )
     notes = ["No curved model was clearly better, so the linear one was kept."] * linear_won
     if still := [name for name, size in zip(names, ranges, strict=True) if not size]:
         notes.append(f"Nothing was learnt about {list_names(still)}, which never changed.")
-    if poor := [name for name, error in zip(log.output_names, split.by_output(errors), strict=True) if error > 0.7]:
-        notes.append(f"The error for {list_names(poor)} is near its whole spread. Log for longer, vary the inputs more, or add disturbances.")
+    if poor := [
+        name for name, error in zip(log.output_names, split.by_output(errors), strict=True) if error > 0.7
+    ]:
+        notes.append(
+            f"The error for {list_names(poor)} is near its whole spread. Log for longer, vary "
+            "the inputs more, or add disturbances."
+        )
     return notes

@@ -29,7 +29,11 @@ class Split:
         self.center[~varies] = rows[0, ~varies]
         self.spread = np.where(varies, rows.std(axis=0), 1.0)
         self._varies = varies
-        pieces = [piece for run in runs for piece in np.array_split((run - self.center) / self.spread, -(-len(run) // _PIECE))]
+        pieces = [
+            piece
+            for run in runs
+            for piece in np.array_split((run - self.center) / self.spread, -(-len(run) // _PIECE))
+        ]
         self.held_out_rows = round(_HELD_OUT * self.rows)
         left, early, late = self.rows - self.held_out_rows, [], []
         for piece in pieces:
@@ -38,13 +42,18 @@ class Split:
             if left < len(piece):  # rows before the cut only bring the filter up to date
                 late.append((piece, max(left, min(_SETTLING, len(piece) // 4))))
             left -= len(piece)
-        self.early, self.whole = ([group[k] for k in _spread_out(group, most)] for group, most in ((early, _SEARCH_ROWS), (pieces, _FINAL_ROWS)))
+        self.early, self.whole = (
+            [group[k] for k in _spread_out(group, most)]
+            for group, most in ((early, _SEARCH_ROWS), (pieces, _FINAL_ROWS))
+        )
         self._late = [late[k] for k in _spread_out([piece for piece, _ in late], _FINAL_ROWS // 3)]
         longest = max(map(len, self.early))
         self.horizon = max(1, min(horizon or min(100, self.rows // 4), longest - 1))
         self.leads: list[int] = []
         used = sum(map(len, self.whole))
-        self.notes = [f"The model was trained on {used:,} rows, in stretches spread over the log."] * (used < self.rows)
+        self.notes = [f"The model was trained on {used:,} rows, in stretches spread over the log."] * (
+            used < self.rows
+        )
 
     def started(self, network: Network, runs: list[Array], rows: int | None = _SETTLING) -> Fit:
         """A network with the first states that best explain the first rows of each run."""
@@ -60,7 +69,9 @@ class Split:
                 slopes = jacobian[..., :nx].reshape(-1, nx)
                 if not (abs(slopes).max() < 1e6 and abs(errors).max() < 1e6):
                     break
-                start = start - np.linalg.solve(slopes.T @ slopes + 1e-3 * np.eye(nx), slopes.T @ errors.ravel() + 1e-3 * start)
+                start = start - np.linalg.solve(
+                    slopes.T @ slopes + 1e-3 * np.eye(nx), slopes.T @ errors.ravel() + 1e-3 * start
+                )
         return start
 
     def errors(self, fit: Fit) -> Array:
@@ -70,7 +81,9 @@ class Split:
             for run, first in self._late:
                 start = self._start(fit.network, run[: max(1, min(first, 200))])
                 state = trace(fit.network, run[:first] if first else run[:1], start, 1).states[-1]
-                found = trace(fit.network, run[max(first - 1, 0) :], state, self.horizon, stride=1 + self.horizon // 50)
+                found = trace(
+                    fit.network, run[max(first - 1, 0) :], state, self.horizon, stride=1 + self.horizon // 50
+                )
                 squares.append(found.errors[1:] ** 2)
                 leads.append(found.steps_ahead[1:])
             every, ahead = np.concatenate(squares), np.concatenate(leads)
@@ -98,7 +111,8 @@ class Split:
 
 
 def _spread_out(pieces: list[Array], most: int) -> list[int]:
-    """Which pieces to use: about `most` rows in all, evenly spread, and the longest if there are very many."""
+    """Which pieces to use: about `most` rows in all, evenly spread, and the longest if there are very
+    many."""
     lengths = np.array([len(piece) for piece in pieces])
     longest = np.sort(np.argsort(-lengths, kind="stable")[:_MOST_PIECES])
     if lengths[longest].sum() > most:

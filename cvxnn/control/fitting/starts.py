@@ -17,18 +17,25 @@ def _stable(matrix: Array) -> Array:
 
 
 def from_subspace(runs: list[Array], outputs: int, order: int, lags: int) -> Network | None:
-    """Take as states the combinations of the past that say most about the future outputs. Finds oscillations."""
+    """Take as states the combinations of the past that say most about the future outputs. Finds
+    oscillations."""
     windows = [sliding_window_view(run, 2 * lags, axis=0) for run in runs if len(run) > 2 * lags + 1]
     if not windows or lags * outputs < order:
         return None
     stacked, ones = np.concatenate(windows), np.ones((sum(map(len, windows)), 1))
-    past, future = (part.reshape(len(ones), -1) for part in (stacked[..., :lags], stacked[:, -outputs:, lags:]))
+    past, future = (
+        part.reshape(len(ones), -1) for part in (stacked[..., :lags], stacked[:, -outputs:, lags:])
+    )
     coming = stacked[:, :-outputs, lags:].reshape(len(ones), -1)
     told = past @ _regress(np.hstack((past, coming, ones)), future, 1e-4)[:, : past.shape[1]].T
     told -= told.mean(axis=0)
     states = told @ np.linalg.eigh(told.T @ told)[1][:, -order:]
     states /= states.std(axis=0) + 1e-9
-    now, drives, measured = np.hstack((states, ones)), stacked[:, :-outputs, lags], stacked[:, -outputs:, lags]
+    now, drives, measured = (
+        np.hstack((states, ones)),
+        stacked[:, :-outputs, lags],
+        stacked[:, -outputs:, lags],
+    )
     readout = _regress(now, measured)
     rows = np.setdiff1d(np.arange(len(ones)), np.cumsum(list(map(len, windows))) - 1)
     features = np.hstack((states, drives, ones, measured - now @ readout.T))
@@ -46,13 +53,17 @@ def from_lags(runs: list[Array], outputs: int, order: int, horizon: int) -> Netw
 
     drives, owners = runs[0].shape[1] - outputs, np.arange(order) % outputs
     poles = np.exp(-1 / (horizon * 4.0 ** -(np.arange(order) // outputs) * (1 + 0.1 * owners / outputs)))
-    update, readout = np.hstack((np.diag(poles), np.zeros((order, drives + 1)))), np.zeros((outputs, order + 1))
+    update, readout = (
+        np.hstack((np.diag(poles), np.zeros((order, drives + 1)))),
+        np.zeros((outputs, order + 1)),
+    )
     readout[owners, np.arange(order)] = 1
     for o in range(min(outputs, order)):
         own = np.flatnonzero(owners == o)
         filtered = [
-            np.hstack([lfilter([0, 1 - a], [1, -a], run[:, :drives], axis=0) for a in poles[own]]) for run in runs
+            np.hstack([lfilter([0, 1 - a], [1, -a], run[:, :drives], axis=0) for a in poles[own]])
+            for run in runs
         ]
         weights = _regress(np.concatenate(filtered), np.concatenate(runs)[:, drives + o], 1e-2)
         update[own, order:-1] = weights.reshape(len(own), drives) * (1 - poles[own, None])
-    return Network.linear(update, readout, 0.2 * readout[:, :-1].T / readout.sum(axis=1).clip(1)) 
+    return Network.linear(update, readout, 0.2 * readout[:, :-1].T / readout.sum(axis=1).clip(1))

@@ -36,9 +36,16 @@ class Trace(NamedTuple):
 
 
 def trace(
-    network: Network, run: Array, start: Array, horizon: int, blur: float = 0.0, free: Indices | None = None, stride: int = 0
+    network: Network,
+    run: Array,
+    start: Array,
+    horizon: int,
+    blur: float = 0.0,
+    free: Indices | None = None,
+    stride: int = 0,
 ) -> Trace:
-    """The filtered states and prediction errors along a run; with `free`, also their slopes in `[start, those weights]`."""
+    """The filtered states and prediction errors along a run; with `free`, also their slopes in `[start, those
+    weights]`."""
     weights, nx = network.weights, len(start)
     leads = np.unique(np.linspace(0, horizon, _LEADS + 1).round().astype(np.int64))
     leads, stride = leads[leads > 1], stride or max(1, horizon // _BRANCHES)
@@ -49,7 +56,12 @@ def trace(
         places[free] = nx + np.arange(len(free))
         columns = weights.shaped(places)
     most, ny = len(run) + len(leads) * (len(run) // stride + 1), len(weights.readout)
-    room = np.empty((len(run), nx)), np.empty((most, ny)), np.empty(most, np.int64), np.empty((most, ny, size))
+    room = (
+        np.empty((len(run), nx)),
+        np.empty((most, ny)),
+        np.empty(most, np.int64),
+        np.empty((most, ny, size)),
+    )
     count = sweep(weights, columns, blur, run, start, leads, stride, *room)
     return Trace(room[0], room[1][:count], room[2][:count], room[3][:count])
 
@@ -109,7 +121,8 @@ def train(fit: Fit, runs: list[Array], horizon: int, rounds: int, blur: float = 
 def _step(
     hessian: Array, gradient: Array, blocks: Array, pulls: Array, damping: float, room: Array, signs: Array
 ) -> tuple[Array, Array]:
-    """A damped step in the weights and in the starts. Each start touches one run only, so it is eliminated first."""
+    """A damped step in the weights and in the starts. Each start touches one run only, so it is eliminated
+    first."""
     nx = blocks.shape[1]
     own, cross = blocks[..., :nx] * (1 + damping * np.eye(nx)) + _START_RIDGE * np.eye(nx), blocks[..., nx:]
     solved = np.linalg.solve(own, np.concatenate((cross, pulls[..., None]), axis=2))
