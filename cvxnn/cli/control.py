@@ -80,7 +80,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     check_outputs([arguments.out, arguments.plot], arguments.logs)
     groups = arguments.inputs, arguments.outputs, arguments.disturbances
-    tables = [load_log(arguments, path, [*groups[0], *groups[1], *groups[2]], arguments.time) for path in arguments.logs]
+    tables = [
+        load_log(arguments, path, [*groups[0], *groups[1], *groups[2]], arguments.time)
+        for path in arguments.logs
+    ]
     parts: list[Any] = []
     for group in groups:
         start = sum(map(len, groups[: len(parts)]))

@@ -213,7 +213,7 @@ def _read_history(table: Table, dynamics: Dynamics) -> tuple[dict[str, Any], flo
 
     nu, ny = dynamics.n_inputs, len(dynamics.output_names)
     values, step, times = table.values, dynamics.step_seconds, table.times
-    blank = np.isnan(values[:, :-ny]).any(axis=1)
+    blank = np.asarray(np.isnan(values[:, :-ny]).any(axis=1))
     cuts = blank[:-1].copy()
     if times is not None and (own := usual_step([times])):
         if step and len(times) > 2 and not math.isclose(own, step, rel_tol=0.2):
@@ -225,7 +225,7 @@ def _read_history(table: Table, dynamics: Dynamics) -> tuple[dict[str, Any], flo
     first = int(np.flatnonzero(cuts).max(initial=-1)) + 1
     if first:
         remark(f"The history is used from {table.place(first)}, after its last gap.")
-    drives = values[first : len(values) - blank[-1], :-ny]
+    drives = values[first : len(values) - int(blank[-1]), :-ny]
     past = {
         "past_inputs": drives[:, :nu],
         "past_disturbances": drives[:, nu:],

@@ -112,7 +112,7 @@ def _bounds(dynamics: Dynamics, steps: int, bounds: Any) -> tuple[Array, Array]:
         own = slice(dynamics.n_states, dynamics.n_states + dynamics.n_inputs)
         lower = np.where(np.isinf(lower), np.minimum(region.lower[own], upper), lower)
         upper = np.where(np.isinf(upper), np.maximum(region.upper[own], lower), upper)
-    if (open_ended := np.isinf(upper - lower).any(axis=0)).any():
+    if (open_ended := np.asarray(np.isinf(upper - lower).any(axis=0))).any():
         names = [name for name, bad in zip(dynamics.input_names, open_ended, strict=True) if bad]
         raise InputError(f"input_bounds needs a finite lower and upper end for {list_names(names)}.")
     return lower, upper
@@ -129,7 +129,7 @@ def _sizes(data: Any, label: str, names: tuple[str, ...], fill: float = 0.0) -> 
 
 def used(table: Array) -> np.ndarray:
     """Which columns of limits or set points have any."""
-    return np.isfinite(table).any(axis=0)
+    return np.asarray(np.isfinite(table).any(axis=0))
 
 
 def objections(goal: Goal, terms: Terms) -> tuple[list[str], list[str]]:
@@ -159,7 +159,8 @@ def objections(goal: Goal, terms: Terms) -> tuple[list[str], list[str]]:
         (outputs, bends, used(terms.hard_lower) | used(terms.soft_lower), CONVEX, "a lower limit"),
         (outputs, bends, tracked, NEITHER, "a set point"),
     ]
-    deep, mild = [], []
+    deep: list[str] = []
+    mild: list[str] = []
     for names, own, present, clashes, what in uses:
         for i in np.flatnonzero(present & (own & clashes > 0)):
             if own[i] == NEITHER:

@@ -131,8 +131,8 @@ class Layout:
                 if name in ("price", "soft"):
                     objective.append((outputs, one))
                     continue
-                for node, i in zip(outputs, self._straight if name == "miss" else self._bent, strict=True):
-                    if weight := goal.tracking_weight[t, i % ny]:
+                for node, side in zip(outputs, self._straight if name == "miss" else self._bent, strict=True):
+                    if weight := goal.tracking_weight[t, side % ny]:
                         builder.add_square(np.array([node]), one, weight)
             for i in np.flatnonzero(goal.input_weight):
                 builder.add_square(u[[i]], one, goal.input_weight[i])
@@ -146,7 +146,7 @@ class Layout:
                 for i in self._rated:
                     builder.add_row(inputs[[t, t - 1], i], sign * np.array([1, -(t > 0)]))
         self.program, self.state_nodes = builder.build(), np.array(states)
-        self._hidden_nodes = self.state_nodes[:, :1] + np.arange(-sum(self.stage.model.hidden), 0)
+        self.hidden_nodes = self.state_nodes[:, :1] + np.arange(-sum(self.stage.model.hidden), 0)
         start = self._parts["dynamics"].start
         self._head = start
         self._parts = {
@@ -247,13 +247,13 @@ class Layout:
         """The twin's maps that match the dynamics along a plan. They make the twin's problem a
         restriction."""
         values, model = node_values(self.program, instance.tuning, point), self.stage.model
-        slopes = np.where(values[self._hidden_nodes] > 0, 1, model.leak)
+        slopes = np.where(values[self.hidden_nodes] > 0, 1, model.leak)
         return straighten(model, self._stage_tunings(instance), slopes, 0 * slopes)
 
     def chords(self, instance: Instance) -> Array:
         """The twin's maps that bound the dynamics from their other side. They make its problem a
         relaxation."""
-        low, high = (end[self._hidden_nodes] for end in node_ranges(self.program, instance.tuning))
+        low, high = (end[self.hidden_nodes] for end in node_ranges(self.program, instance.tuning))
         model = self.stage.model
         return straighten(model, self._stage_tunings(instance), *chord_of_relu(low, high, model.leak))
 

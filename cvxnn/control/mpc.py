@@ -94,7 +94,7 @@ class MPC:
                 f"horizon × (hidden units + states²) is {nodes:,}; the limit is {MAX_NODES:,}. "
                 "Shorten the horizon."
             )
-        if not isinstance(offset_gain, Real) or not 0 <= float(offset_gain) <= 1:
+        if not isinstance(offset_gain, int | float | np.number) or not 0 <= float(offset_gain) <= 1:
             raise InputError(f"offset_gain must be a number from 0 to 1; got {offset_gain!r}.")
         self.offset_gain, self.solver, self.time_limit = float(offset_gain), solver, _as_seconds(time_limit)
         self._method, self.tolerance = as_choice(method, "method", METHODS), as_tolerance(tolerance)

@@ -11,6 +11,7 @@ from cvxnn.control.curvature import NEITHER
 from cvxnn.control.goal import Situation, Terms, objections
 from cvxnn.control.layout import Layout
 from cvxnn.control.plan import PlanCertificate
+from cvxnn.control.refuting import Refuter
 from cvxnn.errors import NotConvexError
 from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, Verdict, check_candidate
 from cvxnn.solve.passes import node_values
@@ -61,6 +62,10 @@ class Planner:
         return Receding(self.layout.program, self.tolerance, self.layout.successors())
 
     @cached_property
+    def _refuter(self) -> Refuter:
+        return Refuter(self.layout, self.tolerance)
+
+    @cached_property
     def _twin(self) -> tuple[Layout, Receding, Receding]:
         own = self.layout
         twin = Layout(own.goal, own.shape, own.stage, own.usual, twin=True)
@@ -71,7 +76,8 @@ class Planner:
         layout, instance = self.layout, self.layout.instance(terms, now)
         if self.method != "convex":
             return self._search(terms, now, instance, solver, deadline)
-        answer = self._convex.solve(instance, solver, deadline)
+        refute = (lambda: self._refuter.proof(terms, now, deadline)) if layout.shape.hard else None
+        answer = self._convex.solve(instance, solver, deadline, refute=refute)
         certificate = PlanCertificate(layout, terms, now, Candidate(*answer[3:6]))
         verdict = Verdict(*answer[:3], 0.0)
         if len(layout.absent_rows(terms)):
@@ -187,7 +193,8 @@ class Planner:
         for k, point in enumerate([*(starts[k] for _, k in scored), (lower + upper) / 2, lower, upper]):
             if k and value < np.inf and not fresh:
                 break
-            reached, maps = np.inf, None
+            reached = np.inf
+            maps: Array | None = None
             for _ in range(_MOST_ROUNDS):
                 before, maps = maps, layout.tangents(instance, point)
                 if (

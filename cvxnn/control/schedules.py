@@ -119,4 +119,4 @@ def length_of(data: Any) -> int:
     if isinstance(data, Mapping | tuple):
         parts = list(data.values() if isinstance(data, Mapping) else data)
         return max(map(length_of, parts), default=0)
-    return len(data) if hasattr(data, "__len__") and getattr(data, "ndim", 1) else 0
+    return len(data) if hasattr(data, "__len__") and getattr(data, "shape", None) != () else 0

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -37,7 +37,8 @@ def pressed_upward(program: Program, tuning: Array) -> NDArray[np.bool_]:
         nodes, matrix, sources, _, factors, _ = layer_parts(program, layer)
         matrix = matrix.T * tuning[factors]
         passed = signs[:, nodes] @ (matrix > 0) | signs[::-1, nodes] @ (matrix < 0)
-        np.logical_or.at(signs, (slice(None), sources), passed)
+        for side in (0, 1):
+            signs[side, sources[passed[side]]] = True
     return signs[1]
 
 
@@ -74,7 +75,8 @@ def solve_mixed(program: Program, instance: Instance, tolerance: float, deadline
             return Search(best, bound, False, f"HIGHS raised: {error}")
         if problem.status in cp.settings.INF_OR_UNB:
             return Search(best, np.inf if best is None else bound, best is None)
-        solved, info = problem.status == cp.OPTIMAL, problem.solver_stats.extra_stats
+        solved = problem.status == cp.OPTIMAL
+        info: Any = problem.solver_stats.extra_stats
         if epigraph.scaled.value is None or not np.isfinite(info.objective_function_value):
             break
         if problem.is_mixed_integer() or solved:

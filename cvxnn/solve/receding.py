@@ -1,13 +1,14 @@
 """One program solved step after step along a receding horizon, each solve starting from the one before."""
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel
 from cvxnn.solve.band import new_band
-from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, ROUNDING, judge
+from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, ROUNDING, check_candidate, judge
 from cvxnn.solve.interior import (
     DUAL,
     MOST_STEPS,
@@ -20,7 +21,7 @@ from cvxnn.solve.interior import (
     weigh,
 )
 from cvxnn.solve.passes import Work, new_work, push_forward, row_value
-from cvxnn.solve.program import Indices, Instance, Program
+from cvxnn.solve.program import Candidate, Indices, Instance, Program
 from cvxnn.solve.routes import CUTS, INTERIOR, NATIVE, Answer, Routes
 from cvxnn.solve.scales import objective_scale
 
@@ -104,14 +105,21 @@ class Receding:
         self._judged: Array | None = None
 
     def solve(
-        self, instance: Instance, solver: str, deadline: float, shift: bool = True, prove: bool = True
+        self,
+        instance: Instance,
+        solver: str,
+        deadline: float,
+        shift: bool = True,
+        prove: bool = True,
+        refute: Callable[[], Candidate] | None = None,
     ) -> Answer:
-        """The first answer that the checker proves, or the best by `deadline`, on `time.perf_counter`'s
-        clock.
+        """The first answer that the checker proves, or the best by the deadline.
 
         Args:
+            deadline: On the clock of `time.perf_counter`.
             shift: Whether the horizon has moved on a step since the last solve.
             prove: Whether to try further methods when the point is feasible but not proven.
+            refute: Gives multipliers that may show infeasibility, when no point was found.
         """
         if solver not in ("auto", NATIVE):
             return self._routes.hand_over(instance, [solver], None, deadline)
@@ -123,6 +131,10 @@ class Receding:
                 _carry_over(self.program, instance, self._room[0], nodes, rows, self._room[2])
             answer = self._follow(instance, cold, deadline)
             self._warm = answer.status in (OPTIMAL, FEASIBLE)
+            if answer.status == FAILED and refute and time.perf_counter() <= deadline:
+                proof, refute = refute(), None
+                if check_candidate(self.program, instance, proof, self.tolerance).status == INFEASIBLE:
+                    return Answer(INFEASIBLE, np.nan, np.inf, *proof, NATIVE, answer.iterations)
             if best is None or answer.status in enough or answer.beats(best):
                 best = answer
             if best.status in enough or time.perf_counter() > deadline:

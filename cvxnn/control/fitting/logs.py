@@ -71,7 +71,7 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
     step = usual_step([clock for clock in clocks if clock is not None])
     runs = []
     for table, clock in zip(tables, clocks, strict=True):
-        whole = ~np.isnan(table).any(axis=1)
+        whole = np.asarray(~np.isnan(table).any(axis=1))
         cuts = whole[1:] != whole[:-1]
         if clock is not None and step:
             cuts |= breaks(clock, step)

@@ -70,7 +70,7 @@ class Network:
         slowest = min(abs(np.linalg.eigvals(old.update[:, :na])).max(), 0.99)
         poles = [0.0] if form == "filter" else [slowest**8, slowest]
         owners = np.flatnonzero(bends).repeat(len(poles))
-        own, poles_now = bends[owners], np.resize(poles, len(owners))
+        own, poles_now = bends[owners], np.tile(np.array(poles, float), len(owners) // len(poles))
         nx, width = na + len(own), old.update.shape[1] + len(own)
         shapes = (hidden, width), (nx, width + hidden), (len(bends), nx + 1), (nx, len(bends))
         weights, signs, ridges = (

@@ -9,7 +9,9 @@ from cvxnn.control.fitting.network import Network
 
 def _regress(features: Array, targets: Array, ridge: float = 1e-6) -> Array:
     gram = features.T @ features
-    return np.linalg.solve(gram + ridge * len(features) * np.eye(len(gram)), features.T @ targets).T
+    return np.linalg.solve(gram + ridge * len(features) * np.eye(len(gram)), features.T @ targets).T.astype(
+        float
+    )
 
 
 def _stable(matrix: Array) -> Array:
@@ -41,7 +43,7 @@ def from_subspace(runs: list[Array], outputs: int, order: int, lags: int) -> Net
     features = np.hstack((states, drives, ones, measured - now @ readout.T))
     update, correction = np.split(_regress(features[rows], states[rows + 1]), [-outputs], axis=1)
     update[:, :order] = moved = _stable(update[:, :order])
-    gain = np.linalg.solve(moved.T @ moved + 1e-3 * np.eye(order), moved.T @ correction)
+    gain = np.linalg.solve(moved.T @ moved + 1e-3 * np.eye(order), moved.T @ correction).astype(float)
     if abs(np.linalg.eigvals(moved - moved @ gain @ readout[:, :order])).max() > 1:
         gain = 0 * gain
     return Network.linear(np.ascontiguousarray(update), np.ascontiguousarray(readout), gain)
