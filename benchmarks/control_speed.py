@@ -137,6 +137,7 @@ def main():
     )
     parser.add_argument("--growth", action="store_true", help="also measure from horizon 24 to 240")
     arguments = parser.parse_args()
+    list(drive(make("cost", 2, (2,), 0)[0], 2, 0))  # the first two steps of a process load the kernels
     for kind in arguments.kinds:
         for horizon in arguments.horizons:
             compare(
