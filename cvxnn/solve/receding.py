@@ -122,7 +122,7 @@ class Receding:
             refute: Gives multipliers that may show infeasibility, when no point was found.
         """
         if solver not in ("auto", NATIVE):
-            return self._routes.hand_over(instance, [solver], None, deadline)
+            return self._general(instance).hand_over(instance, [solver], None, deadline)
         enough = (OPTIMAL, INFEASIBLE) if prove else (OPTIMAL, INFEASIBLE, FEASIBLE)
         best = None
         for cold in (False, True) if self._warm else (True,):
@@ -139,8 +139,13 @@ class Receding:
                 best = answer
             if best.status in enough or time.perf_counter() > deadline:
                 return best
+        assert best is not None
         general = [name for name in self._routes.plans[solver] if name not in (CUTS, INTERIOR)]
-        return self._routes.hand_over(instance, general, best, deadline)
+        return self._general(instance).hand_over(instance, general, best, deadline) if general else best
+
+    def _general(self, instance: Instance) -> Routes:
+        """A fresh problem for cvxpy: with a whole chain's tuning as parameters, it compiles far too slowly."""
+        return Routes(self.program._replace(usual_tuning=instance.tuning), False, self.tolerance)
 
     def _follow(self, instance: Instance, cold: bool, deadline: float) -> Answer:
         program, (state, band, work), tolerance = self.program, self._room, self.tolerance
@@ -155,13 +160,23 @@ class Receding:
             if ended or time.perf_counter() > deadline:
                 break
         # A run that was cut short may not have met its smoothed rows, while its point meets the true ones.
-        for with_point in (True,) if has_point else (False, True):
+        # And a point that was moved onto a bound may miss a row that the last iterate meets.
+        last = np.clip(work.values[: len(x)], program.lower, program.upper)
+        for with_point, tried in ((True, x), (True, last)) if has_point else ((False, x), (True, x)):
             status, value, bound = judge(
-                program, instance, with_point, x, node_duals, row_duals, tolerance, ROUNDING, self._checked
+                program,
+                instance,
+                with_point,
+                tried,
+                node_duals,
+                row_duals,
+                tolerance,
+                ROUNDING,
+                self._checked,
             )
             if status != FAILED:
                 break
-        point = x if status in (OPTIMAL, FEASIBLE) else None
+        point = tried if status in (OPTIMAL, FEASIBLE) else None
         self._judged = point
         return Answer(status, value, bound, point, node_duals, row_duals, NATIVE, steps)
 

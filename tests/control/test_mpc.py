@@ -190,3 +190,11 @@ def test_loading_and_stepping_import_no_torch(lag, tmp_path):
         "& set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path / "lag"], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("excess", [1e-12, 1e-10, 1e-9])
+def test_a_rate_limit_may_end_just_short_of_a_bound(lag, excess):
+    mpc = control.MPC(lag, 4, (0, 6), input_cost=1, rate_limits=2, solver="native")
+    plan = mpc.step([0], previous_input=2 + excess)
+    assert plan.status == "optimal"
+    assert plan.value == pytest.approx(0, abs=1e-7)
