@@ -7,7 +7,6 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from cvxnn.cli.control import add_time_option, load_log
-from cvxnn.cli.formulas import assignments, number, numbers
 from cvxnn.cli.output import (
     Commands,
     announce_compiling,
@@ -148,6 +147,8 @@ def _own_time(arguments: argparse.Namespace, wanted: list[str]) -> list[str] | N
 
 def _read_goal(arguments: argparse.Namespace, dynamics: Dynamics, column: Any) -> dict[str, Any]:
     """The arguments of `MPC`. `column` gives the values of a column of the forecast."""
+    from cvxnn.cli.formulas import assignments, number, numbers
+
     inputs, outputs = dynamics.input_names, dynamics.output_names
 
     def value(text: str, where: str) -> Any:

@@ -144,7 +144,7 @@ class Receding:
         return self._general(instance).hand_over(instance, general, best, deadline) if general else best
 
     def _general(self, instance: Instance) -> Routes:
-        """A fresh problem for cvxpy: with a whole chain's tuning as parameters, it compiles far too slowly."""
+        """A fresh problem for cvxpy: with a chain's tuning as parameters, it can stall."""
         return Routes(self.program._replace(usual_tuning=instance.tuning), False, self.tolerance)
 
     def _follow(self, instance: Instance, cold: bool, deadline: float) -> Answer:

@@ -119,18 +119,18 @@ class Network:
         ways = np.vstack((readout[:, :nx], np.eye(nx))) @ units[:, :nx].T
         patterns = np.vstack((ways > 0, ways < 0, np.zeros(len(units)), np.ones(len(units))))
         patterns = patterns if len(units) else patterns[:1]
-        moves = update[:, :nx] + (update[:, width:] * patterns[:, None]) @ units[:, :nx]
+        moves = update[:, :nx] + (update[:, width:] * patterns[:, None].astype(float)) @ units[:, :nx]
         excesses, slopes = [], []
         for used, most, weight in ((gain, 1 - 3 / horizon, 10), (0 * gain, 1, 3)):
             kept, most = np.eye(nx) - used @ readout[:, :nx], max(most, 0.9)
             radii = abs(np.linalg.eigvals(moves @ kept)).max(axis=1)
             if radii.max() <= most:
                 continue
-            moved, on = moves[radii.argmax()], patterns[radii.argmax()]
+            moved, on = moves[radii.argmax()], patterns[radii.argmax()].astype(float)
             poles, right = np.linalg.eig(moved @ kept)
-            left = np.linalg.pinv(right)
+            left = np.linalg.pinv(right).astype(complex)
             for k in np.flatnonzero(abs(poles) > most):
-                change = np.outer(left[k], right[:, k]) * poles[k].conjugate() / abs(poles[k])
+                change = np.outer(left[k], right[:, k]) * complex(poles[k]).conjugate() / abs(poles[k])
                 change, slope = (
                     change.real * weight * horizon,
                     weights.shaped(np.zeros(sum(part.size for part in weights))),
