@@ -17,10 +17,11 @@ _COMMANDS: tuple[str, ...] = (
     "check",
     "control",
     "plan",
+    "landscape",
     "cluster",
     "flow",
+    "compare",
     "reproduce",
-    "landscape",
 )
 
 

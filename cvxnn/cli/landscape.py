@@ -66,7 +66,7 @@ def register(commands: Commands) -> None:
     cells.add_argument("--sample", type=int, metavar="N", help="estimate the share with genuine minima")
 
 
-def _read(arguments: argparse.Namespace, inputs: list[str] | None) -> _Data:
+def read_samples(arguments: argparse.Namespace, inputs: list[str] | None) -> _Data:
     from cvxnn.arrays import find_name
 
     targets = [arguments.target] if arguments.target else []
@@ -106,7 +106,7 @@ def _solve(arguments: argparse.Namespace) -> int:
             raise InputError(f"Only the default search takes --{name}. Drop it or the method.")
     if arguments.decay is not None and arguments.neurons is not None:
         raise InputError("With --decay the width is free. Drop --neurons or --decay.")
-    data, comparison = _read(arguments, arguments.inputs), None
+    data, comparison = read_samples(arguments, arguments.inputs), None
     problem = (data.X, data.y, 1 if arguments.neurons is None else arguments.neurons)
     from cvxnn import landscape
 
@@ -137,7 +137,7 @@ def _solve(arguments: argparse.Namespace) -> int:
 def _verify(arguments: argparse.Namespace) -> int:
     options = _search_options(arguments, arguments.network)
     network, inputs = load_network(arguments.network)
-    data = _read(arguments, arguments.inputs or inputs)
+    data = read_samples(arguments, arguments.inputs or inputs)
     from cvxnn.landscape import verify
 
     with announce_compiling(), open_executor(arguments) as executor:
@@ -163,7 +163,7 @@ def _cells(arguments: argparse.Namespace) -> int:
     check_outputs([arguments.plot], [arguments.file])
     if not arguments.target and (arguments.minima or arguments.plot or arguments.sample is not None):
         raise InputError("Minima and the picture need a loss. Name its column with --target.")
-    data = _read(arguments, arguments.inputs)
+    data = read_samples(arguments, arguments.inputs)
     from dataclasses import asdict
 
     from cvxnn import landscape

@@ -20,7 +20,7 @@ from cvxnn.cli.table_options import add_table_options
 from cvxnn.errors import InputError
 
 if TYPE_CHECKING:
-    from cvxnn.control import Dynamics, Plan
+    from cvxnn.control import MPC, Dynamics, Plan
     from cvxnn.tables import Table
 
 _GOAL = (
@@ -43,6 +43,17 @@ _GOAL = (
 def register(commands: Commands) -> None:
     summary = "plan a plant's inputs over a horizon"
     parser = commands.add_parser("plan", help=summary, description=f"{summary.capitalize()}.")
+    add_problem_options(parser)
+    add = parser.add_argument
+    add("--time-limit", type=float, metavar="SECONDS")
+    add("--out", metavar="FILE", help="write the schedule as .csv, .tsv or .xlsx")
+    add("--plot", type=picture, metavar="FILE", help="draw the plan")
+    add("--json", action="store_true", help="print the plan as JSON")
+    parser.set_defaults(run=run)
+
+
+def add_problem_options(parser: argparse.ArgumentParser) -> None:
+    """The options that `read_problem` reads."""
     add = parser.add_argument
     add("model", metavar="MODEL", help="dynamics saved by cvxnn identify")
     add(
@@ -70,20 +81,28 @@ def register(commands: Commands) -> None:
         help="for a goal that is not convex",
     )
     add("--solver", default="auto", help="auto, native, or a cvxpy name such as HIGHS")
-    add("--time-limit", type=float, metavar="SECONDS")
-    add("--out", metavar="FILE", help="write the schedule as .csv, .tsv or .xlsx")
-    add("--plot", type=picture, metavar="FILE", help="draw the plan")
-    add("--json", action="store_true", help="print the plan as JSON")
     add_table_options(parser, dates=True)
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cvxnn.control import MPC, load_dynamics
+    from cvxnn.control import MPC
     from cvxnn.tables import check_table_path
 
     check_outputs([arguments.out, arguments.plot], [arguments.model, arguments.history, arguments.forecast])
     check_table_path(arguments.out)
+    mpc, step = read_problem(arguments)
+    with announce_compiling():
+        if arguments.time_limit is not None:  # loading the kernels is not planning
+            MPC(mpc.dynamics, 1, method="convex", input_bounds=(0, 1)).step(**step)
+        plan = mpc.step(time_limit=arguments.time_limit, **step)
+    _report(arguments, plan, mpc.dynamics, mpc.explain())
+    return 1 if plan.point is None else 0
+
+
+def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any]]:
+    """The controller, and the arguments of its step."""
+    from cvxnn.control import MPC, load_dynamics
+
     dynamics = load_dynamics(arguments.model)
     wanted = list(dynamics.disturbance_names)
 
@@ -127,12 +146,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("Say what to aim for: give --price, --set-point, --limit or --soft-limit.")
     mpc = MPC(dynamics, horizon, **goal, method=arguments.method, solver=arguments.solver)
     weather = {name: columns[name] for name in dynamics.disturbance_names} or None
-    with announce_compiling():
-        if arguments.time_limit is not None:  # loading the kernels is not planning
-            MPC(dynamics, 1, method="convex", input_bounds=(0, 1)).step(disturbances=weather, **past)
-        plan = mpc.step(disturbances=weather, time_limit=arguments.time_limit, **past)
-    _report(arguments, plan, dynamics, mpc.explain())
-    return 1 if plan.point is None else 0
+    return mpc, past | {"disturbances": weather}
 
 
 def _own_time(arguments: argparse.Namespace, wanted: list[str]) -> list[str] | None:

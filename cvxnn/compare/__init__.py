@@ -1,1 +1,8 @@
-"""Exact methods beside gradient descent."""
+"""Each job's exact method beside gradient descent from many starts, in one report form (docs/comparing.md)."""
+
+from cvxnn.compare.examples import example
+from cvxnn.compare.fits import clustering, relu_training
+from cvxnn.compare.programs import control_input, horizon_plan
+from cvxnn.compare.report import Report, table
+
+__all__ = ["Report", "clustering", "control_input", "example", "horizon_plan", "relu_training", "table"]

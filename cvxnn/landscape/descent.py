@@ -32,6 +32,7 @@ class DescentRuns:
         paths: Snapshots of z_j·(w_j, b_j), shape (starts, snapshots, neurons, inputs + bias).
         steps: The steps that each run took.
         seconds: The time of all runs together.
+        trace: Some times, and each run's least sum of squared errors by then, shape (times, starts).
     """
 
     networks: tuple[ReluNetwork, ...] = field(repr=False)
@@ -39,6 +40,7 @@ class DescentRuns:
     paths: Array = field(repr=False)
     steps: int
     seconds: float
+    trace: tuple[Array, Array] = field(repr=False)
 
 
 def gradient_descent(
@@ -77,6 +79,7 @@ def gradient_descent(
     constant = initial(neurons, 1) if output_bias else torch.zeros(starts, 1, dtype=torch.float64)
     optimiser = torch.optim.Adam([hidden, outer, constant][: 2 + problem.output_bias], rate, fused=True)
     snapshots: list[Array] = []
+    times, losses = [], []
     began, step, done = time.perf_counter(), 0, 0.0
     with progress_bar("Descending", steps, progress, "step") as bar, torch.enable_grad():
         while done < 1:
@@ -85,6 +88,9 @@ def gradient_descent(
             optimiser.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * done)) / 2
             optimiser.zero_grad()
             errors = (outer @ torch.relu(hidden @ rows))[:, 0] + constant - targets
+            if len(times) < len(snapshots):
+                times.append(time.perf_counter() - began)
+                losses.append(problem.scale**2 * errors.detach().square().sum(dim=1).numpy())
             errors.backward(errors.detach() * (2 / len(targets)))
             optimiser.step()
             step += 1
@@ -99,7 +105,8 @@ def gradient_descent(
         for w, z, c in zip(*ends, strict=True)
     )
     values = np.array([network.loss(inputs.X, problem.y) for network in networks])
-    return DescentRuns(networks, values, paths, step, elapsed)
+    trace = np.array([*times, elapsed]), np.minimum.accumulate([*losses, values])
+    return DescentRuns(networks, values, paths, step, elapsed, trace)
 
 
 @dataclass(frozen=True, eq=False)

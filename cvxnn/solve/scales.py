@@ -55,9 +55,9 @@ def measure(program: Program, instance: Instance, work: Work) -> float:
             # Each network starts from its inputs' values, or sizes would pile up along a chain.
             origin = np.uint64(program.sources[source + s])
             amount = sizes[origin] if program.leaks[origin] < 1 else abs(work.values[origin])
-            amount, row = abs(tuning[tune + s]) * amount, program.weights[weight + s * width :]
+            amount, weights = abs(tuning[tune + s]) * amount, program.weights[weight + s * width :]
             for j in range(width):
-                out[j] += amount * abs(row[j])
+                out[j] += amount * abs(weights[j])
 
     for row in range(1, len(limits)):
         here = _row_size(program, row, sizes)

@@ -1,0 +1,6 @@
+"""The tests run in two processes, so each keeps to one thread."""
+
+import os
+
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(name, "1")

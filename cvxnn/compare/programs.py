@@ -1,0 +1,137 @@
+"""The control input and the horizon plan: one program, solved exactly and descended in torch."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cvxnn.arrays import Array
+from cvxnn.compare.descent import descend
+from cvxnn.compare.report import Report, timed
+from cvxnn.errors import InputError, NoSolutionError
+from cvxnn.model import ConvexModel
+from cvxnn.result import Result
+from cvxnn.solve import Problem
+from cvxnn.solve.program import Instance, Program, layer_parts
+from cvxnn.solve.scales import objective_scale
+
+if TYPE_CHECKING:
+    from cvxnn.control import MPC
+
+_PENALTY = (
+    "Gradient descent meets the limits through a penalty, weighted with the exact solver's multipliers."
+)
+
+
+def control_input(
+    problem: Problem | ConvexModel,
+    context: Any = None,
+    linear_cost: Any = None,
+    *,
+    maximize: bool = False,
+    solver: str = "auto",
+    starts: int = 64,
+    steps: int = 300,
+    seed: int = 0,
+) -> Report:
+    """The proven optimum of a problem, or of a fitted model inside its data, beside projected Adam."""
+    problem = problem if isinstance(problem, Problem) else Problem(problem)
+
+    def solve(problem: Problem) -> Result:
+        return (problem.maximize if maximize else problem.minimize)(context, linear_cost, solver)
+
+    solve(problem)  # pays for compilation; a copy keeps no cuts
+    cold = copy.deepcopy(problem)
+    exact, seconds = timed(lambda: solve(cold))
+    certificate = exact.certificate
+    program, sign = certificate.statement.program(certificate.sign), certificate.sign
+    posed = program, certificate.instance(), certificate.row_duals
+    return _descended("control input", exact, seconds, *posed, sign, starts=starts, steps=steps, seed=seed)
+
+
+def horizon_plan(mpc: "MPC", *, starts: int = 64, steps: int = 300, seed: int = 0, **step: Any) -> Report:
+    """One step of a controller, with the arguments of `MPC.step`, beside projected Adam on the same rollout.
+
+    The controller is left as it was.
+    """
+    if not hasattr(mpc, "step"):
+        raise InputError(f"A cvxnn.control.MPC is needed; got {type(mpc).__name__}.")
+    copy.deepcopy(mpc).step(**step)  # pays for compilation
+    cold = copy.deepcopy(mpc)
+    exact, seconds = timed(lambda: cold.step(**step))
+    layout, terms, now, proof, twin = exact.certificate
+    # A relaxation's multipliers are not the problem's own, so there the penalties are simply set high.
+    program = layout.program
+    duals = proof.row_duals if twin is None else 10 * program.row_scales[0] / (program.row_scales + 1e-100)
+    posed = program, layout.instance(terms, now), duals
+    return _descended("horizon plan", exact, seconds, *posed, 1, starts=starts, steps=steps, seed=seed)
+
+
+def _descended(
+    job: str,
+    exact: Result,
+    seconds: float,
+    program: Program,
+    instance: Instance,
+    duals: Array,
+    sign: int,
+    **run: Any,
+) -> Report:
+    if exact.point is None:
+        raise NoSolutionError(
+            f"There is no optimum to compare with (status: {exact.status}). {exact.message}"
+        )
+    # Above its multiplier, a penalty is exact: no point that breaks a limit scores below the optimum.
+    scales = np.where(program.row_scales > 0, program.row_scales, np.inf)
+    penalties = 2 * np.maximum(duals, 0) + objective_scale(program, instance.cost)[0] / scales
+    runs = descend(rollout(program, instance, penalties[1:]), program.lower, program.upper, **run)
+    return Report(
+        job, exact, seconds, runs.seconds, sign * runs.values, sign, (_PENALTY,) * (len(scales) > 1)
+    )
+
+
+def rollout(program: Program, instance: Instance, penalties: Array) -> Callable[[Tensor], Tensor]:
+    """A program's objective, plus `penalties` times each row's excess, for a batch of points in torch."""
+    d, rows = len(program.lower), len(program.row_scales)
+    # Only variables and networks' outputs are kept; hidden units feed nothing but the next layer.
+    joints = np.flatnonzero(program.leaks == 1)
+    layers = []
+    for layer in program.layers:
+        nodes, matrix, sources, centers, factors, biases = layer_parts(program, layer)
+        matrix, inputs = matrix * instance.tuning[factors, None], int((program.leaks[sources] == 1).sum())
+        arrays = (
+            joints.searchsorted(sources[:inputs]),
+            matrix[:inputs],
+            matrix[inputs:],
+            instance.tuning[biases] - centers @ matrix,
+        )
+        layers.append((float(program.leaks[nodes.start]), *map(torch.tensor, arrays)))
+    owners = np.arange(len(program.row_starts) - 1).repeat(np.diff(program.row_starts))
+    dense = np.zeros((len(joints), len(program.row_starts) - 1))
+    dense[joints.searchsorted(program.row_nodes), owners] = program.row_weights
+    dense[:d, 0] += instance.cost
+    weights, limits, prices, curvatures = map(
+        torch.tensor, (dense, instance.limits[1:], penalties, program.curvatures)
+    )
+
+    def objective(x: Tensor) -> Tensor:
+        known, hidden, inputs = x, None, x
+        for leak, places, direct, passed, bias in layers:
+            inputs = known.index_select(1, places) if hidden is None else inputs
+            total = torch.addmm(bias, inputs, direct)
+            total = total if hidden is None else torch.addmm(total, hidden, passed)
+            if leak == 1:
+                known, hidden = torch.cat((known, total), dim=1), None
+            else:
+                hidden = torch.nn.functional.leaky_relu(total, leak)
+        values = known @ weights
+        return (
+            values[:, 0]
+            + (values[:, 1:rows] - limits).relu() @ prices
+            + values[:, rows:].square() @ curvatures
+        )
+
+    return objective
