@@ -10,14 +10,17 @@ MODULES = ("", ".nn", ".control", ".landscape", ".cluster", ".invertible", ".com
 HEAD = """# API reference
 
 The public names, with the first paragraph of each docstring; `help(name)` gives the rest. Pictures are in
-`cvxnn.plots`, and `cvxnn COMMAND --help` describes each command. `python .ci/api_reference.py` writes this page.
+`cvxnn.plots`, and `cvxnn COMMAND --help` describes each command.
+`python .ci/api_reference.py` writes this page.
 """
 
 
 def entry(name, thing, indent=""):
     summary = " ".join((thing.__doc__ or "").strip().split("\n\n")[0].split())
     call = ""
-    if inspect.isfunction(thing) or "__init__" in vars(thing) and not hasattr(thing, "__dataclass_fields__"):
+    if inspect.isfunction(thing) or (
+        "__init__" in vars(thing) and not hasattr(thing, "__dataclass_fields__")
+    ):
         signature = inspect.signature(thing)
         plain = [
             p.replace(annotation=p.empty)

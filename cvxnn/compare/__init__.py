@@ -1,4 +1,4 @@
-"""Each job's exact method beside gradient descent from many starts, in one report form (docs/comparing.md)."""
+"""Each job's exact method beside gradient descent from many starts, in one form (docs/comparing.md)."""
 
 from cvxnn.compare.examples import example
 from cvxnn.compare.fits import clustering, relu_training

@@ -98,7 +98,7 @@ def rollout(program: Program, instance: Instance, penalties: Array) -> Callable[
     d, rows = len(program.lower), len(program.row_scales)
     # Only variables and networks' outputs are kept; hidden units feed nothing but the next layer.
     joints = np.flatnonzero(program.leaks == 1)
-    layers = []
+    layers: list[tuple[Any, ...]] = []
     for layer in program.layers:
         nodes, matrix, sources, centers, factors, biases = layer_parts(program, layer)
         matrix, inputs = matrix * instance.tuning[factors, None], int((program.leaks[sources] == 1).sum())

@@ -79,7 +79,7 @@ def gradient_descent(
     constant = initial(neurons, 1) if output_bias else torch.zeros(starts, 1, dtype=torch.float64)
     optimiser = torch.optim.Adam([hidden, outer, constant][: 2 + problem.output_bias], rate, fused=True)
     snapshots: list[Array] = []
-    times, losses = [], []
+    times, losses = list[float](), list[Array]()
     began, step, done = time.perf_counter(), 0, 0.0
     with progress_bar("Descending", steps, progress, "step") as bar, torch.enable_grad():
         while done < 1:
