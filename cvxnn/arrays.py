@@ -134,3 +134,8 @@ def as_choice(value: Any, label: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{label} must be one of {list_names(choices)}; got {value!r}.")
     return value
+
+
+def probability(log_odds: Array) -> Array:
+    """The logistic function, with no overflow and without importing SciPy."""
+    return np.exp(-np.logaddexp(0, -log_odds))

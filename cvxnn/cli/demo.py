@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import subprocess
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cvxnn.cli.demo_control import run_demo
-from cvxnn.cli.output import Commands, print_json, remark
+from cvxnn.cli.output import Commands, print_json, remark, unused_name
 from cvxnn.cli.reports import print_quality, print_result, quality
 from cvxnn.errors import InputError
 
@@ -35,8 +34,7 @@ def register(commands: Commands) -> None:
 
 def make_folder(name: str | None) -> Path:
     """The folder that the user named, or else a new one, so that no earlier files are replaced."""
-    fresh = (Path("cvxnn-demo" + f"-{number}" * (number > 1)) for number in itertools.count(1))
-    folder = Path(name) if name else next(path for path in fresh if not path.exists())
+    folder = Path(name or unused_name("cvxnn-demo"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -58,6 +59,12 @@ def picture(path: str) -> str:
             f"cannot draw a picture as {path}. End the name with .png, .svg or .pdf."
         )
     return path
+
+
+def unused_name(stem: str, suffix: str = "") -> str:
+    """The first of stem, stem-2, stem-3, ... that names no file, so that a default replaces nothing."""
+    names = (stem + f"-{number}" * (number > 1) + suffix for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None] = ()) -> None:

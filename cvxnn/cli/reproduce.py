@@ -11,6 +11,7 @@ from cvxnn.cli.output import (
     print_json,
     print_rows,
     remark,
+    unused_name,
 )
 
 _EXPERIMENTS = {
@@ -43,16 +44,13 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from itertools import count
-    from os.path import lexists
 
     from cvxnn.arrays import as_count
     from cvxnn.plots import reproductions
     from cvxnn.plots.canvas import save_figure
 
     name = arguments.name
-    defaults = (f"{name}.png" if k == 1 else f"{name}-{k}.png" for k in count(1))
-    path = arguments.plot or next(path for path in defaults if not lexists(path))
+    path = arguments.plot or unused_name(name, ".png")
     check_outputs([path])
     options = {"seed": as_count(arguments.seed, "--seed", 0, 2**32)}
     if arguments.steps is not None:

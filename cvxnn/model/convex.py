@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn.arrays import Array, as_array, as_choice, as_matrix, list_names
+from cvxnn.arrays import Array, as_array, as_choice, as_matrix, list_names, probability
 from cvxnn.errors import InputError, NotConvexError
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.model import storage
@@ -276,7 +276,7 @@ class ConvexModel:
         """The probability of class 1, for a model trained with the logistic loss."""
         if self.link != "logit":
             raise InputError("Only a model fitted with loss='logistic' gives probabilities. Use predict.")
-        return np.exp(-np.logaddexp(0, -self.predict(X, context)))
+        return probability(self.predict(X, context))
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The header and arrays of the model's file, for files that hold a model among other things."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn.arrays import Array, probability
 from cvxnn.model import ConvexModel
 
 _ITERATIONS = 50
@@ -58,7 +58,7 @@ def _reweighted(design: Array, target: Array, loss: str) -> Array:
     for iteration in range(_ITERATIONS):
         predicted = design @ coefficients
         if loss == "logistic":
-            chance = np.exp(-np.logaddexp(0, -predicted))
+            chance = probability(predicted)
             weights, pull = chance * (1 - chance), target - chance
         else:
             residual = target - predicted

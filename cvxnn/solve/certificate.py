@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_array
+from cvxnn.arrays import Array, as_array, probability
 from cvxnn.errors import InputError
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.model import ContextPath, ConvexModel
@@ -49,7 +49,7 @@ class Certificate(NamedTuple):
         columns = self.statement.columns
         values = columns.table(point[None], self.context[None])[0, columns.outputs]
         odds = [model.link == "logit" for model in columns.models for _ in model.output_names]
-        values = np.where(odds, np.exp(-np.logaddexp(0, -values)), values)
+        values = np.where(odds, probability(values), values)
         return dict(zip(columns.names[columns.outputs], values.tolist(), strict=True))
 
     def describe(self) -> list[str]:
