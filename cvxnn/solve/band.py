@@ -12,12 +12,14 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
+from cvxnn.records import by_reference
 from cvxnn.solve.program import Indices, Program
 from cvxnn.solve.vectors import add_multiple, add_thin_product, clear, dot, multiply
 
 _THIN = 10  # inputs, up to which plain loops beat BLAS
 
 
+@by_reference
 class Band(NamedTuple):
     joints: Indices
     """The node at each place."""

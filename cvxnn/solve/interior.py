@@ -16,6 +16,7 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn.records import by_reference
 from cvxnn.solve.band import Band, add_networks, add_newton_step, add_outer, factorise
 from cvxnn.solve.passes import Work, add_row, pull_back, push_forward, row_value
 from cvxnn.solve.program import Instance, Program
@@ -29,6 +30,7 @@ _BLUR = 0.15  # of a ReLU's range, over which it is smoothed at the start
 _INSIDE = 0.99  # of the way to the boundary, for each step
 
 
+@by_reference
 class Interior(NamedTuple):
     pairs: Array
     """Rows SLACK to DUAL_STEP. A step obeys `slack step = PULL − RATIO × dual step`."""

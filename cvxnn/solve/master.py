@@ -14,6 +14,7 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
+from cvxnn.records import by_reference
 from cvxnn.solve.program import Indices
 from cvxnn.solve.vectors import add_multiple, copy, dot
 
@@ -25,6 +26,7 @@ _FLAT = 1e-12  # so are smaller curvatures, relative to the largest
 _NEAR_MISS = 1e-10  # a row that no pivot can mend is eased if it misses by less
 
 
+@by_reference
 class Master(NamedTuple):
     normals: Array
     """Shape (variables, room for rows); each row has length 1."""

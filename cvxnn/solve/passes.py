@@ -10,9 +10,11 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn.records import by_reference
 from cvxnn.solve.program import Indices, Program
 
 
+@by_reference
 class Work(NamedTuple):
     """Room for the passes, one entry a node."""
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
+from cvxnn.records import by_reference
 from cvxnn.solve.master import FREE, Master, new_master
 from cvxnn.solve.program import Indices, Program
 from cvxnn.solve.vectors import copy
@@ -13,6 +14,7 @@ from cvxnn.solve.vectors import copy
 FIXED, CUTS, LINEAR, CLOCK = range(4)
 
 
+@by_reference
 class Pool(NamedTuple):
     """Row k says `normals[:, k]·[y, t] ≤ sides[k] + factors[k] limits[owners[k]]`, with x scaled to y in
     [−1, 1]. Cuts stay valid when the cost or the limits change, but not when the tuning does."""

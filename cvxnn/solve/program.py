@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
+from cvxnn.records import by_reference
 
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -15,6 +16,7 @@ ROUNDING_SHARE = 1e-6
 """A scale is at least this share of the terms that were added up, or rounding alone would fail a check."""
 
 
+@by_reference
 class Program(NamedTuple):
     """Networks laid out as one list of *nodes*, with linear *rows* over those nodes.
 
