@@ -67,7 +67,7 @@ def as_array(data: Any, label: str, *, gaps: bool = False) -> Array:
     except (TypeError, ValueError):
         values = _convert_cells(raw, label, column_names(data))
     bad = np.isinf(values) if gaps else ~np.isfinite(values)
-    if bad.any():
+    if np.count_nonzero(bad):
         index = tuple(int(i) for i in np.argwhere(bad)[0])
         where = _place(index, column_names(data))
         raise InputError(f"{label} holds {values[index]}{where}. Give a finite number there.")

@@ -24,13 +24,14 @@ _SUBROUTINES: list[Any] = []
 
 @cache
 def _stamp(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def kernel(function: F, **options: Any) -> F:
     """Compile a function on its first call."""
     # numba watches only the kernel's own file. With a stamp of the folder in the name that it caches
-    # under, a change to a callee beside it recompiles too.
+    # under, a change to a callee beside it or in the top folder recompiles too.
     function.__qualname__ += f"_{_stamp(Path(function.__code__.co_filename).parent):08x}"
     compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in each process instead
@@ -38,11 +39,11 @@ def kernel(function: F, **options: Any) -> F:
     return cast(F, compiled)
 
 
-def subroutine(function: F, **options: Any) -> F:
-    """Let kernels call a function. Called from Python it stays plain Python, for any type of number."""
+def subroutine(function: F, body: Callable[..., Any] | None = None, **options: Any) -> F:
+    """Let kernels call a function, or `body` in its place. From Python it stays plain Python."""
     # Unlike register_jitable, this compiles once for all callers.
     options["no_cpython_wrapper"] = True
-    compiled = numba.njit(**_OPTIONS, **options)(function)
+    compiled = numba.njit(**_OPTIONS, **options)(body or function)
     infer_global(function, numba.typeof(compiled))
     _SUBROUTINES.append(compiled)  # numba holds it only weakly
     return function
@@ -56,6 +57,11 @@ def lean_kernel(function: F) -> F:
 def lean_subroutine(function: F) -> F:
     """A subroutine that makes no arrays."""
     return subroutine(function, _nrt=False)
+
+
+def inline_subroutine(function: F, body: Callable[..., Any] | None = None) -> F:
+    """A lean subroutine so short that a call would cost as much as its work."""
+    return subroutine(function, body, _nrt=False, forceinline=True)
 
 
 class _FirstCompile(event.Listener):

@@ -27,10 +27,12 @@ class _Reference(types.Type):
 
 
 def by_reference(cls: T) -> T:
-    """Decorate a `NamedTuple` class. Kernels may read its fields and pass it on, but not make or return it."""
-    typeof_impl.register(cls)(
-        lambda value, _: _Reference(types.BaseTuple.from_types([*map(typeof, value)], cls))
-    )
+    """For a `NamedTuple` class. Kernels may read its fields and pass it on, but not make or return it."""
+
+    @typeof_impl.register(cls)
+    def _(value: Any, context: Any) -> _Reference:
+        return _Reference(types.BaseTuple.from_types([typeof(field) for field in value], cls))
+
     return cls
 
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
 from cvxnn.cluster.cost import entry_cost
-from cvxnn.cluster.lanes import WIDTH, any_less, gather, if_less, item, load, prefetch, spread, store, total
 from cvxnn.jit import kernel, lean_kernel, lean_subroutine
+from cvxnn.lanes import WIDTH, any_less, gather, if_less, item, load, prefetch, spread, store, total
 
 
 @lean_subroutine

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
-from cvxnn.cluster.lanes import WIDTH, any_less, if_less, item, load, spread, store
 from cvxnn.jit import kernel
+from cvxnn.lanes import WIDTH, any_less, if_less, item, load, spread, store
 
 _MOST_ROUNDS = 50
 

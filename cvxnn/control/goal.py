@@ -1,6 +1,7 @@
 """What a controller is asked for, checked: the parts that are fixed, and those that each step may change."""
 
 from dataclasses import dataclass
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ class Terms(NamedTuple):
     soft_lower: Array
     soft_upper: Array
 
+    def matches(self, other: "Terms") -> bool:
+        """Whether both hold the very same tables, apart from the inputs' prices."""
+        return all(map(is_, self[1:], other[1:]))
+
 
 class Situation(NamedTuple):
     """Where a step starts. `drift` is added to every next state, and `shift` to every output."""
@@ -56,6 +61,11 @@ class Situation(NamedTuple):
 
 def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Terms | None = None) -> Terms:
     """Check the arguments named in `CHANGEABLE`. Those that are None stay as in `base`."""
+    if base and given[1] is given[2] is given[3] is given[4] is None:  # the usual step: new prices at most
+        prices = (
+            base[0] if given[0] is None else as_schedule(given[0], "input_cost", dynamics.input_names, steps)
+        )
+        return Terms(prices, *base[1:])
     outputs, parts = dynamics.output_names, base._asdict() if base else {}
     for label, value in zip(CHANGEABLE, given, strict=True):
         if value is None and base:
@@ -71,7 +81,10 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
         raise InputError(
             "An output with set_points needs one at every step. For a looser aim use soft_limits."
         )
-    return Terms(**parts)
+    terms = Terms(**parts)
+    for table in terms[1:]:  # steps share what they derive from these
+        table.flags.writeable = False
+    return terms
 
 
 def read_goal(

@@ -1,6 +1,5 @@
-"""A goal unrolled over its horizon into one program, and the numbers that each step puts into it."""
+"""A goal unrolled over its horizon into one program."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +8,13 @@ from cvxnn.arrays import Array
 from cvxnn.control.curvature import AFFINE, CONCAVE, CONVEX
 from cvxnn.control.goal import Goal, Situation, Terms, used
 from cvxnn.control.stage import Stage, Usual, affine, hinges, straighten
+from cvxnn.control.template import Template
 from cvxnn.model import ConvexModel
 from cvxnn.solve.builder import ProgramBuilder
-from cvxnn.solve.checker import as_fractions
 from cvxnn.solve.passes import node_values
 from cvxnn.solve.program import Indices, Instance
 from cvxnn.solve.ranges import chord_of_relu, node_ranges
 
-# A hard limit that is absent at some steps lies this many scales away there, and gets no multiplier.
-_FAR = 1e6
 # Tolerances count on a miss of this share of an output's range. Counting all of it would let a high
 # violation cost drown the other costs.
 _USUAL_MISS = 0.01
@@ -60,15 +57,16 @@ class Layout:
     def __init__(self, goal: Goal, shape: Shape, stage: Stage, usual: Usual, twin: bool = False) -> None:
         self.goal, self.shape, self.stage, self.usual, self.twin = goal, shape, stage, usual, twin
         readout, bends = goal.dynamics.readout, goal.output_bends[:, None]
-        self._sides = np.vstack(
+        self.sides = np.vstack(
             (self._pressed(readout, bends == CONCAVE), self._pressed(-readout, bends == CONVEX))
         )
         """Each output, then its negative, as convex functions of a stage's nodes."""
-        self._hard, self._soft = list(shape.hard), list(shape.soft)
-        self._straight = [i for i in shape.tracked if not twin or bends[i] == AFFINE]
-        self._bent = [i + side for i in shape.tracked if i not in self._straight for side in (0, len(bends))]
-        self._rated = np.flatnonzero(np.isfinite(goal.rates))
-        self._parts: dict[str, slice] = {}
+        self.hard, self.soft = list(shape.hard), list(shape.soft)
+        self.straight = [i for i in shape.tracked if not twin or bends[i] == AFFINE]
+        self.bent = [i + side for i in shape.tracked if i not in self.straight for side in (0, len(bends))]
+        self.rated = np.flatnonzero(np.isfinite(goal.rates))
+        self.parts: dict[str, slice] = {}
+        self._template: Template | None = None
         self._build()
 
     def _pressed(self, weights: Array, wrong: np.ndarray) -> Array:
@@ -76,17 +74,15 @@ class Layout:
 
     def _networks(self) -> dict[str, ConvexModel]:
         """What each stage holds after the dynamics."""
-        sides, networks = self._sides, {}
+        sides, networks = self.sides, {}
         if any(self.shape.prices):
             networks["price"] = affine(np.ones((1, sides.shape[1])))
-        if self._soft:
-            networks["soft"] = hinges(
-                sides[self._soft], np.tile(self.goal.violation_cost, 2)[None, self._soft]
-            )
-        if self._straight:
-            networks["miss"] = affine(sides[self._straight])
-        if self._bent:
-            networks["excess"] = hinges(sides[self._bent], np.eye(len(self._bent)))
+        if self.soft:
+            networks["soft"] = hinges(sides[self.soft], np.tile(self.goal.violation_cost, 2)[None, self.soft])
+        if self.straight:
+            networks["miss"] = affine(sides[self.straight])
+        if self.bent:
+            networks["excess"] = hinges(sides[self.bent], np.eye(len(self.bent)))
         return networks
 
     def _build(self) -> None:
@@ -97,7 +93,7 @@ class Layout:
         def place(name: str, model: ConvexModel, inputs: Indices, middle: Any, radius: Any) -> Indices:
             ranges = np.zeros(model.n_outputs) + middle, np.zeros(model.n_outputs) + radius
             placed = builder.add_network(model, inputs, ranges)
-            self._parts.setdefault(name, placed.tuning)
+            self.parts.setdefault(name, placed.tuning)
             return placed.nodes
 
         x = shadow = builder.add_constants(usual.middles[0], usual.radii[0]).nodes
@@ -120,18 +116,18 @@ class Layout:
             reach = np.tile(abs(goal.dynamics.readout) @ radius, 2)
             sizes = {
                 "price": reach[:ny] @ self.shape.prices,
-                "soft": (np.tile(goal.violation_cost, 2) * reach)[self._soft].sum()
+                "soft": (np.tile(goal.violation_cost, 2) * reach)[self.soft].sum()
                 * (usual.growth - 1 + _USUAL_MISS)
                 / usual.growth,
-                "miss": reach[self._straight],
-                "excess": reach[self._bent],
+                "miss": reach[self.straight],
+                "excess": reach[self.bent],
             }
             for name, model in networks.items():
                 outputs = place(name, model, nodes, 0, sizes[name])
                 if name in ("price", "soft"):
                     objective.append((outputs, one))
                     continue
-                for node, side in zip(outputs, self._straight if name == "miss" else self._bent, strict=True):
+                for node, side in zip(outputs, self.straight if name == "miss" else self.bent, strict=True):
                     if weight := goal.tracking_weight[t, side % ny]:
                         builder.add_square(np.array([node]), one, weight)
             for i in np.flatnonzero(goal.input_weight):
@@ -140,98 +136,48 @@ class Layout:
                 builder.add_square(inputs[t - 1 : t + 1, i], np.array([-1.0, 1.0]), goal.move_weight[i])
         builder.add_row(*map(np.concatenate, zip(*objective, strict=True)))
         for t, (nodes, _) in enumerate(objective[:: len(objective) // steps]):
-            for side in self._hard:
-                builder.add_row(nodes, self._sides[side])
+            for side in self.hard:
+                builder.add_row(nodes, self.sides[side])
             for sign in (1.0, -1.0):
-                for i in self._rated:
+                for i in self.rated:
                     builder.add_row(inputs[[t, t - 1], i], sign * np.array([1, -(t > 0)]))
         self.program, self.state_nodes = builder.build(), np.array(states)
         self.hidden_nodes = self.state_nodes[:, :1] + np.arange(-sum(self.stage.model.hidden), 0)
-        start = self._parts["dynamics"].start
-        self._head = start
-        self._parts = {
+        start = self.parts["dynamics"].start
+        self.head = start
+        self.parts = {
             name: part if name == "move" else slice(part.start - start, part.stop - start)
-            for name, part in self._parts.items()
+            for name, part in self.parts.items()
         }
 
     def instance(
         self, terms: Terms, now: Situation, maps: Array | None = None, exact: bool = False
     ) -> Instance:
         """The numbers of one step; with `exact`, as fractions. `maps` (steps, twin tuning) sets the twin."""
-        lift: Callable[[Any], Array] = as_fractions if exact else np.asarray
-        goal, parts, steps = self.goal, self._parts, self.goal.horizon
-        tuning = lift(self.program.usual_tuning.copy())
-        tuning[: len(now.state)] = lift(now.state)
-        if "move" in parts:
-            first = tuning[parts["move"]].reshape(2, -1)
-            first[0], first[1] = (0, 0) if now.previous is None else (1, -lift(now.previous))
-        stages = tuning[self._head :].reshape(steps, -1)
-        stages[:, parts["dynamics"]] = self.stage.tunings(now.disturbances, now.drift, exact)
-        if maps is not None:
-            stages[:, parts["twin"]] = lift(maps)
-        limits = lift(np.zeros(len(self.program.row_scales)))
-        if len(parts) == 1 and len(limits) == 1:
-            return Instance(lift(terms.input_cost.ravel()), tuning, limits)
-
-        base, width = lift(goal.dynamics.baseline) + lift(now.shift), self._sides.shape[1]
-
-        def room(upper: Array, lower: Array, picks: list[int]) -> tuple[Array, np.ndarray]:
-            """How far each picked side may rise, and where it is limited at all."""
-            ends = np.concatenate((upper, -lower), axis=1)[:, picks]
-            present = np.isfinite(ends)
-            return np.where(
-                present, lift(np.where(present, ends, 0)) - np.concatenate((base, -base))[picks], 0
-            ), present
-
-        if "price" in parts:
-            price, block = lift(terms.output_cost), stages[:, parts["price"]]
-            block[:, :-1] = np.maximum(np.concatenate((price, -price), axis=1), 0).dot(lift(self._sides))
-            block[:, -1] = price.dot(base)
-        for name, upper, lower, picks in (
-            ("soft", terms.soft_upper, terms.soft_lower, self._soft),
-            ("excess", terms.set_points, terms.set_points, self._bent),
-        ):
-            if name in parts:
-                (allowed, present), block, count = (
-                    room(upper, lower, picks),
-                    stages[:, parts[name]],
-                    len(picks),
-                )
-                block[:, width : width + count] = -allowed
-                block[:, 2 * width + count : 2 * (width + count)] = lift(present * 1.0)
-        if "miss" in parts:
-            stages[:, parts["miss"]][:, width:] = -room(terms.set_points, terms.set_points, self._straight)[0]
-        rows, count = limits[1:].reshape(steps, -1), len(self._hard)
-        if count:
-            allowed, present = room(terms.hard_upper, terms.hard_lower, self._hard)
-            far = _FAR * self.program.row_sizes[1:].reshape(steps, -1)[:, :count] + 1
-            rows[:, :count] = np.where(present, allowed, lift(far))
-        if len(rated := self._rated):
-            rows[:, count:] = lift(np.tile(goal.rates[rated], 2))
-            if now.previous is None:
-                rows[0, count:] += lift(np.concatenate((goal.upper[0, rated], -goal.lower[0, rated])))
-            else:  # an input that is out of its bounds counts as being on them, or no plan could exist
-                start = np.clip(now.previous, goal.lower[0], goal.upper[0])[rated]
-                rows[0, count:] += lift(np.concatenate((start, -start)))
-        return Instance(lift(terms.input_cost.ravel()), tuning, limits)
+        template = self._template
+        if exact:
+            template = Template(self, terms, exact=True)
+        elif template is None or not template.terms.matches(terms):
+            template = self._template = Template(self, terms, exact=False)
+        return template.instance(terms, now, maps)
 
     def absent_rows(self, terms: Terms) -> Indices:
         """The rows that stand for no limit at this step."""
-        if not self._hard:
+        if not self.hard:
             return np.zeros(0, np.int64)
         steps, sides = np.nonzero(
-            np.isinf(np.concatenate((terms.hard_upper, terms.hard_lower), axis=1)[:, self._hard])
+            np.isinf(np.concatenate((terms.hard_upper, terms.hard_lower), axis=1)[:, self.hard])
         )
-        return 1 + steps * (len(self._hard) + 2 * len(self._rated)) + sides
+        return 1 + steps * (len(self.hard) + 2 * len(self.rated)) + sides
 
     def describe_row(self, row: int) -> tuple[str, int]:
         """What a row limits, and at which step."""
         outputs, inputs = self.goal.dynamics.output_names, self.goal.dynamics.input_names
         labels = [
             f"the {('upper', 'lower')[k // len(outputs)]} limit of {outputs[k % len(outputs)]!r}"
-            for k in self._hard
+            for k in self.hard
         ]
-        labels += [f"the rate limit of {inputs[i]!r}" for i in self._rated] * 2
+        labels += [f"the rate limit of {inputs[i]!r}" for i in self.rated] * 2
         return labels[(row - 1) % len(labels)], (row - 1) // len(labels)
 
     def successors(self) -> tuple[Indices, Indices]:
@@ -258,4 +204,4 @@ class Layout:
         return straighten(model, self._stage_tunings(instance), *chord_of_relu(low, high, model.leak))
 
     def _stage_tunings(self, instance: Instance) -> Array:
-        return instance.tuning[self._head :].reshape(self.goal.horizon, -1)[:, self._parts["dynamics"]]
+        return instance.tuning[self.head :].reshape(self.goal.horizon, -1)[:, self.parts["dynamics"]]

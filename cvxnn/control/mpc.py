@@ -114,6 +114,12 @@ class MPC:
         )
         self._stage = Stage(dynamics)
         self._usual = usual_states(self.goal, self._stage)
+        reach = abs(dynamics.readout) @ self._usual.radii[-1]
+        self._outputs = (
+            dynamics.readout @ self._usual.middles[0] + dynamics.baseline,
+            np.where(reach > 0, reach, np.inf),
+        )
+        """The outputs' usual middle and radius."""
         self._shape = shape_of(self.goal, self.terms)
         self._planners: dict[tuple[Shape, float], Planner] = {}
         self._first = self._planner(self.terms, self._shape, 1.0)
@@ -196,7 +202,7 @@ class MPC:
             now = Situation(
                 as_row(state, "state", dynamics.state_names, None), weather, previous, *self._no_offset
             )
-        shape = self._shape if all(change is None for change in changes[1:]) else shape_of(self.goal, terms)
+        shape = self._shape if self.terms.matches(terms) else shape_of(self.goal, terms)
         planner = self._planner(terms, shape, self._growth(terms, shape, now))
         plan = as_plan(planner.solve(terms, now, solver or self.solver, deadline))
         self._observer, self._weather = observer, weather[0]
@@ -218,24 +224,20 @@ class MPC:
 
     def _growth(self, terms: Terms, shape: Shape, now: Situation) -> float:
         """How far this step lies from the usual states, in their radii, rounded down to a power of 16."""
-        middle, radius = self._usual.middles[0], self._usual.radii[-1]
-        far = ((abs(now.state - middle) + abs(now.drift)) / radius).max()
-        if now.disturbances.size:
-            far = max(
-                far,
-                (
-                    abs(now.disturbances - self._stage.center[-now.disturbances.shape[1] :])
-                    * self._usual.pull
-                ).max(),
-            )
+        (middle, reach), usual = self._outputs, self._usual
+        parts = [
+            (abs(now.state - usual.middles[0]) + abs(now.drift)) / usual.radii[-1],
+            (abs(now.disturbances - self._stage.usual_disturbances) * usual.pull).ravel(),
+        ]
         if shape.soft or shape.tracked:
-            readout = self.dynamics.readout
-            usual, reach = readout @ middle + self.dynamics.baseline + now.shift, abs(readout) @ radius
-            targets = np.where(np.isfinite(terms.set_points), terms.set_points, usual)
-            misses = np.maximum(
-                np.maximum(terms.soft_lower - usual, usual - terms.soft_upper), abs(targets - usual)
-            )
-            far = max(far, (misses / np.where(reach > 0, reach, np.inf)).max())
+            middle = middle + now.shift
+            misses = np.maximum(terms.soft_lower - middle, middle - terms.soft_upper)
+            if shape.tracked:
+                misses = np.where(
+                    terms.set_points < np.inf, np.maximum(misses, abs(terms.set_points - middle)), misses
+                )
+            parts.append((np.maximum(misses, 0) / reach).ravel())
+        far = float(np.concatenate(parts).max())
         if not far < _FARTHEST:
             raise InputError(
                 "The state, a disturbance or a target is over 1e30 times its usual size. Check the units."

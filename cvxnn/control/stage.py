@@ -53,6 +53,7 @@ class Stage:
             self.center[full.n_inputs :] = full.context_path.center
         if full.region:
             self.center = full.region.center
+        self.usual_disturbances = self.center[free:]
         kept = np.ones(full.base_tuning.size, bool)
         for scale, _, _ in full.tuning_slices:
             kept[scale.start + free : scale.stop] = False
@@ -60,7 +61,13 @@ class Stage:
         self._biases = [
             slice(kept[: bias.start].sum(), kept[: bias.stop].sum()) for _, _, bias in full.tuning_slices
         ]
-        usual = self.tunings(self.center[None, free:], np.zeros(dynamics.n_states))[0]
+        self._scales = np.flatnonzero(~kept).reshape(len(self._biases), -1)
+        effects = np.zeros((*self._scales.shape, len(self._kept)))
+        for effect, weights, bias in zip(effects, full.input_weights, self._biases, strict=True):
+            effect[:, bias] = weights[:, free:].T
+        self._effects = effects.reshape(-1, len(self._kept))
+        """What each layer's scaled copy of each disturbance adds to the tuning."""
+        usual = self.tunings(self.usual_disturbances[None], np.zeros(dynamics.n_states))[0]
         self.model = ConvexModel(
             tuple(weights[:, :free] for weights in full.input_weights),
             full.hidden_weights,
@@ -78,14 +85,8 @@ class Stage:
         lift = as_fractions if exact else np.asarray
         count, rows = full.n_inputs - free, lift(disturbances)
         whole = exact_tuning(full, rows[:, count:]) if exact else full.tuning(rows[:, count:])
-        tunings = np.empty((len(rows), len(self._kept)), whole.dtype)
-        tunings[:] = whole[..., self._kept]
-        if count:
-            centred = rows[:, :count] - lift(full.input_center[free:])
-            for weights, (scale, _, _), bias in zip(
-                full.input_weights, full.tuning_slices, self._biases, strict=True
-            ):
-                tunings[:, bias] += (centred * whole[..., scale][..., free:]).dot(lift(weights[:, free:]).T)
+        scaled = (rows[:, :count] - lift(full.input_center[free:]))[:, None] * whole.take(self._scales, -1)
+        tunings = scaled.reshape(len(rows), -1).dot(lift(self._effects)) + whole.take(self._kept, -1)
         tunings[:, self._biases[-1]] += lift(drift)
         return tunings
 
@@ -109,7 +110,7 @@ def usual_states(goal: Goal, stage: Stage) -> Usual:
     picks = np.vstack((np.zeros(nu), np.ones(nu), np.full(nu, 0.5), np.arange(nu) % 2, 1 - np.arange(nu) % 2))
     runs = np.empty((steps + 1, len(picks), nx))
     runs[0] = stage.center[:nx]
-    weather = np.tile(stage.center[nx + nu :], (len(picks), 1))
+    weather = np.tile(stage.usual_disturbances, (len(picks), 1))
     with np.errstate(over="ignore", invalid="ignore"):
         for t in range(steps):
             runs[t + 1] = dynamics.advance(

@@ -12,11 +12,12 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
+from cvxnn.lanes import WIDTH, item, load, load_first, span, store, store_first
 from cvxnn.records import by_reference
+from cvxnn.solve.passes import layer_at, row_at
+from cvxnn.solve.products import THIN, add_rows, add_thin_product, blas_product, dot_rows, scale_columns
 from cvxnn.solve.program import Indices, Program
-from cvxnn.solve.vectors import add_multiple, add_thin_product, clear, dot, multiply
-
-_THIN = 10  # inputs, up to which plain loops beat BLAS
+from cvxnn.solve.vectors import add_multiple, clear, copy
 
 
 @by_reference
@@ -25,6 +26,8 @@ class Band(NamedTuple):
     """The node at each place."""
     places: Indices
     """The place of each node that is a joint."""
+    feeds: Indices
+    """The place of each of the program's sources that is a joint."""
     reach: Indices
     """How many places before it each joint is coupled with."""
     inputs: Indices
@@ -34,12 +37,15 @@ class Band(NamedTuple):
     jacobians: Array
     """For each layer, the slopes of its p in its network's inputs: shape (inputs, nodes)."""
     matrix: Array
-    """Row i holds the Hessian's entries for the places just before i; the diagonal is apart."""
+    """Row i ends in the Hessian's entries for the places just before i; the diagonal is apart. Zeros lead
+    each row, and one more row follows, so that whole vector registers can be read."""
     diagonal: Array
     links: Array
     """Row i holds joint i as a multiple of the places just before it."""
     vector: Array
     scratch: Array
+    counting: Indices
+    """0, 1, 2 and so on: picks of every row."""
 
 
 def new_band(program: Program) -> Band:
@@ -63,10 +69,11 @@ def new_band(program: Program) -> Band:
             first[coupled.max()] = min(first[coupled.max()], coupled.min())
     reach = np.arange(len(joints)) - np.minimum.accumulate(first[::-1])[::-1]
     sizes = np.array(inputs) * program.layers[:, 4]
-    shape = len(joints), max(int(reach.max()), 1)
+    shape = len(joints) + 1, WIDTH * -(-(int(reach.max()) + WIDTH - 1) // WIDTH)
     return Band(
         joints,
         places,
+        places[program.sources],
         reach,
         np.array(inputs),
         sizes.cumsum() - sizes,
@@ -74,161 +81,153 @@ def new_band(program: Program) -> Band:
         np.empty(shape),
         np.empty(len(joints)),
         np.zeros(shape),
-        np.empty(len(joints)),
-        np.empty((2, max(sizes.max(), max(inputs) ** 2))),
+        np.zeros(len(joints) + WIDTH),
+        np.empty((2, max(sizes.max(), max(inputs) ** 2, program.layers[:, 2].max()))),
+        np.arange(program.layers[:, 2].max()),
     )
 
 
 @lean_subroutine
 def add_networks(program: Program, tuning: Array, slopes: Array, bends: Array, band: Band) -> None:
     """Start the Hessian afresh as `Σ bends ∇p ∇pᵀ` over the ReLUs, whose outputs move by `slopes` times p."""
-    for i in range(len(band.joints)):
-        band.diagonal[i] = 0.0
-        clear(band.matrix[i])
-        clear(band.links[i])
+    matrix, links, stride = (
+        span(band.matrix, 0, band.matrix.size),
+        span(band.links, 0, band.links.size),
+        band.links.shape[1],
+    )
+    clear(band.diagonal)
+    clear(matrix)
+    clear(links)
+    scaled, spare = band.scratch[0], band.scratch[1]
     for index in range(len(program.layers)):
-        layer, n = program.layers[index], band.inputs[index]
-        weight, source, sources, node, width, tune = (
-            layer[0],
-            layer[1],
-            layer[2],
-            layer[3],
-            layer[4],
-            layer[5],
-        )
-        before, inputs = sources - n, program.sources[source:]
-        flat = band.jacobians[band.starts[index] : band.starts[index] + n * width]
-        jacobian = flat.reshape((n, width))
+        weight, source, sources, node, width, tune = layer_at(program, index)
+        n, start, places = band.inputs[index], band.starts[index], span(band.feeds, source, sources)
+        before, jacobian = sources - n, span(band.jacobians, start, n * width)
+        for j in range(0, width, WIDTH):
+            for i in range(n):
+                own = load_first(program.weights, weight + i * width + j, width - j)
+                store_first(jacobian, i * width + j, width - j, item(tuning, tune + i) * own)
         if before:
-            scaled, earlier = (
-                band.scratch[0, : n * before].reshape((n, before)),
-                band.jacobians[band.starts[index - 1] :],
+            for j in range(0, before, WIDTH):
+                gates = load_first(tuning, tune + n + j, before - j)
+                store_first(spare, j, before - j, gates * load_first(slopes, node - before + j, before - j))
+            scale_columns(
+                scaled, span(band.jacobians, start - n * before, n * before), span(spare, 0, before), n
             )
-            gates, passed = tuning[tune + n :], slopes[node - before :]
-            for i in range(n):
-                row, into = earlier[i * before :], scaled[i]
-                for j in range(before):
-                    into[j] = row[j] * gates[j] * passed[j]
-            hidden = program.weights[weight + n * width : weight + sources * width]
-            if n <= _THIN:
-                clear(flat)
-                add_thin_product(scaled, hidden.reshape((before, width)), jacobian, band.scratch[1])
+            left, right = (
+                span(scaled, 0, n * before),
+                span(program.weights, weight + n * width, before * width),
+            )
+            if n <= THIN:
+                add_thin_product(jacobian, left, right, n)
             else:
-                multiply(scaled, hidden.reshape((before, width)), jacobian)
-        else:
-            clear(flat)
-        for i in range(n):
-            add_multiple(jacobian[i], tuning[tune + i], program.weights[weight + i * width :])
+                blas_product(span(spare, 0, n * width), left, right, n, False)
+                add_multiple(jacobian, 1.0, spare)
 
-        if program.leaks[node] == 1:
+        if item(program.leaks, node) == 1:
             for j in range(width):
-                place = band.places[node + j]
+                place = item(band.places, node + j)
                 for i in range(n):
-                    band.links[place, band.links.shape[1] + band.places[inputs[i]] - place] += jacobian[i, j]
+                    links[np.uint64((place + 1) * stride + places[i] - place)] += item(
+                        jacobian, i * width + j
+                    )
             continue
-        scaled, own = band.scratch[0, : n * width].reshape((n, width)), bends[node:]
+        scale_columns(scaled, jacobian, span(bends, node, width), n)
+        if n > THIN:
+            blas_product(span(spare, 0, n * n), span(scaled, 0, n * width), jacobian, n, True)
         for i in range(n):
-            row, into = jacobian[i], scaled[i]
-            for j in range(width):
-                into[j] = row[j] * own[j]
-        hessian = band.scratch[1, : n * n].reshape((n, n))
-        if n <= _THIN:
-            for i in range(n):
-                for j in range(i + 1):
-                    hessian[i, j] = hessian[j, i] = dot(scaled[i], jacobian[j])
-        else:
-            multiply(scaled, jacobian.T, hessian)
-        for i in range(n):
-            place, row = band.places[inputs[i]], hessian[i]
-            for j in range(n):
-                behind = place - band.places[np.uint64(inputs[j])]
-                if behind > 0:
-                    band.matrix[place, np.uint64(band.matrix.shape[1] - behind)] += row[j]
-                elif behind == 0:
-                    band.diagonal[place] += row[j]
+            row = span(spare, i * n, n)
+            if n <= THIN:
+                dot_rows(row, span(scaled, i * width, width), span(band.counting, 0, i + 1), jacobian)
+            for j in range(i + 1):
+                early, late = min(places[i], places[j]), max(places[i], places[j])
+                if early < late:
+                    matrix[np.uint64((late + 1) * stride + early - late)] += row[j]
+                else:
+                    band.diagonal[np.uint64(late)] += row[j] if i == j else 2 * row[j]
 
 
 @lean_subroutine
 def add_outer(program: Program, row: int, factor: float, band: Band) -> None:
     """Add a multiple of a row's weights times their transpose to the Hessian."""
-    entries, dense, width = (
-        range(program.row_starts[row], program.row_starts[row + 1]),
-        band.vector,
-        band.matrix.shape[1],
-    )
-    first, last = len(dense), 0
-    for k in entries:
-        place = band.places[program.row_nodes[k]]
-        first, last = min(first, place), max(last, place)
-    clear(dense[first : last + 1])
-    for k in entries:
-        dense[band.places[program.row_nodes[k]]] = program.row_weights[k]
-    for i in range(first, last + 1):
-        if dense[i] != 0:
-            add_multiple(band.matrix[i, width + first - i :], factor * dense[i], dense[first:])
-            band.diagonal[i] += factor * dense[i] ** 2
+    (nodes, weights), dense, stride = row_at(program, row), band.vector, band.matrix.shape[1]
+    first, last = len(dense), -1
+    for node in nodes:
+        first, last = min(first, item(band.places, node)), max(last, item(band.places, node))
+    clear(span(dense, first, last + 1 - first))
+    for k in range(len(nodes)):
+        dense[np.uint64(item(band.places, nodes[k]))] = weights[k]
+    for node in nodes:
+        i = item(band.places, node)
+        target = span(band.matrix, (i + 1) * stride + first - i, i - first)
+        add_multiple(target, factor * item(dense, i), span(dense, first, i - first))
+        band.diagonal[np.uint64(i)] += factor * item(dense, i) ** 2
 
 
 @lean_subroutine
 def factorise(variables: int, band: Band) -> None:
     """Eliminate the joints from the last to the first. A variable's diagonal becomes 1 over its pivot."""
-    width, original = band.matrix.shape[1], band.vector
-    for i in range(len(band.joints)):
-        original[i] = band.diagonal[i]
-    for i in range(len(band.joints) - 1, -1, -1):
-        reach, pivot = band.reach[i], band.diagonal[i]
-        row, link = band.matrix[i, width - reach :], band.links[i, width - reach :]
-        is_variable = band.joints[i] < variables
+    matrix, links, diagonal, original = band.matrix, band.links, band.diagonal, band.vector
+    stride = matrix.shape[1]
+    copy(span(original, 0, len(diagonal)), diagonal)
+    for i in range(len(diagonal) - 1, -1, -1):
+        reach, pivot, end = item(band.reach, i), item(diagonal, i), (i + 1) * stride
+        is_variable = item(band.joints, i) < variables
+        # A pivot that is lost in rounding marks a flat direction: do not move along it.
+        inverse = 1 / pivot if pivot > 1e-15 * item(original, i) else 0.0
+        for at in range(end - WIDTH, end - WIDTH - reach, -WIDTH):
+            if is_variable:
+                store(links, at, load(matrix, at) * -inverse)
+            else:
+                store(matrix, at, load(matrix, at) + pivot / 2 * load(links, at))
         if is_variable:
-            # A pivot that is lost in rounding marks a flat direction: do not move along it.
-            band.diagonal[i] = 1 / pivot if pivot > 1e-15 * original[i] else 0.0
-            for k in range(reach):
-                link[k] = -row[k] * band.diagonal[i]
-        else:
-            add_multiple(row, pivot / 2, link)
-        for k in range(reach):
-            target = band.matrix[i - reach + k, width - k :]
-            if link[k] != 0:
-                add_multiple(target, link[k], row)
-            if row[k] != 0 and not is_variable:
-                add_multiple(target, row[k], link)
-            band.diagonal[i - reach + k] += link[k] * row[k] * (1 if is_variable else 2)
+            diagonal[np.uint64(i)] = inverse
+        for back in range(1, reach + 1):
+            link, entry = item(links, end - back), item(matrix, end - back)
+            mirror = 0.0 if is_variable else entry
+            diagonal[np.uint64(i - back)] += link * (entry + mirror)
+            for at in range(end - back - WIDTH, end - reach - WIDTH, -WIDTH):
+                target = at - back * (stride - 1)
+                store(
+                    matrix, target, load(matrix, target) + link * load(matrix, at) + mirror * load(links, at)
+                )
 
 
 @lean_subroutine
 def add_newton_step(program: Program, forces: Array, moves: Array, band: Band) -> None:
     """Add to `moves` the step that minimises the Hessian's form plus `forces · step`.
 
-    Both have an entry for each node; a ReLU's entry is for its p.
+    Both have an entry for each node; a ReLU's entry is for its p. An output's entry of `moves` comes in as
+    its change if its network's inputs stay, and that change counts as part of the step.
     """
-    vector, width, variables = band.vector, band.links.shape[1], len(program.lower)
-    for i in range(len(vector)):
-        vector[i] = forces[band.joints[i]]
+    vector, amounts, stride, variables = band.vector, band.scratch[0], band.links.shape[1], len(program.lower)
+    for i in range(len(band.joints)):
+        vector[i] = item(forces, band.joints[i])
     for index in range(len(program.layers)):
-        node, count, inputs = (
-            program.layers[index, 3],
-            program.layers[index, 4],
-            program.sources[program.layers[index, 1] :],
-        )
-        for i in range(band.inputs[index] if program.leaks[node] < 1 else 0):
-            vector[band.places[inputs[i]]] += dot(
-                forces[node : node + count], band.jacobians[band.starts[index] + i * count :]
-            )
-    for i in range(len(vector) - 1, -1, -1):
-        add_multiple(vector[i - band.reach[i] : i], vector[i], band.links[i, width - band.reach[i] :])
-    for i in range(len(vector)):
-        own = -vector[i] * band.diagonal[i] if band.joints[i] < variables else 0.0
-        vector[i] = own + dot(vector[i - band.reach[i] : i], band.links[i, width - band.reach[i] :])
-        moves[band.joints[i]] += vector[i]
+        _, source, _, node, width, _ = layer_at(program, index)
+        if item(program.leaks, node) < 1:
+            n = band.inputs[index]
+            jacobian = span(band.jacobians, band.starts[index], n * width)
+            dot_rows(amounts, span(forces, node, width), span(band.counting, 0, n), jacobian)
+            for i in range(n):
+                vector[np.uint64(item(band.feeds, source + i))] += amounts[i]
+    for i in range(len(band.joints) - 1, -1, -1):
+        own, origin = item(moves, item(band.joints, i)), (i + 1) * stride - i
+        force = item(vector, i) + own * item(band.diagonal, i) / 2
+        for at in range((i - item(band.reach, i)) & -WIDTH, i, WIDTH):
+            change = force * load(band.links, origin + at) + own * load(band.matrix, origin + at)
+            store(vector, at, load(vector, at) + change)
+    for i in range(len(band.joints)):
+        joint, reach = np.uint64(band.joints[i]), band.reach[i]
+        move = -vector[i] * band.diagonal[i] if band.joints[i] < variables else moves[joint]
+        for k in range(reach):
+            move += item(vector, i - reach + k) * item(band.links, (i + 1) * stride - reach + k)
+        vector[i] = moves[joint] = move
     for index in range(len(program.layers)):
-        node, count, inputs = (
-            program.layers[index, 3],
-            program.layers[index, 4],
-            program.sources[program.layers[index, 1] :],
-        )
-        for i in range(band.inputs[index] if program.leaks[node] < 1 else 0):
-            add_multiple(
-                moves[node : node + count],
-                vector[band.places[inputs[i]]],
-                band.jacobians[band.starts[index] + i * count :],
-            )
+        _, source, _, node, width, _ = layer_at(program, index)
+        if item(program.leaks, node) < 1:
+            n = band.inputs[index]
+            for i in range(n):
+                amounts[i] = item(vector, item(band.feeds, source + i))
+            jacobian = span(band.jacobians, band.starts[index], n * width)
+            add_rows(span(moves, node, width), amounts, span(band.counting, 0, n), jacobian)

@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn.jit import inline_subroutine, lean_kernel, lean_subroutine
+from cvxnn.lanes import span
 from cvxnn.records import by_reference
+from cvxnn.solve.products import add_rows, dot_rows
 from cvxnn.solve.program import Indices, Program
+from cvxnn.solve.vectors import copy, dot
 
 
 @by_reference
@@ -35,39 +38,36 @@ def new_work(program: Program) -> Work:
     )
 
 
+@inline_subroutine
+def layer_at(program: Program, index: int) -> tuple[int, int, int, int, int, int]:
+    """A row of `program.layers`."""
+    layer = span(program.layers, 6 * index, 6)
+    return layer[0], layer[1], layer[2], layer[3], layer[4], layer[5]
+
+
+@inline_subroutine
+def row_at(program: Program, row: int) -> tuple[Indices, Array]:
+    """A row's nodes and their weights."""
+    ends = span(program.row_starts, row, 2)
+    count = ends[1] - ends[0]
+    return span(program.row_nodes, ends[0], count), span(program.row_weights, ends[0], count)
+
+
 @lean_subroutine
-def push_forward(
-    program: Program, index: int, tuning: Array, offsets: float, values: Array, work: Work
-) -> None:
-    """Set one layer's `values` to its p. With `offsets` 0 instead of 1, to the change in p for a change
-    in its sources."""
-    amounts, picks, weights, layer = work.amounts, work.picks, program.weights, program.layers[index]
-    weight, source, sources, node, width, tune = layer[0], layer[1], layer[2], layer[3], layer[4], layer[5]
-    origins, centers, factors = program.sources[source:], program.centers[source:], tuning[tune:]
-    out, biases = values[node:], tuning[tune + sources :]
-    # About half the ReLUs are off, so only the other rows of the matrix are read, four at a time.
+def push_forward(program: Program, index: int, tuning: Array, work: Work) -> None:
+    """Set one layer's `work.values` to its p."""
+    weight, source, sources, node, width, tune = layer_at(program, index)
+    origins, centers = span(program.sources, source, sources), span(program.centers, source, sources)
+    factors, biases = span(tuning, tune, sources), span(tuning, tune + sources, width)
+    values, amounts, picks, out = work.values, work.amounts, work.picks, span(work.values, node, width)
+    # About half the ReLUs are off, so only the other rows of the matrix are read.
     count = 0
     for s in range(sources):
-        amount = factors[s] * (values[np.uint64(origins[s])] - offsets * centers[s])
-        amounts[np.uint64(count)], picks[np.uint64(count)] = amount, weight + s * width
+        amount = factors[s] * (values[np.uint64(origins[s])] - centers[s])
+        amounts[np.uint64(count)], picks[np.uint64(count)] = amount, s
         count += amount != 0
-    if width == 1:
-        total = offsets * biases[0]
-        for k in range(count):
-            total += amounts[k] * weights[np.uint64(picks[k])]
-        out[0] = total
-        return
-    for j in range(width):
-        out[j] = offsets * biases[j]
-    while count % 4:
-        amounts[count], picks[count] = 0, weight
-        count += 1
-    for k in range(0, count, 4):
-        a, b, c, d = amounts[k], amounts[k + 1], amounts[k + 2], amounts[k + 3]
-        row_a, row_b = weights[picks[k] :], weights[picks[k + 1] :]
-        row_c, row_d = weights[picks[k + 2] :], weights[picks[k + 3] :]
-        for j in range(width):
-            out[j] += a * row_a[j] + b * row_b[j] + c * row_c[j] + d * row_d[j]
+    copy(out, biases)
+    add_rows(out, amounts, span(picks, 0, count), span(program.weights, weight, sources * width))
 
 
 @lean_subroutine
@@ -76,33 +76,16 @@ def pull_back(program: Program, index: int, tuning: Array, needed: Array, work: 
 
     Sources that are plain ReLUs are passed over where `needed` is not positive, unless `needed` is empty.
     """
-    adjoints, totals, picks, weights = work.adjoints, work.amounts, work.picks, program.weights
-    layer = program.layers[index]
-    weight, source, sources, node, width, tune = layer[0], layer[1], layer[2], layer[3], layer[4], layer[5]
-    origins, centers, factors = program.sources[source:], program.centers[source:], tuning[tune:]
-    out, biases = adjoints[node:], tuning[tune + sources :]
-    constant = count = 0
-    for j in range(width):
-        constant += out[j] * biases[j]
+    weight, source, sources, node, width, tune = layer_at(program, index)
+    origins, centers = span(program.sources, source, sources), span(program.centers, source, sources)
+    factors, biases = span(tuning, tune, sources), span(tuning, tune + sources, width)
+    adjoints, totals, picks, out = work.adjoints, work.amounts, work.picks, span(work.adjoints, node, width)
+    constant, count = dot(out, biases), 0
     for s in range(sources):
         origin = np.uint64(origins[s])
         picks[np.uint64(count)] = s
         count += (program.leaks[origin] > 0) | (needed[origin] > 0) if len(needed) else True
-    if width == 1:
-        for k in range(count):
-            totals[k] = weights[np.uint64(weight + picks[k])] * out[0]
-    else:
-        picks[count] = picks[count + 1] = picks[count + 2] = 0
-        for k in range(0, count, 4):
-            row_a, row_b = weights[weight + picks[k] * width :], weights[weight + picks[k + 1] * width :]
-            row_c, row_d = weights[weight + picks[k + 2] * width :], weights[weight + picks[k + 3] * width :]
-            a = b = c = d = 0
-            for j in range(width):
-                a += row_a[j] * out[j]
-                b += row_b[j] * out[j]
-                c += row_c[j] * out[j]
-                d += row_d[j] * out[j]
-            totals[k], totals[k + 1], totals[k + 2], totals[k + 3] = a, b, c, d
+    dot_rows(totals, out, span(picks, 0, count), span(program.weights, weight, sources * width))
     for k in range(count):
         pick = np.uint64(picks[k])
         slope = totals[k] * factors[pick]
@@ -116,9 +99,8 @@ def forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
     """Fill `work.values` with every node's value at `x`."""
     for i in range(len(x)):
         work.values[i] = x[i]
-    one = 1 + 0 * x[0]
     for index in range(len(program.layers)):
-        push_forward(program, index, tuning, one, work.values, work)
+        push_forward(program, index, tuning, work)
         node = program.layers[index, 3]
         out, leak = work.values[node:], program.leaks[node]
         for j in range(program.layers[index, 4]):
@@ -160,17 +142,18 @@ def backward(program: Program, tuning: Array, duals: Array, needed: Array, work:
     return -np.inf if broken else constant
 
 
-@lean_subroutine
+@inline_subroutine
 def row_value(program: Program, row: int, values: Array) -> float:
     """A row's weights times some values of the nodes."""
-    total = 0
-    for k in range(program.row_starts[row], program.row_starts[row + 1]):
-        total += program.row_weights[k] * values[program.row_nodes[k]]
+    (nodes, weights), total = row_at(program, row), 0
+    for k in range(len(nodes)):
+        total += weights[k] * values[np.uint64(nodes[k])]
     return total
 
 
-@lean_subroutine
+@inline_subroutine
 def add_row(program: Program, row: int, multiplier: float, adjoints: Array) -> None:
     """Add a multiple of a row's weights to the nodes' `adjoints`."""
-    for k in range(program.row_starts[row], program.row_starts[row + 1]):
-        adjoints[program.row_nodes[k]] += multiplier * program.row_weights[k]
+    nodes, weights = row_at(program, row)
+    for k in range(len(nodes)):
+        adjoints[np.uint64(nodes[k])] += multiplier * weights[k]

@@ -9,17 +9,8 @@ from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel
 from cvxnn.solve.band import new_band
 from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, ROUNDING, check_candidate, judge
-from cvxnn.solve.interior import (
-    DUAL,
-    MOST_STEPS,
-    SLACK,
-    WEIGHT,
-    Interior,
-    follow_path,
-    new_interior,
-    smoothed,
-    weigh,
-)
+from cvxnn.solve.interior import MOST_STEPS, follow_path
+from cvxnn.solve.iterate import DUAL, SLACK, WEIGHT, Interior, new_interior, smoothed, weigh
 from cvxnn.solve.passes import Work, new_work, push_forward, row_value
 from cvxnn.solve.program import Candidate, Indices, Instance, Program
 from cvxnn.solve.routes import CUTS, INTERIOR, NATIVE, Answer, Routes
@@ -45,7 +36,7 @@ def _carry_over(
             slacks[i], slacks[n + i] = values[i] - program.lower[i], program.upper[i] - values[i]
             duals[i], duals[n + i] = duals[nodes[i]], duals[n + nodes[i]]
     for index in range(len(program.layers)):
-        push_forward(program, index, instance.tuning, 1.0, values, work)
+        push_forward(program, index, instance.tuning, work)
         node, width = program.layers[index, 3], program.layers[index, 4]
         leak, least, moved, later = program.leaks[node], 1e-100, 0.0, nodes[node]
         if leak == 1:
@@ -149,9 +140,8 @@ class Receding:
 
     def _follow(self, instance: Instance, cold: bool, deadline: float) -> Answer:
         program, (state, band, work), tolerance = self.program, self._room, self.tolerance
-        x, node_duals, row_duals = (
-            np.zeros(len(like)) for like in (program.lower, program.leaks, program.row_scales)
-        )
+        x, node_duals = np.zeros(len(program.lower)), np.zeros(len(program.leaks))
+        row_duals = np.zeros(len(instance.limits))
         for pause in (MOST_STEPS,) if deadline == np.inf else range(2, MOST_STEPS + 2, 2):
             steps, has_point, ended = follow_path(
                 program, instance, state, band, work, tolerance, x, node_duals, row_duals, cold, pause
@@ -161,7 +151,7 @@ class Receding:
                 break
         # A run that was cut short may not have met its smoothed rows, while its point meets the true ones.
         # And a point that was moved onto a bound may miss a row that the last iterate meets.
-        last = np.clip(work.values[: len(x)], program.lower, program.upper)
+        last = np.minimum(np.maximum(work.values[: len(x)], program.lower), program.upper)
         for with_point, tried in ((True, x), (True, last)) if has_point else ((False, x), (True, x)):
             status, value, bound = judge(
                 program,

@@ -9,7 +9,8 @@ from cvxnn.arrays import Array
 from cvxnn.solve.band import new_band
 from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, check_candidate
 from cvxnn.solve.cutting import solve_many
-from cvxnn.solve.interior import MOST_STEPS, follow_path, new_interior
+from cvxnn.solve.interior import MOST_STEPS, follow_path
+from cvxnn.solve.iterate import new_interior
 from cvxnn.solve.passes import new_work
 from cvxnn.solve.pool import new_pool
 from cvxnn.solve.program import Candidate, Instance, Program

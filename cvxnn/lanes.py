@@ -5,13 +5,18 @@ the start of a C-contiguous array of any shape, and nothing here checks bounds.
 """
 
 import operator
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
+
+from cvxnn.arrays import Array
 
 intrinsic: Any = _intrinsic  # callers leave out the first parameter, which a type checker cannot know
 
@@ -39,7 +44,7 @@ class _LanesModel(models.PrimitiveModel):
 def _widen(builder: Any, value: Any) -> Any:
     if value.type == _VECTOR:
         return value
-    first = builder.insert_element(_VECTOR(None), value, _INDEX(0))
+    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, _INDEX(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
 
 
@@ -119,15 +124,94 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.none(array, types.intp, _LANES), lower
 
 
+def _keep_loops(builder: Any) -> None:
+    """Loops over short spans lose by being unrolled, and take longer to compile."""
+    builder.function.attributes.add("optsize")
+
+
+def _first(context: Any, builder: Any, count: Any, whole: Any, masked: Any) -> None:
+    """Emit `masked(mask)` for the first `count` lanes, or `whole()` for all where masks are slow."""
+    _keep_loops(builder)
+    places = ir.VectorType(count.type, WIDTH)(list(range(WIDTH)))
+    mask = builder.icmp_signed("<", places, _widen(builder, count))
+    if "+avx512f" in context.codegen().magic_tuple()[2]:
+        masked(mask)
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), likely=True) as (full, short):
+        with full:
+            whole()
+        with short:
+            masked(mask)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic
+def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Up to eight elements of a float64 array. Lanes from `count` on are zero, and touch no memory."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, *args[:2]), _VECTOR.as_pointer())
+        slot = cgutils.alloca_once(builder, _VECTOR)
+        masked = partial(_call, builder, "llvm.masked.load.v8f64.p0", _VECTOR, address, _INDEX(8))
+        _first(
+            context,
+            builder,
+            args[2],
+            lambda: builder.store(builder.load(address, align=8), slot),
+            lambda mask: builder.store(masked(mask, _VECTOR(None)), slot),
+        )
+        return builder.load(slot)
+
+    return _LANES(array, types.intp, types.intp), lower
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
+    """Write the lanes before `count` to a float64 array."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, *args[:2]), _VECTOR.as_pointer())
+        masked = partial(
+            _call, builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), args[3], address, _INDEX(8)
+        )
+        _first(context, builder, args[2], lambda: builder.store(args[3], address, align=8), masked)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, types.intp, _LANES), lower
+
+
+def span(array: Array, offset: Any, length: Any) -> Array:
+    """A flat view of `length` elements. Compiled, it skips the tests that make a slice slow."""
+    return array.reshape(-1)[offset : offset + length]
+
+
+type_callable(span)(lambda context: lambda array, offset, length: array.copy(ndim=1))
+
+
+@lower_builtin(span, types.Array, types.Integer, types.Integer)
+def _span(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    _keep_loops(builder)
+    kind = signature.return_type
+    whole, view = (
+        context.make_array(signature.args[0])(context, builder, args[0]),
+        context.make_array(kind)(context, builder),
+    )
+    size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+    populate_array(view, builder.gep(whole.data, [args[1]]), [args[2]], [size], size, whole.meminfo)
+    return impl_ret_borrowed(context, builder, kind, view._getvalue())
+
+
 @intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Ask for an element to be brought into the cache. Harmless beyond the array's end."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INDEX(0), _INDEX(3), _INDEX(1))
         return context.get_dummy_value()
 
     return types.none(array, types.intp), lower
@@ -154,14 +238,24 @@ def any_less(typing: Any, a: Any, b: Any) -> Any:
     return types.boolean(_LANES, _LANES), lower
 
 
+def _fold(combine: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, half = args[0], WIDTH // 2
+        while half:
+            upper = ir.VectorType(_INDEX, WIDTH)([half + lane % half for lane in range(WIDTH)])
+            value, half = combine(builder, value, builder.shuffle_vector(value, value, upper)), half // 2
+        return builder.extract_element(value, _INDEX(0))
+
+    return types.float64(_LANES), lower
+
+
 @intrinsic
 def total(typing: Any, value: Any) -> Any:
     """The sum of the lanes."""
+    return _fold(lambda builder, a, b: builder.fadd(a, b))
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [builder.extract_element(args[0], _INDEX(lane)) for lane in range(WIDTH)]
-        while len(parts) > 1:
-            parts = [builder.fadd(a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-        return parts[0]
 
-    return types.float64(_LANES), lower
+@intrinsic
+def least(typing: Any, value: Any) -> Any:
+    """The smallest of the lanes."""
+    return _fold(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
