@@ -4,10 +4,12 @@ The compiler does not vectorise short loops with several accumulators by itself.
 the start of a C-contiguous array of any shape, and nothing here checks bounds.
 """
 
+import math
 import operator
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -184,6 +186,13 @@ def store_first(typing: Any, array: Any, offset: Any, count: Any, value: Any) ->
     return types.none(array, types.intp, types.intp, _LANES), lower
 
 
+def aligned_zeros(*shape: int) -> Array:
+    """Zeros that start on a cache line, so that no load of a row of whole registers straddles two."""
+    room = np.zeros(math.prod(shape) + WIDTH - 1)
+    start = -room.__array_interface__["data"][0] // room.itemsize % WIDTH
+    return room[start : start + math.prod(shape)].reshape(shape)
+
+
 def span(array: Array, offset: Any, length: Any) -> Array:
     """A flat view of `length` elements. Compiled, it skips the tests that make a slice slow."""
     return array.reshape(-1)[offset : offset + length]
@@ -228,6 +237,14 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def magnitude(typing: Any, value: Any) -> Any:
+    """The absolute value, lane by lane."""
+    return _LANES(_LANES), lambda context, builder, signature, args: _call(
+        builder, "llvm.fabs.v8f64", _VECTOR, *args
+    )
+
+
+@intrinsic
 def any_less(typing: Any, a: Any, b: Any) -> Any:
     """Whether a < b in some lane."""
 
@@ -253,6 +270,21 @@ def _fold(combine: Any) -> Any:
 def total(typing: Any, value: Any) -> Any:
     """The sum of the lanes."""
     return _fold(lambda builder, a, b: builder.fadd(a, b))
+
+
+@intrinsic
+def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sum of each argument's lanes, in the first four lanes. Cheaper than four sums."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def add_neighbours(first: Any, second: Any) -> Any:
+            picks = (ir.VectorType(_INDEX, WIDTH)(list(range(start, 2 * WIDTH, 2))) for start in (0, 1))
+            return builder.fadd(*(builder.shuffle_vector(first, second, pick) for pick in picks))
+
+        pairs = add_neighbours(add_neighbours(*args[:2]), add_neighbours(*args[2:]))
+        return add_neighbours(pairs, pairs)
+
+    return _LANES(_LANES, _LANES, _LANES, _LANES), lower
 
 
 @intrinsic

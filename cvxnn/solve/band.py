@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
-from cvxnn.lanes import WIDTH, item, load, load_first, span, store, store_first
+from cvxnn.lanes import WIDTH, aligned_zeros, item, load, load_first, span, store, store_first
 from cvxnn.records import by_reference
 from cvxnn.solve.passes import layer_at, row_at
 from cvxnn.solve.products import THIN, add_rows, add_thin_product, blas_product, dot_rows, scale_columns
@@ -77,11 +77,11 @@ def new_band(program: Program) -> Band:
         reach,
         np.array(inputs),
         sizes.cumsum() - sizes,
-        np.empty(sizes.sum()),
-        np.empty(shape),
+        aligned_zeros(sizes.sum()),
+        aligned_zeros(*shape),
         np.empty(len(joints)),
-        np.zeros(shape),
-        np.zeros(len(joints) + WIDTH),
+        aligned_zeros(*shape),
+        aligned_zeros(len(joints) + WIDTH),
         np.empty((2, max(sizes.max(), max(inputs) ** 2, program.layers[:, 2].max()))),
         np.arange(program.layers[:, 2].max()),
     )
@@ -230,4 +230,4 @@ def add_newton_step(program: Program, forces: Array, moves: Array, band: Band) -
             for i in range(n):
                 amounts[i] = item(vector, item(band.feeds, source + i))
             jacobian = span(band.jacobians, band.starts[index], n * width)
-            add_rows(span(moves, node, width), amounts, span(band.counting, 0, n), jacobian)
+            add_rows(span(moves, node, width), amounts, span(band.counting, 0, n), jacobian, False)

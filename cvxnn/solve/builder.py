@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
+from cvxnn.lanes import aligned_zeros
 from cvxnn.model import ConvexModel
 from cvxnn.solve.program import ROUNDING_SHARE, Indices, Program
 
@@ -133,8 +134,9 @@ class ProgramBuilder:
         )
         curvatures = np.array(self._curvatures, dtype=float)
         scales[0] += curvatures @ ((scales[count:] / 2) ** 2 + ROUNDING_SHARE * sizes[count:] ** 2)
+        matrices = (matrix.ravel() for _, matrix in self._matrices.values())
         return Program(
-            np.concatenate([np.zeros(0), *(matrix.ravel() for _, matrix in self._matrices.values())]),
+            np.concatenate([np.zeros(0), *matrices], out=aligned_zeros(self._weights)),
             np.array(self._layers),
             np.concatenate(self._sources),
             np.concatenate(self._centers),

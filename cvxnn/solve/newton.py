@@ -81,7 +81,7 @@ def direct(
         weight, _, sources, node, width, tune = layer_at(program, index)
         inputs, leak = band.inputs[index], item(program.leaks, node)
         hidden = span(program.weights, weight + inputs * width, (sources - inputs) * width)
-        add_rows(span(moves, node, width), passed, span(band.counting, 0, sources - inputs), hidden)
+        add_rows(span(moves, node, width), passed, span(band.counting, 0, sources - inputs), hidden, False)
         for j in range(0, width if leak < 1 else 0, WIDTH):
             at, left = node + j, width - j
             move, slope = load_first(moves, at, left), load_first(slopes, at, left)

@@ -67,7 +67,7 @@ def push_forward(program: Program, index: int, tuning: Array, work: Work) -> Non
         amounts[np.uint64(count)], picks[np.uint64(count)] = amount, s
         count += amount != 0
     copy(out, biases)
-    add_rows(out, amounts, span(picks, 0, count), span(program.weights, weight, sources * width))
+    add_rows(out, amounts, span(picks, 0, count), span(program.weights, weight, sources * width), False)
 
 
 @lean_subroutine

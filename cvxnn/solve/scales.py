@@ -8,7 +8,9 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
-from cvxnn.solve.passes import Work
+from cvxnn.lanes import span
+from cvxnn.solve.passes import Work, layer_at
+from cvxnn.solve.products import add_rows
 from cvxnn.solve.program import OBJECTIVE, ROUNDING_SHARE, Instance, Program
 
 
@@ -35,29 +37,21 @@ def _row_size(program: Program, row: int, sizes: Array) -> float:
 def measure(program: Program, instance: Instance, work: Work) -> float:
     """Fill `work.scales` with each row's scale at `work.values`. Returns the objective's size."""
     cost, tuning, limits = instance
-    sizes = work.sizes
+    sizes, amounts, picks = work.sizes, work.amounts, work.picks
     for i in range(len(cost)):
         sizes[i] = abs(work.values[i])
     for index in range(len(program.layers)):
-        layer = program.layers[index]
-        weight, source, sources, node, width, tune = (
-            layer[0],
-            layer[1],
-            layer[2],
-            layer[3],
-            layer[4],
-            layer[5],
-        )
-        out, biases = sizes[node:], tuning[tune + sources :]
+        weight, source, sources, node, width, tune = layer_at(program, index)
+        origins, factors = span(program.sources, source, sources), span(tuning, tune, sources)
+        out, biases = span(sizes, node, width), span(tuning, tune + sources, width)
         for j in range(width):
             out[j] = abs(biases[j])
         for s in range(sources):
             # Each network starts from its inputs' values, or sizes would pile up along a chain.
-            origin = np.uint64(program.sources[source + s])
+            origin = np.uint64(origins[s])
             amount = sizes[origin] if program.leaks[origin] < 1 else abs(work.values[origin])
-            amount, weights = abs(tuning[tune + s]) * amount, program.weights[weight + s * width :]
-            for j in range(width):
-                out[j] += amount * abs(weights[j])
+            amounts[s], picks[s] = abs(factors[s]) * amount, s
+        add_rows(out, amounts, span(picks, 0, sources), span(program.weights, weight, sources * width), True)
 
     for row in range(1, len(limits)):
         here = _row_size(program, row, sizes)
