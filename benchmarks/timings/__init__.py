@@ -1,0 +1,1 @@
+"""Every public feature, timed for docs/timings.md: python -m benchmarks.timings."""
