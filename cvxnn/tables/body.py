@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
@@ -14,12 +14,23 @@ from cvxnn.tables.decimal_mark import find_mark, has_marks
 from cvxnn.tables.header import clean_name, numeric_columns
 from cvxnn.tables.layout import Layout
 from cvxnn.tables.options import MAX_COLUMNS, MAX_NUMBERS, check_limit
-from cvxnn.tables.source import Row
+from cvxnn.tables.plain import read_plain
+from cvxnn.tables.source import Block, Row
 from cvxnn.tables.totals import SUMMARY
 
 _CHUNK_CELLS = 20_000
 _RULE = re.compile(r"[\s|+:]*([-=_*~─]{3,}[\s|+:]*)+|```\w*")
 _MARKED = re.compile(r"\n[ \t]*(#|//|[|+:]*[-=_*~─]{3}|```)")
+
+
+def _odd_numbers(numbers: Array) -> np.ndarray:
+    return np.isinf(numbers).any(axis=1) | np.isnan(numbers).all(axis=1)
+
+
+def _has_label(cells: list[str], column: int) -> bool:
+    """Whether a cell may mark its row as a total, a comment or a rule."""
+    joined = "\n" + "\n".join(cells)
+    return bool(SUMMARY.search(joined) or (column == 0 and _MARKED.search(joined)))
 
 
 class Body:
@@ -41,13 +52,13 @@ class Body:
         self._may_shift = layout.source.separator == "," or layout.source.spaced
         self._may_shift |= bool(usual) and usual[0][0] > self.width
         values, lines = [np.empty((0, len(used)))], [np.empty(0, np.int64)]
-        rows, count = layout.rows(), 0
-        while chunk := list(islice(rows, _CHUNK_CELLS // self.width + 1)):
-            count += len(chunk) * len(used)
+        count = 0
+        for block in layout.blocks(_CHUNK_CELLS // self.width + 1):
+            numbers, places = self._convert_plain(block) or self._convert(list(block.rows))
+            count += numbers.size
             check_limit(layout.source.label, count, MAX_NUMBERS, "cells in the used columns")
-            numbers, keep = self._convert(chunk)
-            values.append(numbers[keep])
-            lines.append(np.array([line for line, _ in chunk])[keep])
+            values.append(numbers)
+            lines.append(places)
         self.values: Array = np.concatenate(values)
         self.lines = np.concatenate(lines)
 
@@ -55,7 +66,22 @@ class Body:
         cells = filled([cells[column] for cells in self.layout.sample if column < len(cells)])
         return 2 * sum(bool(DATE_LIKE.match(cell)) for cell in cells) > len(cells)
 
+    def _convert_plain(self, block: Block) -> tuple[Array, np.ndarray] | None:
+        """As `_convert`, if no row of the block needs a closer look."""
+        separator, as_text = self.layout.source.separator, {*self._watched, *self.clock}
+        plain = read_plain(block.text, separator, self.mark, self.width, self.used, as_text)
+        if plain is None:
+            return None
+        numbers, cells = plain
+        if _odd_numbers(numbers).any() or any(_has_label(cells[column], column) for column in self._watched):
+            return None
+        self.clock_cells += [
+            " ".join(parts).strip() for parts in zip(*map(cells.__getitem__, self.clock), strict=True)
+        ]
+        return numbers, block.first_line + np.arange(len(numbers))
+
     def _convert(self, chunk: list[Row]) -> tuple[Array, np.ndarray]:
+        """The numbers and the lines of the rows that are data."""
         rows = [cells for _, cells in chunk]
         odd = np.fromiter(map(len, rows), np.int64, len(rows)) != self.width
         for i in np.flatnonzero(odd):
@@ -67,11 +93,10 @@ class Body:
         numbers = np.empty((len(rows), len(columns)))
         for j, cells in enumerate(columns):
             numbers[:, j] = parse_column(cells, self.mark or ".")
-        odd |= np.isinf(numbers).any(axis=1) | np.isnan(numbers).all(axis=1)
+        odd |= _odd_numbers(numbers)
         for column in self._watched:
             cells = flat[column :: self.width]
-            joined = "\n" + "\n".join(cells)
-            if SUMMARY.search(joined) or (column == 0 and _MARKED.search(joined)):
+            if _has_label(cells, column):
                 odd |= [bool(SUMMARY.search("\n" + cell) or _MARKED.match("\n" + cell)) for cell in cells]
         keep = np.ones(len(rows), bool)
         for i in np.flatnonzero(odd):
@@ -79,7 +104,7 @@ class Body:
         if self.clock:
             kept = (cells for cells, stays in zip(rows, keep.tolist(), strict=True) if stays)
             self.clock_cells += [" ".join([cells[i] for i in self.clock]).strip() for cells in kept]
-        return numbers, keep
+        return numbers[keep], np.array([line for line, _ in chunk])[keep]
 
     def _is_data(self, line: int, cells: list[str], has_numbers: bool) -> bool:
         words = filled(cells)

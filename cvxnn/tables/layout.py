@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
 from cvxnn.errors import InputError
 from cvxnn.tables.cells import DATE_LIKE, filled, is_number, is_text
@@ -19,7 +19,7 @@ from cvxnn.tables.header import (
     named_header,
 )
 from cvxnn.tables.options import MAX_COLUMNS, TableOptions, check_limit
-from cvxnn.tables.source import NO_SEPARATOR, Row, Source
+from cvxnn.tables.source import NO_SEPARATOR, Block, Row, Source
 from cvxnn.tables.text import text_sources
 from cvxnn.tables.workbook import workbook_sources
 
@@ -40,6 +40,19 @@ class Layout:
         """The rows below the header."""
         rows = dropwhile(lambda row: row[0] < self.first_line, self.source.rows())
         return _all_but_last(rows, self.skip_footer) if self.skip_footer else rows
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        """The same rows, about `size` at a time."""
+        if self.source.blocks is None or self.skip_footer:
+            rows = self.rows()
+            while chunk := list(islice(rows, size)):
+                yield Block(chunk)
+            return
+        for block in self.source.blocks(size):
+            if block.first_line >= self.first_line:
+                yield block
+            elif chunk := [row for row in block.rows if row[0] >= self.first_line]:
+                yield Block(chunk)
 
 
 def find_layout(path: str, wanted: Sequence[str], options: TableOptions) -> Layout:

@@ -1,16 +1,17 @@
 """Text files as sources: one for each separator that the file might use."""
 
 import csv
+import io
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from cvxnn.errors import InputError
 from cvxnn.tables.options import MAX_BYTES, MAX_LINE_BYTES, MAX_ROWS, TableOptions, check_limit
-from cvxnn.tables.source import NO_SEPARATOR, SPACES, WIDE_SPACES, Row, Source
+from cvxnn.tables.source import NO_SEPARATOR, SPACES, WIDE_SPACES, Block, Row, Source
 
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1250 cp1251 cp1252 gb18030 big5 cp932 cp949"
 _HINT = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE)
@@ -38,7 +39,11 @@ def text_sources(path: str, options: TableOptions) -> list[Source]:
         possible += [WIDE_SPACES] if WIDE_SPACES in sample else []
         separators = [*possible, NO_SEPARATOR]
     skip += bool(hint)
-    return [Source(path, partial(_rows, path, encoding, skip, mark), mark, encoding) for mark in separators]
+    cuts = {mark: (path, encoding, skip, mark) for mark in separators}
+    return [
+        Source(path, partial(_rows, *cut), mark, encoding, partial(_blocks, *cut))
+        for mark, cut in cuts.items()
+    ]
 
 
 def _check_size(path: str) -> None:
@@ -52,12 +57,18 @@ def _check_size(path: str) -> None:
             check_limit(path, lines, MAX_ROWS, "lines")
 
 
+def _is_telling(text: str) -> bool:
+    return not text.isascii() or "\0" in text
+
+
 def _encoding(path: str) -> str:
     import chardet
 
     # Rows of plain digits would drown the few letters that tell one code page from another.
     with open(path, encoding="latin-1", newline="") as stream:
-        sample = "".join(islice((line for line in stream if not line.isascii() or "\0" in line), 200))
+        parts = filter(_is_telling, iter(lambda: stream.read(2**16) + stream.readline(), ""))
+        lines = chain.from_iterable(io.StringIO(part, newline="") for part in parts)
+        sample = "".join(islice(filter(_is_telling, lines), 200))
     found = chardet.detect(
         sample.encode("latin-1"), include_encodings=_ENCODINGS.split(), empty_input_encoding="ascii"
     )["encoding"]
@@ -81,16 +92,40 @@ def _lines(path: str, encoding: str, skip: int) -> Generator[str, None, None]:
 
 def _rows(path: str, encoding: str, skip: int, separator: str) -> Generator[Row, None, None]:
     with closing(_lines(path, encoding, skip)) as lines:
-        if separator in _SPACED_CELL:
-            split = _SPACED_CELL[separator].findall
-            for number, line in enumerate(lines, skip + 1):
-                plain = separator == SPACES and line.isascii() and '"' not in line
-                yield number, line.split() if plain else [quoted or bare for quoted, bare in split(line)]
-        else:
-            yield from _delimited(path, lines, skip + 1, separator)
+        yield from _cut(path, lines, skip + 1, separator)
 
 
-def _delimited(path: str, lines: Iterator[str], first: int, separator: str) -> Iterator[Row]:
+def _blocks(path: str, encoding: str, skip: int, separator: str, size: int) -> Iterator[Block]:
+    with closing(_lines(path, encoding, skip)) as lines:
+        first = skip + 1
+        while block := list(islice(lines, size)):
+            text = "".join(block)
+            if '"' in text or max(map(len, block)) > csv.field_size_limit():
+                # A quoted cell may span lines, so as many rows may take further lines.
+                taken = chain(block.copy(), _recorded(lines, block))
+                yield Block(list(islice(_cut(path, taken, first, separator), len(block))), first)
+            else:
+                yield Block(_cut(path, block, first, separator), first, text)
+            first += len(block)
+
+
+def _recorded(lines: Iterator[str], record: list[str]) -> Iterator[str]:
+    for line in lines:
+        record.append(line)
+        yield line
+
+
+def _cut(path: str, lines: Iterable[str], first: int, separator: str) -> Iterator[Row]:
+    if separator not in _SPACED_CELL:
+        yield from _delimited(path, lines, first, separator)
+        return
+    split = _SPACED_CELL[separator].findall
+    for number, line in enumerate(lines, first):
+        plain = separator == SPACES and line.isascii() and '"' not in line
+        yield number, line.split() if plain else [quoted or bare for quoted, bare in split(line)]
+
+
+def _delimited(path: str, lines: Iterable[str], first: int, separator: str) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = line = first
     try:

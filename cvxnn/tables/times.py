@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 
 import numpy as np
@@ -16,6 +17,7 @@ _CLOCK = re.compile(
     r"(?:(?<=\d)T|(?<![\d:]))(\d+):(\d\d?)(?::(\d\d?(?:[.,]\d+)?))?(?: ?([AaPp])\.?[Mm]\b\.?)?"
     r" ?(?:(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?|([A-Z]{3,4}|Z)\b)?"
 )
+_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)[日.]?")
 _YEAR_LAST = re.compile(r"(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)")
 _COMPACT = re.compile(
@@ -53,6 +55,9 @@ def parse_times(
 
     Times with an offset from UTC are moved to UTC; the rest are taken as written.
     """
+    if cells and all(map(_ISO.fullmatch, cells)):
+        with suppress(ValueError):  # such as 24:00, or a date that the loop below will refuse by its line
+            return np.array(cells, "datetime64[s]").astype(np.float64), True
     seconds = np.full(len(cells), np.nan)
     day_of = np.zeros(len(cells), np.int64)
     days: dict[str, int] = {}

@@ -22,6 +22,7 @@ from cvxnn.tables.write_workbook import write_workbook
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _CHUNK_ROWS = 2_000
+_SIGNED_TEXT = re.compile(r"\n['\s]*+[-+](?![\d.,]++\n)")
 
 
 def check_table_path(path: FilePath | None) -> None:
@@ -109,11 +110,20 @@ def _free_names(names: list[str], taken: list[str]) -> list[str]:
 def _new_rows(arrays: list[np.ndarray], count: int, mark: str | None) -> Iterator[list[Any]]:
     """Rows of text with the decimal `mark`, or with None rows of values for a workbook."""
     for start in range(0, count, _CHUNK_ROWS):
-        columns = [array[start : start + _CHUNK_ROWS].tolist() for array in arrays]
-        if mark is not None:
-            columns = [[_spell(value, mark) for value in column] for column in columns]
-        for row in range(min(_CHUNK_ROWS, count - start)):
-            yield [column[row] for column in columns]
+        parts = [array[start : start + _CHUNK_ROWS] for array in arrays]
+        columns = [part.tolist() if mark is None else _spell_column(part, mark) for part in parts]
+        yield from (
+            map(list, zip(*columns, strict=True)) if columns else [[]] * min(_CHUNK_ROWS, count - start)
+        )
+
+
+def _spell_column(array: np.ndarray, mark: str) -> list[str]:
+    values = array.tolist()
+    if array.dtype != np.float64:
+        return [_spell(value, mark) for value in values]
+    # Only a short number can be a gap, or be taken for thousands.
+    texts = zip(values, map(repr, values), strict=True)
+    return [text.replace(".", mark) if len(text) > 8 else _spell(value, mark) for value, text in texts]
 
 
 def _spell(value: Any, mark: str) -> str:
@@ -134,7 +144,7 @@ def _joined(table: Table, new_rows: Iterator[list[Any]], count: int, workbook: b
             cells = [_value(cell, origin.decimal, from_sheet) for cell in cells]
         elif from_sheet:
             cells = [_sheet_text(cell, origin.decimal) for cell in cells]
-        elif re.search(r"[=@]|\n['\s]*[-+](?![\d.,]+\n)", "\n" + "\n".join(cells) + "\n"):
+        elif "=" in (text := "\n".join(["", *cells, ""])) or "@" in text or _SIGNED_TEXT.search(text):
             cells = [guard(unguard(cell)) for cell in cells]
         padding = [""] * (origin.width - len(cells))
         yield cells + padding + (next(new_rows) if kept else [""] * count)
@@ -162,5 +172,10 @@ def _write_text(stream: IO[str], header: list[str], rows: Iterator[list[Any]], s
     lines = SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n"))
     writer = csv.writer(lines, delimiter=separator, lineterminator="\r\n")
     writer.writerow(map(guard, header))
-    writer.writerows(rows)
+    for cells in rows:
+        line = separator.join(cells)
+        if line and line.count(separator) < len(cells) and not ('"' in line or "\n" in line or "\r" in line):
+            stream.write(line + "\n")  # nothing needs quotes, and the writer is slow to see that
+        else:
+            writer.writerow(cells)
     stream.flush()
