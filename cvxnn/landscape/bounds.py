@@ -14,11 +14,13 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
 from cvxnn.landscape.problem import Indices, Samples
+from cvxnn.records import by_reference
 
 ZERO = cast(int, np.int64(0))
 """Pass this to subroutines: for a literal 0, numba compiles them a second time."""
 
 
+@by_reference
 class Cuts(NamedTuple):
     """Halfspaces normals[k]·w[owners[k]] ≥ 0."""
 
@@ -26,6 +28,7 @@ class Cuts(NamedTuple):
     owners: Indices
 
 
+@by_reference
 class Multipliers(NamedTuple):
     """Room for sparse multipliers: values[p] belongs to cut number cuts[p]."""
 

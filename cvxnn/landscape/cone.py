@@ -11,12 +11,14 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
 from cvxnn.landscape.bounds import ZERO, Cuts, Multipliers, empty_multipliers
+from cvxnn.records import by_reference
 
 ALL_NEURONS = ZERO - 1
 _PROXIMAL_ROOT = 1e-7
 """Root of the weight that holds an unconstrained direction near its last value."""
 
 
+@by_reference
 class Workspace(NamedTuple):
     """The solver's arrays. Its answers are `theta` and `multipliers`."""
 

@@ -62,6 +62,7 @@ def gradient_descent(
     The learning rate falls to zero along a cosine, over `steps` or `time_limit`, whichever ends first.
     """
     import torch
+    from torch.optim.adam import adam  # the class Adam would import torch's compiler, which takes a second
 
     problem, rng = Problem(X, y, neurons, bias, output_bias), as_generator(seed)
     starts, steps = as_count(starts, "starts", 1, 100_000), as_count(steps, "steps", 1, 10**9)
@@ -77,7 +78,9 @@ def gradient_descent(
 
     hidden, outer = initial(inputs.X.shape[1], neurons, problem.rank), initial(neurons, 1, neurons)
     constant = initial(neurons, 1) if output_bias else torch.zeros(starts, 1, dtype=torch.float64)
-    optimiser = torch.optim.Adam([hidden, outer, constant][: 2 + problem.output_bias], rate, fused=True)
+    free = [hidden, outer, constant][: 2 + problem.output_bias]
+    means, squares = ([torch.zeros_like(each) for each in free] for _ in range(2))
+    counts = [torch.zeros((), dtype=torch.float32) for _ in free]
     snapshots: list[Array] = []
     times, losses = list[float](), list[Array]()
     began, step, done = time.perf_counter(), 0, 0.0
@@ -85,14 +88,16 @@ def gradient_descent(
         while done < 1:
             if done >= (len(snapshots) / _PATH_POINTS) ** 3:
                 snapshots.append((hidden * outer.mT).detach().numpy())
-            optimiser.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * done)) / 2
-            optimiser.zero_grad()
             errors = (outer @ torch.relu(hidden @ rows))[:, 0] + constant - targets
             if len(times) < len(snapshots):
                 times.append(time.perf_counter() - began)
                 losses.append(problem.scale**2 * errors.detach().square().sum(dim=1).numpy())
-            errors.backward(errors.detach() * (2 / len(targets)))
-            optimiser.step()
+            gradients = torch.autograd.grad(errors, free, errors.detach() * (2 / len(targets)))
+            adam(
+                [each.detach() for each in free], [each.contiguous() for each in gradients], means, squares,
+                [], counts, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
+                lr=rate * (1 + math.cos(math.pi * done)) / 2, maximize=False,
+            )  # fmt: skip
             step += 1
             done = max(step / steps, (time.perf_counter() - began) / seconds)
             bar.update()

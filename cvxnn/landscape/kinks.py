@@ -13,10 +13,12 @@ from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.landscape.bounds import Cuts, absorb, absorb_sample
 from cvxnn.landscape.problem import Indices, Samples
+from cvxnn.records import by_reference
 
 _TINY = 1e-300
 
 
+@by_reference
 class Kinks(NamedTuple):
     """What the search for one input keeps beside the tree."""
 

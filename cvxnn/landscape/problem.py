@@ -13,6 +13,7 @@ from cvxnn.arrays import Array, as_count, as_matrix
 from cvxnn.errors import InputError
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_targets, from_hidden
 from cvxnn.landscape.outliers import pull_weights
+from cvxnn.records import by_reference
 from cvxnn.result import Status
 
 Indices: TypeAlias = NDArray[np.int64]
@@ -24,6 +25,7 @@ GAP = 1e-7
 _EPS = float(np.finfo(float).eps)
 
 
+@by_reference
 class Samples(NamedTuple):
     """The distinct samples as kernels read them."""
 

@@ -16,6 +16,7 @@ from cvxnn.landscape.bounds import ZERO, Cuts, absorb_sample
 from cvxnn.landscape.kinks import Kinks, kink_arrays, kink_sides, narrow_kinks
 from cvxnn.landscape.problem import Indices, Problem, Samples
 from cvxnn.landscape.rays import CROSSES, cut_cone, side_of, whole_space
+from cvxnn.records import by_reference
 
 MAX_NEURONS = 24
 MAX_SIZE = 400
@@ -41,6 +42,7 @@ _LEVEL = np.dtype(
 )
 
 
+@by_reference
 class Tree(NamedTuple):
     """The path from the root to a node. Arrays are indexed by depth, unless they say otherwise."""
 
@@ -67,6 +69,7 @@ class Tree(NamedTuple):
     kinks: Kinks
 
 
+@by_reference
 class Tape(NamedTuple):
     """The nodes in depth-first order, with their multipliers; the format is in docs/landscape.md."""
 

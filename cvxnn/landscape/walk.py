@@ -12,10 +12,12 @@ from cvxnn.landscape.cone import Workspace, aim, solve_cone, workspace
 from cvxnn.landscape.problem import Indices, Mask
 from cvxnn.landscape.rays import CROSSES, cut_cone, side_of, whole_space
 from cvxnn.progress import progress_bar
+from cvxnn.records import by_reference
 
 _RAYS, _RAY_RANK = 128, 6
 
 
+@by_reference
 class CellGraph(NamedTuple):
     """Cells in the order of their discovery. A *wall* is 2·hyperplane + the side that the cell is on."""
 
@@ -27,6 +29,7 @@ class CellGraph(NamedTuple):
     walls: NDArray[np.int32]
 
 
+@by_reference
 class _Walker(NamedTuple):
     inward: Array
     """The normals, turned to point into the present cell."""
