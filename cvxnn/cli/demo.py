@@ -76,6 +76,8 @@ def run(arguments: argparse.Namespace) -> int:
     remark("Fitting a model to a simulated cooling plant. The first run also compiles the solver.")
     # Another process fills the kernel cache while this one trains.
     with subprocess.Popen([sys.executable, "-c", _WARM_UP], stderr=subprocess.DEVNULL):
+        import torch
+
         from cvxnn.nn import fit, held_out_rows
         from cvxnn.plots.canvas import save_figure
         from cvxnn.plots.model import plot_overview
@@ -85,7 +87,14 @@ def run(arguments: argparse.Namespace) -> int:
         log = _simulate_log()
         write_table(table, log)
         X, C, y = ({name: log[name] for name in names} for names in (_INPUTS, _CONTEXT, [_TARGET]))
-        model = fit(X, y, context=C)
+        threads = torch.get_num_threads()
+        torch.set_num_threads(
+            1
+        )  # more would spin, at every step, for the one that shares the compiler's core
+        try:
+            model = fit(X, y, context=C)
+        finally:
+            torch.set_num_threads(threads)
         model.save(saved)
     result = minimize(model, context=_TODAY)
     save_result(result, proof)
