@@ -32,7 +32,7 @@ Name features to time only those; `--checkout` times another copy of cvxnn, and 
   Rows without it compile nothing, or mostly share the kernels of a row that has it.
 - **Peer** is the repeated call of the fastest installed peer, and how many times as long it takes. The LP
   peers stay warm between solves, and their values must agree with cvxnn's. They and Gurobi's search have one
-  thread, and so has cvxnn there. The free Gurobi takes only small problems.
+  thread, and so has cvxnn there. The free Gurobi takes only small problems; its search stops at 5 s.
 - Some peers do less. `loadtxt` and pandas look for no titles, totals or decimal commas, `KMeans` makes hard
   clusters from one start, and normflows runs only its inverse iteration, in float32.
 

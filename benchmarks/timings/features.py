@@ -313,7 +313,11 @@ class Plan(Case):
 class MPC(Case):
     """MPC step on a (64, 64) network."""
 
-    size, unit, peers, tolerance = 12, "steps", ("highspy", "gurobipy"), 1e-5
+    size, unit, tolerance = 12, "steps", 1e-5
+
+    @property
+    def peers(self):
+        return ("highspy", "gurobipy") if self.n == self.size else ("highspy",)  # the free Gurobi's limit
 
     def python(self):
         from benchmarks.control_speed import drive, make
@@ -332,8 +336,6 @@ class MPC(Case):
         from benchmarks import control_speed
 
         lp = self.build_lp()
-        if name == "Gurobi" and max(lp.matrix.shape) > control_speed.FREE_GUROBI:
-            raise ModuleNotFoundError("The free Gurobi does not take a problem of this size.")
         solver, data = getattr(control_speed, name)(lp), [lp.data(*step) for step in self.seen]
         return lambda k: solver.solve(*data[k % len(data)])
 
@@ -357,7 +359,10 @@ class Search(_Relu):
     """ReLU search, 2 inputs and 2 neurons."""
 
     command, compiles = "landscape solve table.csv --target y --neurons 2 --threads 1", True
-    peers = ("gurobipy",)
+
+    @property
+    def peers(self):
+        return ("gurobipy",) if self.n == self.size else ()  # the free Gurobi's limit
 
     def python(self):
         def search(_):
@@ -368,8 +373,6 @@ class Search(_Relu):
     def gurobipy(self):
         from benchmarks.landscape_peers import gurobi
 
-        if self.n > self.size:
-            raise ModuleNotFoundError("The free Gurobi does not take a problem of this size.")
         return lambda _: gurobi(self.X, self.y, 2, 1.01 * self.optimum, 5)
 
 
