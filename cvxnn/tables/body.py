@@ -24,7 +24,7 @@ _MARKED = re.compile(r"\n[ \t]*(#|//|[|+:]*[-=_*~─]{3}|```)")
 
 
 def _odd_numbers(numbers: Array) -> np.ndarray:
-    return np.isinf(numbers).any(axis=1) | np.isnan(numbers).all(axis=1)
+    return np.asarray(np.isinf(numbers).any(axis=1) | np.isnan(numbers).all(axis=1))
 
 
 def _has_label(cells: list[str], column: int) -> bool:
