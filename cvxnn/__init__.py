@@ -29,6 +29,13 @@ _PACKAGES = ("cluster", "compare", "control", "invertible", "landscape", "nn", "
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from cvxnn import cluster as cluster
+    from cvxnn import compare as compare
+    from cvxnn import control as control
+    from cvxnn import invertible as invertible
+    from cvxnn import landscape as landscape
+    from cvxnn import nn as nn
+    from cvxnn import tables as tables
     from cvxnn.errors import CvxnnError as CvxnnError
     from cvxnn.errors import InputError as InputError
     from cvxnn.errors import NoSolutionError as NoSolutionError
@@ -47,15 +54,15 @@ if TYPE_CHECKING:
     from cvxnn.solve import minimize as minimize
     from cvxnn.solve import save_result as save_result
     from cvxnn.solve.expression import to_cvxpy as to_cvxpy
+else:  # hidden from type checkers, which would take a misspelt name for Any
 
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"cvxnn.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'cvxnn' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"cvxnn.{_HOMES[name]}"), name)
-    return value
+    def __getattr__(name: str) -> Any:
+        if name in _PACKAGES:
+            return import_module(f"cvxnn.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cvxnn' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"cvxnn.{_HOMES[name]}"), name)
+        return value
 
 
 def __dir__() -> list[str]:

@@ -6,7 +6,15 @@ import argparse
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json, print_rows, remark
+from cvxnn.cli.output import (
+    Commands,
+    announce_compiling,
+    check_outputs,
+    picture,
+    print_json,
+    print_rows,
+    remark,
+)
 from cvxnn.cli.table_options import add_table_options, load_table
 from cvxnn.cli.workers import add_worker_options, open_executor
 from cvxnn.errors import InputError
@@ -38,7 +46,7 @@ def register(commands: Commands) -> None:
     add("--compare", action="store_true", help="run closed form and gradient descent from one start")
     add("--sweep", action="store_true", help="show how the clusters change with gamma")
     add("--bound", action="store_true", help="prove a lower bound (at most 500 distinct rows)")
-    add("--plot", metavar="IMAGE", help="draw the clusters, and any comparison or sweep")
+    add("--plot", type=picture, metavar="PICTURE", help="draw the clusters, and any comparison or sweep")
     add("--out", metavar="TABLE", help="write each row's cluster and memberships beside it")
     add("--json", action="store_true", help="print one JSON object")
     add_worker_options(parser)

@@ -6,7 +6,15 @@ import argparse
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json, print_rows, remark
+from cvxnn.cli.output import (
+    Commands,
+    announce_compiling,
+    check_outputs,
+    picture,
+    print_json,
+    print_rows,
+    remark,
+)
 from cvxnn.cli.table_options import add_table_options, load_table
 
 if TYPE_CHECKING:
@@ -56,7 +64,9 @@ def register(commands: Commands) -> None:
         parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
     for parser, run in ((fit, _fit), (score, _score), (sample, _sample), (study, _study)):
         default = " (default: flow-NAME.png)" if parser is study else ""
-        parser.add_argument("--plot", metavar="PICTURE", help=f"draw to a .png, .svg or .pdf{default}")
+        parser.add_argument(
+            "--plot", type=picture, metavar="PICTURE", help=f"draw to a .png, .svg or .pdf{default}"
+        )
         parser.add_argument("--device", default="cpu", help="a torch device, such as cuda (default cpu)")
         parser.set_defaults(run=run)
     add_table_options(fit)

@@ -6,7 +6,15 @@ import argparse
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cvxnn.cli.landscape_files import load_network, print_result
-from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json, print_rows, remark
+from cvxnn.cli.output import (
+    Commands,
+    announce_compiling,
+    check_outputs,
+    picture,
+    print_json,
+    print_rows,
+    remark,
+)
 from cvxnn.cli.table_options import add_table_options, load_table
 from cvxnn.cli.workers import add_worker_options, open_executor
 from cvxnn.errors import InputError
@@ -52,7 +60,12 @@ def register(commands: Commands) -> None:
             add("--checkpoint", metavar="FILE", help="save the search as it runs; resume if the file exists")
             add_worker_options(job)
         add("--seed", type=int, default=0)
-        add("--plot", metavar="PICTURE", help="draw the weight plane" if job is cells else "draw the fit")
+        add(
+            "--plot",
+            type=picture,
+            metavar="PICTURE",
+            help="draw the weight plane" if job is cells else "draw the fit",
+        )
         add("--json", action="store_true", help="print the answer as JSON")
         add_table_options(job)
         job.set_defaults(run=run)

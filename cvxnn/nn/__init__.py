@@ -9,9 +9,6 @@ from cvxnn.nn.networks import ICNN, PICNN
 from cvxnn.nn.scaling import Scaling
 from cvxnn.nn.training import History, train
 
-if TYPE_CHECKING:
-    from cvxnn.nn.argmin import Argmin, UnsolvedItemsError
-
 __all__ = [
     "ICNN",
     "PICNN",
@@ -25,11 +22,14 @@ __all__ = [
     "train",
 ]
 
+if TYPE_CHECKING:
+    from cvxnn.nn.argmin import Argmin, UnsolvedItemsError
+else:
 
-def __getattr__(name: str) -> Any:
-    """The argmin layer imports the solver, which fitting does not need."""
-    if name not in ("Argmin", "UnsolvedItemsError"):
-        raise AttributeError(f"module 'cvxnn.nn' has no attribute {name!r}")
-    from cvxnn.nn import argmin
+    def __getattr__(name: str) -> Any:
+        """The argmin layer imports the solver, which fitting does not need."""
+        if name not in ("Argmin", "UnsolvedItemsError"):
+            raise AttributeError(f"module 'cvxnn.nn' has no attribute {name!r}")
+        from cvxnn.nn import argmin
 
-    return getattr(argmin, name)
+        return getattr(argmin, name)
