@@ -122,7 +122,7 @@ def test_a_tampered_result_fails_the_check(run, plant):
 
 
 def test_a_table_of_contexts(run, plant, plant_rows):
-    log = pd.DataFrame(plant_rows[:20], columns=["flow", "speed", "LOAD", "heat"])
+    log = pd.DataFrame(plant_rows[:20].copy(), columns=["flow", "speed", "LOAD", "heat"])
     log.loc[3, "heat"], log.loc[4, "flow"], log.loc[5, "LOAD"] = np.nan, np.nan, 9
     log.to_csv("log.csv", index=False)
     out = run("solve", "plant", "--objective", "cost", "--contexts", "log.csv", "--out", "best.csv", code=1)
