@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn.arrays import Array, as_array, as_choice, as_matrix, list_names, probability
-from cvxnn.errors import InputError, NotConvexError
+from cvxnn.arrays import Array, as_array, as_matrix, list_names, probability
+from cvxnn.errors import InputError
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.model import storage
 from cvxnn.model.context import ContextPath
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
+from cvxnn.model.rules import check_model
 
 if TYPE_CHECKING:
     from cvxnn.nn.thawed import ThawedModel
 
-CURVATURES = ("convex", "concave")
 _CHUNK_CELLS = 2**19
 
 
@@ -70,69 +70,7 @@ class ConvexModel:
         for name in ("input_center", "output_scale"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _frozen(getattr(self, name), name))
-        self._check_shapes()
-        self._check_signs()
-        self._check_parts()
-
-    def _check_shapes(self) -> None:
-        depth = len(self.input_weights)
-        if not depth or len(self.biases) != depth or len(self.hidden_weights) != depth - 1:
-            raise InputError(
-                "A network of k layers needs k input_weights, k biases and k − 1 hidden_weights; got "
-                f"{depth}, {len(self.biases)} and {len(self.hidden_weights)}."
-            )
-        widths = [bias.size for bias in self.biases]
-        if not self.n_inputs or not all(widths):
-            raise InputError("A network needs at least one input, and at least one unit in every layer.")
-        expected: dict[str, list[tuple[int, ...]]] = {
-            "biases": [(width,) for width in widths],
-            "input_weights": [(width, self.n_inputs) for width in widths],
-            "hidden_weights": list(zip(widths[1:], widths, strict=False)),
-        }
-        for name, shapes in expected.items():
-            for k, (array, shape) in enumerate(zip(getattr(self, name), shapes, strict=True)):
-                if array.shape != shape:
-                    raise InputError(
-                        f"{name}[{k}] has shape {array.shape}, but {self.n_inputs} inputs and layers of "
-                        f"{widths} units need {shape}. Each row belongs to one unit."
-                    )
-        if len(self.curvature) != widths[-1] or self.n_outputs != widths[-1]:
-            raise InputError(f"Give one name and one curvature for each of the {widths[-1]} outputs.")
-
-    def _check_signs(self) -> None:
-        signs = [1 if as_choice(word, "curvature", CURVATURES) == "convex" else -1 for word in self.curvature]
-        if not 0 <= self.leak < 1:
-            raise NotConvexError(f"leak, the slope left of zero, must be in [0, 1); got {self.leak}.")
-        for k, weights in enumerate(self.hidden_weights):
-            signed = weights * np.array(signs)[:, None] if k == len(self.hidden_weights) - 1 else weights
-            if signed.min() < 0:
-                row, column = np.unravel_index(signed.argmin(), signed.shape)
-                raise NotConvexError(
-                    f"hidden_weights[{k}][{row}, {column}] is {weights[row, column]:g}. Hidden weights "
-                    "must be non-negative (non-positive into a concave output), or the network is not "
-                    "convex. Clamp them during training, or pass curvature='concave' for a concave output."
-                )
-
-    def _check_parts(self) -> None:
-        names = (*self.input_names, *self.context_names, *self.output_names)
-        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise InputError(f"Inputs, context and outputs need distinct names; got {list_names(names)}.")
-        as_choice(self.link, "link", ("identity", "logit"))
-        path, scale, report = self.context_path, self.output_scale, self.report
-        agree = {
-            "input_center": self.input_center.shape == (self.n_inputs,),
-            "context_path": (path.center.size, path.biases[-1].size)
-            == (self.n_context, self.base_tuning.size)
-            if path
-            else not self.n_context,
-            "output_scale": scale is None or (scale.shape == (self.n_outputs,) and (scale >= 0).all()),
-            "region": self.region is None or self.region.center.size == self.n_inputs + self.n_context,
-            "report": report is None
-            or len(report.held_out_error) == len(report.linear_error) == self.n_outputs,
-        }
-        for name, fits in agree.items():
-            if not fits:
-                raise InputError(f"The model's {name} does not fit its inputs, context and outputs.")
+        check_model(self)
 
     @classmethod
     def from_weights(

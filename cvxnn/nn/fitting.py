@@ -9,7 +9,7 @@ import torch
 
 from cvxnn.arrays import as_choice, as_count
 from cvxnn.model import ConvexModel, FitReport, Region
-from cvxnn.model.convex import CURVATURES
+from cvxnn.model.rules import CURVATURES, as_leak
 from cvxnn.nn import options
 from cvxnn.nn.data import check_distinct, check_labels, read_rows
 from cvxnn.nn.holdout import split
@@ -70,7 +70,7 @@ def fit(
     array([1. , 1.5])
     """
     loss, hidden = as_choice(loss, "loss", tuple(METRICS)), options.as_widths(hidden, "hidden")
-    seed, leak = as_count(seed, "seed", 0, options.MAX_SEED), options.as_leak(leak)
+    seed, leak = as_count(seed, "seed", 0, options.MAX_SEED), as_leak(leak)
     steps = None if steps is None else as_count(steps, "steps", 1, options.MAX_STEPS)
     device = options.as_device(device)
     rows = read_rows(X, y, context, (input_names, context_names, output_names))

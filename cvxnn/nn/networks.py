@@ -13,6 +13,7 @@ from cvxnn.arrays import as_count
 from cvxnn.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import default_names
+from cvxnn.model.rules import as_leak
 from cvxnn.nn import options
 from cvxnn.nn.layers import (
     HIDDEN_GAIN,
@@ -68,7 +69,7 @@ class ICNN(nn.Module):
         options.check_size(inputs, hidden, outputs)
         self.n_inputs, self.hidden, self.n_outputs = int(inputs), tuple(map(int, hidden)), int(outputs)
         self.curvature = options.as_curvatures(curvature, self.n_outputs)
-        self.leak = options.as_leak(leak)
+        self.leak = as_leak(leak)
         directions = options.as_directions(monotone, default_names("x", self.n_inputs))
         self.layers = nn.ModuleList(signed_layers(directions, self.hidden, self.curvature))
         self.context_network = None

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import torch
 
 from cvxnn.arrays import as_choice, as_count, find_name
-from cvxnn.errors import InputError, NotConvexError
-from cvxnn.model.convex import CURVATURES
+from cvxnn.errors import InputError
+from cvxnn.model.rules import CURVATURES
 
 MAX_COLUMNS = 1_024
 MAX_LAYERS = 64
@@ -52,12 +51,6 @@ def as_curvatures(curvature: Any, outputs: int, choices: Sequence[str] = CURVATU
             f"curvature has {len(words)} words for {outputs} outputs. Give one, or one for each."
         )
     return tuple(str(as_choice(word, "curvature", choices)) for word in words)
-
-
-def as_leak(leak: Any) -> float:
-    if not isinstance(leak, Real) or not 0 <= float(leak) < 1:
-        raise NotConvexError(f"leak, the slope left of zero, must be in [0, 1); got {leak!r}.")
-    return float(leak)
 
 
 def as_directions(monotone: Any, names: Sequence[str]) -> list[int]:

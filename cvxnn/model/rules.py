@@ -1,0 +1,90 @@
+"""What makes a model well formed: its shapes, the signs that keep it convex, and parts that agree."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cvxnn.arrays import as_choice, list_names
+from cvxnn.errors import InputError, NotConvexError
+
+if TYPE_CHECKING:
+    from cvxnn.model.convex import ConvexModel
+
+CURVATURES = ("convex", "concave")
+
+
+def as_leak(leak: Any) -> float:
+    """The checked slope left of zero."""
+    if not isinstance(leak, Real) or not 0 <= float(leak) < 1:
+        raise NotConvexError(f"leak, the slope left of zero, must be in [0, 1); got {leak!r}.")
+    return float(leak)
+
+
+def check_model(model: ConvexModel) -> None:
+    """Raise an error that names the first broken rule, if any."""
+    _check_shapes(model)
+    _check_signs(model)
+    _check_parts(model)
+
+
+def _check_shapes(model: ConvexModel) -> None:
+    depth = len(model.input_weights)
+    if not depth or len(model.biases) != depth or len(model.hidden_weights) != depth - 1:
+        raise InputError(
+            "A network of k layers needs k input_weights, k biases and k − 1 hidden_weights; got "
+            f"{depth}, {len(model.biases)} and {len(model.hidden_weights)}."
+        )
+    widths = [bias.size for bias in model.biases]
+    if not model.n_inputs or not all(widths):
+        raise InputError("A network needs at least one input, and at least one unit in every layer.")
+    expected: dict[str, list[tuple[int, ...]]] = {
+        "biases": [(width,) for width in widths],
+        "input_weights": [(width, model.n_inputs) for width in widths],
+        "hidden_weights": list(zip(widths[1:], widths, strict=False)),
+    }
+    for name, shapes in expected.items():
+        for k, (array, shape) in enumerate(zip(getattr(model, name), shapes, strict=True)):
+            if array.shape != shape:
+                raise InputError(
+                    f"{name}[{k}] has shape {array.shape}, but {model.n_inputs} inputs and layers of "
+                    f"{widths} units need {shape}. Each row belongs to one unit."
+                )
+    if len(model.curvature) != widths[-1] or model.n_outputs != widths[-1]:
+        raise InputError(f"Give one name and one curvature for each of the {widths[-1]} outputs.")
+
+
+def _check_signs(model: ConvexModel) -> None:
+    signs = [1 if as_choice(word, "curvature", CURVATURES) == "convex" else -1 for word in model.curvature]
+    as_leak(model.leak)
+    for k, weights in enumerate(model.hidden_weights):
+        signed = weights * np.array(signs)[:, None] if k == len(model.hidden_weights) - 1 else weights
+        if signed.min() < 0:
+            row, column = np.unravel_index(signed.argmin(), signed.shape)
+            raise NotConvexError(
+                f"hidden_weights[{k}][{row}, {column}] is {weights[row, column]:g}. Hidden weights "
+                "must be non-negative (non-positive into a concave output), or the network is not "
+                "convex. Clamp them during training, or pass curvature='concave' for a concave output."
+            )
+
+
+def _check_parts(model: ConvexModel) -> None:
+    names = (*model.input_names, *model.context_names, *model.output_names)
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise InputError(f"Inputs, context and outputs need distinct names; got {list_names(names)}.")
+    as_choice(model.link, "link", ("identity", "logit"))
+    path, scale, report = model.context_path, model.output_scale, model.report
+    agree = {
+        "input_center": model.input_center.shape == (model.n_inputs,),
+        "context_path": (path.center.size, path.biases[-1].size) == (model.n_context, model.base_tuning.size)
+        if path
+        else not model.n_context,
+        "output_scale": scale is None or (scale.shape == (model.n_outputs,) and (scale >= 0).all()),
+        "region": model.region is None or model.region.center.size == model.n_inputs + model.n_context,
+        "report": report is None or len(report.held_out_error) == len(report.linear_error) == model.n_outputs,
+    }
+    for name, fits in agree.items():
+        if not fits:
+            raise InputError(f"The model's {name} does not fit its inputs, context and outputs.")
