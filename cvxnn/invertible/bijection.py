@@ -17,6 +17,8 @@ from cvxnn.invertible.spectral import SpectralLayer
 from cvxnn.invertible.steps import Residual, Step, swap_layout
 from cvxnn.nn.options import MAX_WIDTH
 
+MAX_DRAWS = 10**8  # random numbers in a set of samples, or estimates in a set of probes
+MAX_JACOBIAN = 2**29  # entries of one sample's Jacobian at a block's widest layer
 _CPU_CHUNK, _DEVICE_CHUNK = 2**19, 2**25  # entries in the largest temporary: the cache, or a GPU's fill
 
 
@@ -128,7 +130,16 @@ class Bijection(nn.Module):
             method = logdet.choose_method(len(batch), entries)
         terms = logdet.DEFAULT_TERMS[method] if terms is None else as_count(terms, "terms", 1, 10**4)
         probes = as_count(probes, "probes", 1, 10**5)
+        if method != "exact" and probes > 1 and probes * len(batch) > MAX_DRAWS:
+            raise InputError(
+                f"probes × samples is {probes * len(batch):,}; the limit is {MAX_DRAWS:,}. Use fewer."
+            )
         steps = self.steps()
+        if method == "exact" and (size := round(entries**2 * _widest(steps))) > MAX_JACOBIAN:
+            raise InputError(
+                f"The exact log-determinant of one sample takes {size:,} numbers; the limit is "
+                f"{MAX_JACOBIAN:,}. Use method='unbiased'."
+            )
         outputs, draws = zip(
             *(
                 logdet.forward_with_log_det(steps, part, method, terms, probes, generator)
@@ -166,14 +177,18 @@ class Bijection(nn.Module):
         return x.reshape(lead.numel(), *shape), lead
 
 
+def _widest(steps: Sequence[Step]) -> float:
+    """The size of the widest layer, as a multiple of a sample's; 0 if there is none."""
+    return max(
+        (len(w) / len(s.weights[-1]) for s in steps if isinstance(s, Residual) for w in s.weights), default=0
+    )
+
+
 def _chunks(steps: Sequence[Step], batch: Tensor, copies: int = 1) -> Iterable[Tensor]:
     """The batch in the steps' layout, in parts small enough that memory does not grow with its length."""
     entries = batch.shape[1:].numel()
-    widest = max(
-        (len(w) / len(s.weights[-1]) for s in steps if isinstance(s, Residual) for w in s.weights), default=1
-    )
     budget = _CPU_CHUNK if batch.is_cpu else _DEVICE_CHUNK
-    rows = max(1, int(budget * math.sqrt(copies) / (copies * entries * widest)))
+    rows = max(1, int(budget * math.sqrt(copies) / (copies * entries * (_widest(steps) or 1))))
     return map(swap_layout, batch.tensor_split(-(-len(batch) // rows)) if len(batch) > rows else [batch])
 
 

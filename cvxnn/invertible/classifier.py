@@ -14,10 +14,11 @@ from cvxnn.arrays import as_array, as_count, as_matrix, column_names
 from cvxnn.errors import InputError
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.invertible.bijection import as_shape
-from cvxnn.invertible.fitting import seeded
 from cvxnn.invertible.layers import Shape
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
+from cvxnn.invertible.seeding import seeded
+from cvxnn.invertible.spectral import check_weights
 from cvxnn.nn import train
 from cvxnn.nn.options import as_device
 
@@ -48,6 +49,7 @@ class InvertibleClassifier(nn.Module):
         self.names = None if names is None else tuple(names)
         self.shape = as_shape(dim)
         padded = max(self.shape[0], _FEWEST_FEATURES) if len(self.shape) == 1 else self.shape
+        check_weights(math.prod(self.shape) * count, "Use fewer classes or smaller samples.")
         self.network = InvertibleResNet(padded, **network)
         self.head = nn.Linear(math.prod(self.network.shape), count)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,12 +13,12 @@ from torch import Tensor
 
 from cvxnn.arrays import Array, as_count, as_matrix
 from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn.invertible.bijection import MAX_DRAWS
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
 from cvxnn.nn.options import MAX_SEED
 from cvxnn.progress import progress_bar
 
-MAX_SAMPLED_CELLS = 10**8
 _PART_CELLS = 2**18  # between updates of the progress bar
 _FAR = 1e15  # standard deviations; their squares must fit in float32
 
@@ -62,7 +62,7 @@ class Density:
 
     def sample(self, n: int, seed: int | None = None, *, progress: bool | None = False) -> Array:
         """Draw `n` rows, shape (n, columns). The same seed gives the same rows."""
-        n = as_count(n, "The number of rows", 0, MAX_SAMPLED_CELLS // len(self.names))
+        n = as_count(n, "The number of rows", 0, MAX_DRAWS // len(self.names))
         random = np.random.default_rng(None if seed is None else as_count(seed, "seed", 0, MAX_SEED))
         white = _by_parts(
             self.flow.inverse, random.standard_normal((n, len(self.names))), "Sampling", progress
@@ -88,7 +88,10 @@ class Density:
                 or min(np.diag(factor)) <= 0
             ):
                 raise ValueError("its names or its scaling do not fit its network")
-            return cls(flow, names, center, factor, DensityReport(**header["report"]))
+            report = DensityReport(**header["report"])
+            return cls(
+                flow, names, center, factor, replace(report, log_likelihood=float(report.log_likelihood))
+            )
 
     def __repr__(self) -> str:
         return f"Density(columns={list(self.names)}, log_likelihood={self.report.log_likelihood:.4g})"

@@ -3,8 +3,7 @@
 import copy
 import math
 import reprlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -17,6 +16,7 @@ from cvxnn.errors import InputError
 from cvxnn.invertible.density import Density, DensityReport, gaussian_log_prob, log_volume, whiten
 from cvxnn.invertible.layers import ResidualBlock
 from cvxnn.invertible.network import InvertibleResNet
+from cvxnn.invertible.seeding import seeded
 from cvxnn.model.convex import default_names
 from cvxnn.nn import train
 from cvxnn.nn.data import Mask
@@ -127,14 +127,6 @@ class _HeldOutCheck:
             self.best_state = copy.deepcopy(self.flow.state_dict())
         self.count += 1
         return loss
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Within this block modules are built on the CPU from `seed`. torch's random numbers are left alone."""
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(as_count(seed, "seed", 0, MAX_SEED))
-        yield
 
 
 def _complete_rows(X: Any, names: Sequence[str] | None) -> tuple[Array, Mask, tuple[str, ...]]:

@@ -11,7 +11,13 @@ from torch import Tensor, nn
 from cvxnn.errors import InputError
 from cvxnn.invertible.activations import ACTIVATIONS, ActivationLike, activation_name
 from cvxnn.invertible.bijection import Bijection, as_shape
-from cvxnn.invertible.spectral import SpectralConv2d, SpectralLayer, SpectralLinear, normalized_weights
+from cvxnn.invertible.spectral import (
+    SpectralConv2d,
+    SpectralLayer,
+    SpectralLinear,
+    check_weights,
+    normalized_weights,
+)
 from cvxnn.invertible.steps import Affine, Residual, Shuffle, Step
 from cvxnn.nn import options
 
@@ -84,12 +90,12 @@ class ResidualBlock(Bijection):
         super().__init__(as_shape(shape))
         self.activation = activation_name(activation)
         self.hidden = as_widths(hidden)
+        check_weights(block_weights(self.shape, self.hidden), "Use fewer or narrower hidden layers.")
         layers: list[SpectralLayer] = []
-        for k, (inputs, outputs) in enumerate(pairwise((self.shape[0], *self.hidden, self.shape[0]))):
+        for inputs, outputs, kernel in _layer_sizes(self.shape, self.hidden):
             if len(self.shape) == 1:
                 layers.append(SpectralLinear(inputs, outputs, lipschitz, norm))
             else:
-                kernel = 3 if k in (0, len(self.hidden)) else 1
                 size = self.shape[1], self.shape[2]
                 layers.append(SpectralConv2d(inputs, outputs, kernel, size, lipschitz, norm))
         self.layers = nn.ModuleList(layers)
@@ -106,6 +112,19 @@ class ResidualBlock(Bijection):
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
+
+
+def _layer_sizes(shape: Sequence[int], hidden: Sequence[int]) -> list[tuple[int, int, int]]:
+    """The inputs, outputs and kernel width of each of a block's layers."""
+    return [
+        (inputs, outputs, 3 if len(shape) == 3 and k in (0, len(hidden)) else 1)
+        for k, (inputs, outputs) in enumerate(pairwise((shape[0], *hidden, shape[0])))
+    ]
+
+
+def block_weights(shape: Sequence[int], hidden: Sequence[int]) -> int:
+    """How many weights a `ResidualBlock` would have, biases aside."""
+    return sum(inputs * outputs * kernel**2 for inputs, outputs, kernel in _layer_sizes(shape, hidden))
 
 
 def as_widths(hidden: int | Sequence[int]) -> tuple[int, ...]:

@@ -3,24 +3,30 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from cvxnn.arrays import as_count
-from cvxnn.errors import InputError
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.invertible.activations import ActivationLike, activation_name
-from cvxnn.invertible.bijection import Bijection, as_shape
-from cvxnn.invertible.layers import ActNorm, ResidualBlock, Shape, Squeeze, as_widths, chain_steps
+from cvxnn.invertible.bijection import MAX_DRAWS, Bijection, as_shape
+from cvxnn.invertible.layers import (
+    ActNorm,
+    ResidualBlock,
+    Shape,
+    Squeeze,
+    as_widths,
+    block_weights,
+    chain_steps,
+)
 from cvxnn.invertible.logdet import Estimate
 from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
+from cvxnn.invertible.spectral import check_weights
 from cvxnn.invertible.steps import Step
 
 MAX_BLOCKS = 1000
-MAX_WEIGHTS = 2**28
 
 
 class InvertibleResNet(Bijection):
@@ -55,17 +61,20 @@ class InvertibleResNet(Bijection):
         counts = [as_count(count, "blocks", int(len(scales) == 1), MAX_BLOCKS) for count in scales]
         widths = as_widths(hidden)
         as_count(sum(counts), "The number of blocks", 1, MAX_BLOCKS)
-        sides = (self.shape[0], *widths, self.shape[0])
-        if sum(counts) * sum(a * b for a, b in pairwise(sides)) > MAX_WEIGHTS:
-            raise InputError(f"This network has over {MAX_WEIGHTS:,} weights. Use fewer or narrower blocks.")
+        shapes = [self.shape]
+        for _ in counts[1:]:
+            shapes.append(Squeeze(shapes[-1]).output_shape)
+        self.output_shape = shapes[-1]
+        weights = sum(
+            count * block_weights(shape, widths) for count, shape in zip(counts, shapes, strict=True)
+        )
+        check_weights(weights, "Use fewer or narrower blocks.")
         layers: list[Bijection] = []
-        for scale, count in enumerate(counts):
+        for scale, (count, shape) in enumerate(zip(counts, shapes, strict=True)):
             if scale:
-                layers.append(Squeeze(self.output_shape))
-                self.output_shape = layers[-1].output_shape
+                layers.append(Squeeze(shapes[scale - 1]))
             for _ in range(count):
-                layers.append(ActNorm(self.output_shape))
-                layers.append(ResidualBlock(self.output_shape, widths, lipschitz, activation, norm))
+                layers += [ActNorm(shape), ResidualBlock(shape, widths, lipschitz, activation, norm)]
         self.layers = nn.ModuleList([*layers, ActNorm(self.output_shape)])
         self.settings: dict[str, Any] = {
             "dim": list(self.shape),
@@ -110,7 +119,7 @@ class InvertibleResNet(Bijection):
     def sample(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         """Draw `n` samples, shape (n, *shape). For samples with gradients, pass noise to `inverse`."""
         like = next(self.parameters())
-        shape = as_count(n, "n", 0, 2**31 // math.prod(self.shape)), *self.output_shape
+        shape = as_count(n, "n", 0, MAX_DRAWS // math.prod(self.shape)), *self.output_shape
         return self.inverse(torch.randn(shape, generator=generator, dtype=like.dtype, device=like.device))
 
     def save(self, path: FilePath) -> None:

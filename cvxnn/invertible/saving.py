@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from cvxnn.errors import InputError
+from cvxnn.invertible.seeding import seeded
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -33,7 +34,7 @@ def restore(build: Callable[[], M], arrays: Mapping[str, NDArray[Any]]) -> M:
     }
     if not all(value.isfinite().all() for value in state.values()):
         raise ValueError("its weights are not finite")
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+    with seeded(0):
         module = build().to(next(iter(state.values())).dtype)
     if {name: value.shape for name, value in module.state_dict().items()} != {
         name: value.shape for name, value in state.items()

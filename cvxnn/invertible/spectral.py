@@ -14,8 +14,17 @@ from cvxnn.arrays import as_choice, as_count
 from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.nn.options import MAX_WIDTH
 
+MAX_WEIGHTS = 2**28
+_CHUNK_ENTRIES = 2**22  # of a kernel's spectrum at a time
+
 # The last weights that were measured, with their bounds and the bounds' gradients. Copies start afresh.
 _MEASURED: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor, Tensor]] = WeakKeyDictionary()
+
+
+def check_weights(count: int, remedy: str) -> None:
+    """Refuse a module that is too large, before it is built."""
+    if count > MAX_WEIGHTS:
+        raise InputError(f"This would take {count:,} weights; the limit is {MAX_WEIGHTS:,}. {remedy}")
 
 
 class SpectralLayer(nn.Module):
@@ -37,6 +46,7 @@ class SpectralLayer(nn.Module):
         self.norm = as_choice(norm, "norm", ("exact", "power"))
         self.size = tuple(size)
         shape = [as_count(width, "A layer's width", 1, MAX_WIDTH) for width in shape]
+        check_weights(math.prod(shape), "Use fewer channels or a smaller kernel.")
         self.raw_weight = nn.Parameter(nn.init.orthogonal_(torch.empty(shape), self.lipschitz or 1))
         self.bias = nn.Parameter(torch.zeros(shape[0]))
         if self.norm == "power":
@@ -211,11 +221,20 @@ def operator_norms(weights: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor
     taps = torch.arange(width, dtype=weights.dtype)
     down = torch.fft.fftfreq(rows, dtype=weights.dtype)[:, None] * taps
     across = torch.fft.rfftfreq(columns, dtype=weights.dtype)[:, None] * taps
-    waves = torch.exp(-2j * math.pi * (down[:, None, :, None] + across[None, :, None, :])).flatten(0, 1)
-    spectra = torch.einsum("boiyx,fyx->bfoi", weights.to(waves.dtype), waves)
-    peaks = torch.linalg.eigvalsh(_gram(spectra))[..., -1].argmax(1)
-    norms, outer = _top_singular(spectra[torch.arange(len(weights)), peaks])
-    return norms, (outer.conj()[..., None, None] * waves[peaks][:, None, None]).real
+    kernels = weights.to(weights.dtype.to_complex())
+
+    def waves(frequencies: Tensor) -> Tensor:
+        phases = down[frequencies // len(across), :, None] + across[frequencies % len(across), None, :]
+        return torch.exp(-2j * math.pi * phases)
+
+    length = max(1, _CHUNK_ENTRIES // max(weights.shape[:3].numel(), width**2))
+    squares = weights.new_empty(len(weights), len(down) * len(across))
+    for part in torch.arange(squares.shape[1]).split(length):
+        spectra = torch.einsum("boiyx,fyx->bfoi", kernels, waves(part))
+        squares[:, part] = torch.linalg.eigvalsh(_gram(spectra))[..., -1]
+    peaks = waves(squares.argmax(1))
+    norms, outer = _top_singular(torch.einsum("boiyx,byx->boi", kernels, peaks))
+    return norms, (outer.conj()[..., None, None] * peaks[:, None, None]).real
 
 
 def _gram(matrices: Tensor) -> Tensor:

@@ -196,3 +196,14 @@ def test_larger_images_and_broken_weights_are_refused():
     layer.raw_weight.data[0] = torch.nan
     with pytest.raises(NoSolutionError, match="not finite"):
         layer(torch.zeros(1, 1, 4, 4))
+
+
+def test_lipschitz_bounds_are_the_products_of_the_true_norms(rough):
+    flow = rough(3, blocks=3)
+    with torch.no_grad():
+        flow.layers[1].layers[0].raw_weight.mul_(0.01)  # inside its bound
+    products = torch.tensor(norms(flow), dtype=torch.float64).view(3, 3).prod(1)
+    bounds = flow.lipschitz_bounds()
+    assert bounds == pytest.approx(products.tolist(), rel=1e-9)
+    assert bounds[0] < 0.1 < bounds[1] <= 0.9**3
+    assert InvertibleResNet(3, 1, lipschitz=None).lipschitz_bounds() == [float("inf")]

@@ -1,0 +1,20 @@
+"""Building modules without touching the user's random numbers."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from cvxnn.arrays import as_count
+from cvxnn.nn.options import MAX_SEED
+
+_GENERATOR = threading.RLock()  # all threads share torch's default generator
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Within this block modules are built on the CPU from `seed`. torch's random numbers are left alone."""
+    with _GENERATOR, torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(as_count(seed, "seed", 0, MAX_SEED))
+        yield
