@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from cvxnn.errors import InputError
 FilePath: TypeAlias = str | os.PathLike[str]
 
 MAX_ARCHIVE_BYTES = 2**31
+_ARRAY_HEADER_BYTES = 256  # at most
 _HEADER = "header.json"
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -41,6 +42,8 @@ def atomic_write(path: FilePath) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only. Choose another name, or make it writable.")
     draft = target.with_name(f".cvxnn-{secrets.token_hex(6)}.part")
     try:
         with open(draft, "xb") as stream:
@@ -55,7 +58,7 @@ def atomic_write(path: FilePath) -> Iterator[IO[bytes]]:
             f"Cannot write {path}: {error.strerror}. Choose a folder that exists, is writable and has room."
         ) from error
     finally:
-        if draft.exists():
+        if os.path.exists(draft):
             draft.unlink()
 
 
@@ -64,6 +67,10 @@ def write_archive(
 ) -> None:
     """Save a JSON header and named arrays as one zip file. Equal content gives equal bytes."""
     text = json.dumps({"format": f"cvxnn {kind}", "version": version, **header}, indent=1, allow_nan=False)
+    if len(text) + sum(array.nbytes + _ARRAY_HEADER_BYTES for array in arrays.values()) > MAX_ARCHIVE_BYTES:
+        raise InputError(
+            f"{path} would hold more than 2 GiB, the limit for cvxnn's files. Save a smaller {kind}."
+        )
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
@@ -79,11 +86,15 @@ def _open_archive(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, A
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
                 raise InputError(f"{path} unpacks to more than 2 GiB, the limit for cvxnn's files.")
-            yield archive, json.loads(archive.read(_HEADER))
+            yield archive, json.loads(archive.read(_HEADER), parse_constant=_refuse_constant)
     except InputError:
         raise
     except _DAMAGE as error:
         raise _damaged(path, error) from error
+
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise ValueError(f"its header holds {word}")
 
 
 def _damaged(path: FilePath, error: Exception) -> InputError:
@@ -119,8 +130,11 @@ def read_archive(
         for name in archive.namelist():
             if name != _HEADER:
                 with archive.open(name) as member:
-                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+                    array = np.lib.format.read_array(member, allow_pickle=False)
                     member.read()  # the checksum is compared only at a member's end
+                if array.dtype.kind not in "biuf":
+                    raise ValueError(f"{name} does not hold real numbers")
+                arrays[name.removesuffix(".npy")] = array
     try:
         yield header, arrays
     except _DAMAGE as error:

@@ -1,6 +1,7 @@
 """The `cvxnn` command. Each module beside this one adds its commands, and imports the rest when it runs."""
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -34,13 +35,30 @@ def main(argv: Sequence[str] | None = None) -> int:
         import_module(f"cvxnn.cli.{name}").register(commands)
     arguments = parser.parse_args(argv)
     try:
-        return arguments.run(arguments)
+        code = arguments.run(arguments)
+        sys.stdout.flush()  # so that a full disk or a closed pipe shows here
+        return code
     except CvxnnError as error:
         print(f"cvxnn: {error}", file=sys.stderr)
         return 1 if isinstance(error, NoSolutionError) else 2
-    except BrokenPipeError:  # the reader has gone, as with `| head`; keep the final flush quiet too
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has gone, as with `| head`
+        _discard_output()
         return 141
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _discard_output()
+        print(f"cvxnn: The output is cut short: {error.strerror}. Make room and run again.", file=sys.stderr)
+        return 2
+    except MemoryError as error:
+        cause = f" ({error})" if str(error) else ""
+        print(f"cvxnn: This job needs more memory than there is{cause}. Make it smaller.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("cvxnn: interrupted.", file=sys.stderr)
         return 130
+
+
+def _discard_output() -> None:
+    """Keep the interpreter's final flush from failing again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -57,12 +57,18 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Fit, print the report, and write what was asked for."""
     from cvxnn.tables import check_table_path, write_table
+    from cvxnn.tables.options import MAX_NUMBERS
 
     check_outputs([arguments.out, arguments.plot], [arguments.file])
     check_table_path(arguments.out)
     if arguments.out == "-" and arguments.json:
         raise InputError("--out - and --json both need standard output. Give --out the name of a file.")
     table, names, X, weights = read_points(arguments)
+    if arguments.out and len(X) * arguments.clusters > MAX_NUMBERS:
+        raise InputError(
+            f"--out would write {len(X) * arguments.clusters:,} memberships; the limit is {MAX_NUMBERS:,}. "
+            "Use fewer clusters, or SoftKMeans.sparse_memberships in Python."
+        )
 
     import numpy as np
     from sklearn.exceptions import ConvergenceWarning

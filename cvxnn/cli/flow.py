@@ -14,6 +14,7 @@ from cvxnn.cli.output import (
     print_json,
     print_rows,
     remark,
+    unused_name,
 )
 from cvxnn.cli.table_options import add_table_options, load_table
 
@@ -63,7 +64,7 @@ def register(commands: Commands) -> None:
         parser.add_argument("--seed", type=int, default=0, help="default 0")
         parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
     for parser, run in ((fit, _fit), (score, _score), (sample, _sample), (study, _study)):
-        default = " (default: flow-NAME.png)" if parser is study else ""
+        default = " (default: a new file, such as flow-NAME.png)" if parser is study else ""
         parser.add_argument(
             "--plot", type=picture, metavar="PICTURE", help=f"draw to a .png, .svg or .pdf{default}"
         )
@@ -166,7 +167,7 @@ def _sample(arguments: argparse.Namespace) -> int:
 
 
 def _study(arguments: argparse.Namespace) -> int:
-    path = arguments.plot or f"flow-{arguments.name}.png"
+    path = arguments.plot or unused_name(f"flow-{arguments.name}", ".png")
     check_outputs([path])
 
     from statistics import fmean

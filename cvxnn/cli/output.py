@@ -68,7 +68,7 @@ def unused_name(stem: str, suffix: str = "") -> str:
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None] = ()) -> None:
-    """Before any work: refuse outputs that have no folder, or would replace an input or one another."""
+    """Before any work: refuse outputs that cannot be written, or would replace an input or one another."""
     taken = {os.path.realpath(path) for path in inputs if path}
     for path in filter(None, outputs):
         real = os.path.realpath(path)
@@ -78,4 +78,8 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None] = 
             )
         if os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
             raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
+        if path != "-" and not all(
+            os.access(part, os.W_OK) for part in (os.path.dirname(real), real) if os.path.exists(part)
+        ):
+            raise InputError(f"Cannot write {path}: it or its folder is read-only. Choose another place.")
         taken.add(real)

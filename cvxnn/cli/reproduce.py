@@ -44,7 +44,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-
     from cvxnn.arrays import as_count
     from cvxnn.plots import reproductions
     from cvxnn.plots.canvas import save_figure

@@ -1,6 +1,7 @@
 """How good a fitted model is, beside a linear fit of the same rows."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,18 @@ class FitReport:
     held_out_rows: int
     dropped_rows: int
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_header(cls, content: dict[str, Any]) -> Self:
+        """Read the report back from a saved file."""
+        saved = cls(**content)
+        return cls(
+            str(saved.metric),
+            tuple(map(float, saved.held_out_error)),
+            tuple(map(float, saved.linear_error)),
+            tuple(map(float, saved.training_error)),
+            int(saved.rows),
+            int(saved.held_out_rows),
+            int(saved.dropped_rows),
+            tuple(map(str, saved.notes)),
+        )

@@ -44,10 +44,9 @@ def read_parts(header: dict[str, Any], arrays: dict[str, Array]) -> dict[str, An
     def layers(name: str) -> tuple[Array, ...]:
         return tuple(arrays[f"{name}/{k}"] for k in range(sum(key.startswith(f"{name}/") for key in arrays)))
 
-    def tuples(content: dict[str, Any]) -> dict[str, Any]:
-        return {key: tuple(item) if isinstance(item, list) else item for key, item in content.items()}
-
-    parts = tuples({name: header[name] for name in _SETTINGS})
+    parts = {
+        name: tuple(header[name]) if isinstance(header[name], list) else header[name] for name in _SETTINGS
+    }
     parts.update({name: layers(name) for name in LAYERS})
     if header["context_names"]:
         scaling = arrays["context/center"], arrays["context/spread"]
@@ -55,7 +54,7 @@ def read_parts(header: dict[str, Any], arrays: dict[str, Array]) -> dict[str, An
     if any(name.startswith("region/") for name in arrays):
         parts["region"] = Region(*(arrays[f"region/{field.name}"] for field in fields(Region)))
     if header["report"]:
-        parts["report"] = FitReport(**tuples(header["report"]))
+        parts["report"] = FitReport.from_header(header["report"])
     return parts | {"input_center": arrays["input_center"], "output_scale": arrays.get("output_scale")}
 
 

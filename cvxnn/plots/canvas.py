@@ -1,5 +1,6 @@
 """The look that all pictures share, and saving them."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -33,6 +34,10 @@ def save_figure(figure: Figure, path: FilePath) -> None:
     suffix = Path(path).suffix.lower().lstrip(".") or "png"
     if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"Cannot draw a picture as {path}. End the name with .png, .svg or .pdf.")
-    with atomic_write(path) as stream, warnings.catch_warnings():
+    # Given a real file, Pillow writes a JPEG to its descriptor and misses a full disk.
+    drawn = io.BytesIO()
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(stream, format=suffix, dpi=130)
+        figure.savefig(drawn, format=suffix, dpi=130)
+    with atomic_write(path) as stream:
+        stream.write(drawn.getbuffer())

@@ -62,3 +62,9 @@ def test_shared_points_are_paler():
     X = np.array([[0.0], [0.1], [2.05], [4.0], [4.1]])
     points = plot_clusters(SoftKMeans(2, gamma=2.0, random_state=0).fit(X), X).axes[0].collections[0]
     assert points.get_facecolors().sum(axis=1).argmax() == 2
+
+
+def test_too_many_memberships_are_refused_before_the_fit(tmp_path, capsys):
+    np.savetxt(tmp_path / "rows.csv", np.arange(20_001), header="x", comments="")
+    assert main(["cluster", str(tmp_path / "rows.csv"), "--clusters", "10000", "--out", "-"]) == 2
+    assert "200,010,000 memberships" in capsys.readouterr().err
