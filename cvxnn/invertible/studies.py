@@ -11,7 +11,6 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from cvxnn.arrays import Array, as_choice, as_count
-from cvxnn.errors import InputError
 from cvxnn.invertible.classifier import fit_classifier
 from cvxnn.invertible.density import Density
 from cvxnn.invertible.fitting import fit_density
@@ -64,10 +63,8 @@ def plane_densities(seed: int = 0, **fit: Any) -> list[PlaneStudy]:
 
 
 def _digits() -> tuple[Array, NDArray[np.int64]]:
-    try:
-        from sklearn.datasets import load_digits
-    except ImportError:
-        raise InputError("The digits come with scikit-learn. Run: pip install scikit-learn") from None
+    from sklearn.datasets import load_digits
+
     digits = load_digits()
     return digits.images[:, None], digits.target
 
