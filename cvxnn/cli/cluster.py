@@ -6,7 +6,15 @@ import argparse
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.cli.output import Commands, announce_compiling, check_outputs, print_json, print_rows, remark
+from cvxnn.cli.output import (
+    Commands,
+    announce_compiling,
+    check_outputs,
+    picture,
+    print_json,
+    print_rows,
+    remark,
+)
 from cvxnn.cli.table_options import add_table_options, load_table
 from cvxnn.cli.workers import add_worker_options, open_executor
 from cvxnn.errors import InputError
@@ -38,7 +46,7 @@ def register(commands: Commands) -> None:
     add("--compare", action="store_true", help="run closed form and gradient descent from one start")
     add("--sweep", action="store_true", help="show how the clusters change with gamma")
     add("--bound", action="store_true", help="prove a lower bound (at most 500 distinct rows)")
-    add("--plot", metavar="IMAGE", help="draw the clusters, and any comparison or sweep")
+    add("--plot", type=picture, metavar="PICTURE", help="draw the clusters, and any comparison or sweep")
     add("--out", metavar="TABLE", help="write each row's cluster and memberships beside it")
     add("--json", action="store_true", help="print one JSON object")
     add_worker_options(parser)
@@ -49,12 +57,18 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Fit, print the report, and write what was asked for."""
     from cvxnn.tables import check_table_path, write_table
+    from cvxnn.tables.options import MAX_NUMBERS
 
     check_outputs([arguments.out, arguments.plot], [arguments.file])
     check_table_path(arguments.out)
     if arguments.out == "-" and arguments.json:
         raise InputError("--out - and --json both need standard output. Give --out the name of a file.")
     table, names, X, weights = read_points(arguments)
+    if arguments.out and len(X) * arguments.clusters > MAX_NUMBERS:
+        raise InputError(
+            f"--out would write {len(X) * arguments.clusters:,} memberships; the limit is {MAX_NUMBERS:,}. "
+            "Use fewer clusters, or SoftKMeans.sparse_memberships in Python."
+        )
 
     import numpy as np
     from sklearn.exceptions import ConvergenceWarning
