@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,12 @@ from cvxnn.arrays import Array, as_count
 from cvxnn.control.goal import CHANGEABLE, Goal, Terms, read_terms
 from cvxnn.control.mpc import MPC
 from cvxnn.control.report import aligned
-from cvxnn.control.schedules import as_row, as_schedule, as_series, length_of
+from cvxnn.control.schedules import as_row, as_schedule, as_series
 from cvxnn.errors import InputError
 from cvxnn.progress import progress_bar
 
 MAX_STEPS = 10_000_000
+_BANDS = {"output_limits": ("hard_lower", "hard_upper"), "soft_limits": ("soft_lower", "soft_upper")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,10 @@ class ClosedLoop:
 
     @property
     def cost(self) -> float:
-        """The sum of the priced inputs and outputs, without any penalty."""
-        return float(
-            (self.terms.input_cost * self.inputs).sum() + (self.terms.output_cost * self.outputs).sum()
-        )
+        """The sum of the priced inputs and outputs, without any penalty. NaN if a priced output went
+        unmeasured."""
+        prices = self.terms.output_cost
+        return float((self.terms.input_cost * self.inputs).sum() + (prices * self.outputs)[prices != 0].sum())
 
     @property
     def limits(self) -> tuple[Array, Array]:
@@ -115,7 +116,7 @@ def run_closed_loop(
         policy: Decides in the controller's place, for a baseline that is judged by the same goal. It maps the
             measured outputs, the forecast and the horizon's `Terms` to the inputs.
         changes: `input_cost`, `output_cost`, `set_points`, `output_limits` or `soft_limits` over the whole
-            run.
+            run. Tables that the controller was built with count from each plan's start and do not move on.
     """
     if not isinstance(mpc, MPC) or not callable(plant):
         raise InputError("Give an MPC, then a function of the inputs that returns the plant's next outputs.")
@@ -125,8 +126,8 @@ def run_closed_loop(
         )
     dynamics, horizon, steps = mpc.dynamics, mpc.horizon, as_count(steps, "steps", 1, MAX_STEPS)
 
-    def covered(data: Any) -> int:
-        return min(max(length_of(data), steps), steps + horizon)
+    def covered(data: Any, band: bool = False) -> int:
+        return min(max(_rows(data, band), steps), steps + horizon)
 
     def held(table: Array) -> Array:
         return np.pad(table, ((0, steps + horizon - len(table)), (0, 0)), "edge")
@@ -138,10 +139,12 @@ def run_closed_loop(
             ("forecast", disturbances if forecast is None else forecast),
         )
     )
+    changes = {label: data for label, data in changes.items() if data is not None}
+    _refuse_frozen_schedules(mpc.terms, changes)
     tables = {name: table[:1] for name, table in mpc.terms._asdict().items()}
     for label, data in changes.items():
         given = tuple(data if name == label else None for name in CHANGEABLE)
-        read = read_terms(dynamics, covered(data), given, mpc.terms)
+        read = read_terms(dynamics, covered(data, label in _BANDS), given, mpc.terms)
         tables |= {
             name: held(new)
             for (name, new), old in zip(read._asdict().items(), mpc.terms, strict=True)
@@ -159,6 +162,7 @@ def run_closed_loop(
         "past_disturbances": past_disturbances,
     }
     lower, upper = mpc.goal.lower[0], mpc.goal.upper[0]
+    idle = 0.0 if past_inputs is None else as_series(past_inputs, "past_inputs", dynamics.input_names)[-1]
     mpc.reset()
     with progress_bar("Controlling", steps, progress, "step") as bar:
         for k in range(steps):
@@ -173,7 +177,7 @@ def run_closed_loop(
                     **history,
                     **_arguments(terms, changes),
                 )
-                fallback = np.clip(0, lower, upper) if applied is None else applied
+                fallback = np.clip(idle, lower, upper) if applied is None else applied
                 applied, status, history = fallback if plan.point is None else plan.x[0], str(plan.status), {}
             else:
                 chosen = as_row(
@@ -197,8 +201,31 @@ def run_closed_loop(
 
 
 def _arguments(terms: Terms, labels: Any) -> dict[str, Any]:
-    bands = {
-        "output_limits": (terms.hard_lower, terms.hard_upper),
-        "soft_limits": (terms.soft_lower, terms.soft_upper),
-    }
-    return {label: bands.get(label) or getattr(terms, label) for label in labels}
+    return {label: _tables(terms, label) if label in _BANDS else getattr(terms, label) for label in labels}
+
+
+def _tables(terms: Terms, label: str) -> tuple[Array, ...]:
+    return tuple(getattr(terms, name) for name in _BANDS.get(label, (label,)))
+
+
+def _rows(data: Any, band: bool) -> int:
+    """The most rows that a schedule, or an end of a band, could be taken to have."""
+    if isinstance(data, Mapping):
+        return max((_rows(column, band) for column in data.values()), default=0)
+    if not hasattr(data, "__len__") or getattr(data, "shape", None) == ():
+        return 0
+    return max((_rows(end, False) for end in data), default=0) if band else len(data)
+
+
+def _refuse_frozen_schedules(terms: Terms, changes: dict[str, Any]) -> None:
+    """A table built into the controller would start anew at every step, so its later rows would never come.
+
+    A terminal row is meant that way, and so is a limit that is absent at some steps.
+    """
+    for label in CHANGEABLE:
+        for table in () if label in changes else _tables(terms, label):
+            if any(len(np.unique(column[np.isfinite(column)])) > 1 for column in table[:-1].T):
+                raise InputError(
+                    f"The controller's {label} changes over its horizon, and would not move on with the run. "
+                    f"Give {label} to run_closed_loop, with a row for each step."
+                )

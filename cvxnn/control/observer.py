@@ -81,6 +81,8 @@ class Observer:
             observer.correct(seen[k])
             if k < len(moves):
                 observer.advance(moves[k], weather[k])
+        if len(seen) == len(moves):
+            observer.correct(np.full(len(names), np.nan))
         if np.isnan(seen[first:]).all(axis=0).any() or np.isnan(observer.state).any():
             raise InputError("The history must hold a recent measurement of every output. Give more rows.")
         return observer
@@ -93,11 +95,12 @@ class Observer:
         return later
 
     def correct(self, measured: Array) -> None:
-        """Take in the present outputs. NaN stands for a missing one."""
+        """Take in the present outputs. NaN stands for a missing one, which is expected to bring the
+        usual surprise."""
         dynamics, noise, known = self.dynamics, self.dynamics.noise, ~np.isnan(measured)
         if noise is None:
             surprise = measured - self.state
-            self.state = np.where(known, measured, self.state)
+            self.state = np.where(known, measured, self.state + self.offset)
             self.offset = np.where(np.isnan(surprise), self.offset, self._blend(surprise))
             return
         readout, settled, gain, doubt = dynamics.readout, noise.surprise, self.gain, self._doubt
@@ -109,12 +112,12 @@ class Observer:
         inverse = np.linalg.inv(readout @ shared + settled)
         weighed = inverse @ surprise
         lasting = settled @ weighed  # the part that doubt about the start does not explain
-        self.state = self.state + shared @ weighed + gain @ lasting
+        filled = self.offset.copy()
+        filled[known] = lasting
+        self.state = self.state + shared @ weighed + self.gain @ filled
         kept, learnt = self._identity - gain @ readout, shared @ inverse
         rest = kept - kept @ learnt @ readout
         self._doubt = rest @ doubt @ rest.T + kept @ learnt @ settled @ (kept @ learnt).T
-        filled = self.offset.copy()
-        filled[known] = lasting
         self.offset = self._blend(filled)
 
     def _blend(self, surprise: Array) -> Array:
