@@ -4,17 +4,11 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from cvxnn.cli.logs import add_time_option, load_log
 from cvxnn.cli.output import Commands, announce_compiling, check_outputs, picture, print_json
-from cvxnn.cli.table_options import add_table_options, load_table
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from cvxnn.tables import Table
-
-_TIME_NAMES = ("time", "timestamp", "datetime", "date", "time (s)", "time (sec)", "seconds")
+from cvxnn.cli.table_options import add_table_options
 
 
 def register(commands: Commands) -> None:
@@ -44,35 +38,6 @@ def register(commands: Commands) -> None:
     add("--json", action="store_true", help="print the report as JSON")
     add_table_options(parser, dates=True)
     parser.set_defaults(run=run)
-
-
-def add_time_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--time",
-        nargs="*",
-        metavar="COL",
-        help="the column of seconds or dates, or a date and a clock column (default: one called time, "
-        "timestamp or the like; give no name to use none)",
-    )
-
-
-def load_log(
-    arguments: argparse.Namespace, path: str, columns: Sequence[str], time: Sequence[str] | None
-) -> Table:
-    """A table with its gaps kept, and its times in order if it has any."""
-    from cvxnn.arrays import fold_name
-    from cvxnn.control.fitting.logs import check_order
-
-    table = load_table(arguments, path, columns, time=time or None, gaps=True)
-    if time is None:
-        free = {fold_name(name): name for name in table.header if name not in table.names}
-        found = [free[name] for name in ("date", "time") if name in free]
-        found = found if len(found) == 2 else [free[name] for name in _TIME_NAMES if name in free][:1]
-        if found:
-            table = load_table(arguments, path, columns, time=found, gaps=True, quiet=True)
-    if table.times is not None:
-        check_order(table.times, table.place)
-    return table
 
 
 def run(arguments: argparse.Namespace) -> int:

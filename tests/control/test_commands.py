@@ -1,0 +1,62 @@
+import argparse
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cvxnn.cli import main
+from cvxnn.cli.logs import load_log
+from cvxnn.cli.table_options import add_table_options
+from cvxnn.tables import write_table
+
+MINUTES = np.r_[:20, 25:45] * 2
+STAMPS = pd.Timestamp("2024-03-20 23:00") + pd.to_timedelta(MINUTES, "min")
+
+
+def times_of(frame, path):
+    parser = argparse.ArgumentParser()
+    add_table_options(parser, dates=True)
+    frame.assign(u=np.arange(40) % 3).to_csv(path)
+    return load_log(parser.parse_args([]), str(path), ["u"], None).times
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame(index=STAMPS),
+        pd.DataFrame({"Local Time (Timezone : GMT+8h)": STAMPS.strftime("%m/%d/%Y %H:%M")}),
+        pd.DataFrame({"Datum": STAMPS.strftime("%d.%m.%Y"), "Uhrzeit": STAMPS.strftime("%H:%M")}),
+        pd.DataFrame({"Day": STAMPS.strftime("%Y-%m-%d"), "Time": STAMPS.strftime("%H:%M")}),
+        pd.DataFrame({"Time (min)": MINUTES}),
+        pd.DataFrame({"Hold time": MINUTES % 7, "elapsed_ms": MINUTES * 60_000}),
+        pd.DataFrame({"t": MINUTES * 60}),
+    ],
+)
+def test_the_clock_is_found_in_its_own_unit(frame, tmp_path):
+    times = times_of(frame, tmp_path / "log.csv")
+    assert (times - times[0]).tolist() == (60 * MINUTES).tolist()
+
+
+def test_durations_and_temperatures_are_no_clock(tmp_path):
+    assert times_of(pd.DataFrame({"Hold time": MINUTES % 7, "T": MINUTES}), tmp_path / "log.csv") is None
+
+
+@pytest.fixture
+def plan(lag, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lag.save("m")
+    return ["plan", "m", "--history", "log.csv", "--horizon", "2", "--bound", "flow=0:9", "--json"]
+
+
+@pytest.mark.parametrize(("flows", "level"), [([1, 2], 1.2), ([2, np.nan], 1.0), ([np.nan], 1.0)])
+def test_a_plan_starts_where_the_history_ends(plan, flows, level, capsys):
+    write_table("log.csv", {"flow": flows, "level": [0.75, 1.0][-len(flows) :] if level == 1 else [1.0, 1.0]})
+    assert main([*plan, "--set-point", "level=1.5"]) == 0
+    assert json.loads(capsys.readouterr().out)["x"]["flow"][0] == pytest.approx(7.5 - 4 * level, abs=1e-3)
+
+
+def test_a_rate_limit_needs_the_last_input(plan, capsys):
+    write_table("log.csv", {"flow": [1, np.nan, np.nan], "level": [1, 1, 1]})
+    assert main([*plan, "--set-point", "level=1.5", "--rate", "flow=0.1"]) == 2
+    assert "start from the last input" in capsys.readouterr().err
