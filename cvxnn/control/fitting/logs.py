@@ -48,7 +48,7 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
         raise InputError(
             f"Give at least one input and one output, and each column one role; got {list_names(every)}."
         )
-    tables, clocks = [], []
+    tables, clocks, skips = [], [], []
     for k, (*parts, clock) in enumerate(zip(*groups.values(), strict=True)):
         where = f" of run {k}" * (len(groups["inputs"]) > 1)
         blocks = {
@@ -56,7 +56,7 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
             for label, part, own in zip(groups, parts, names, strict=False)
             if own
         }
-        clock = _seconds(_index_of(parts[0]) if clock is None else clock, f"times{where}")
+        clock = _seconds(_index_of(parts, "Mm") if clock is None else clock, f"times{where}")
         lengths = {
             label: len(block)
             for label, block in (blocks | ({} if clock is None else {"times": clock})).items()
@@ -68,11 +68,12 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
             check_order(clock, lambda row, where=where: f"Row {row}{where} (counting from 0)")  # type: ignore[misc]
         tables.append(np.hstack(list(blocks.values())))
         clocks.append(clock)
+        skips.append(clock is None and _skips(_index_of(parts, "iuf")))
     step = usual_step([clock for clock in clocks if clock is not None])
     runs = []
-    for table, clock in zip(tables, clocks, strict=True):
+    for table, clock, skipped in zip(tables, clocks, skips, strict=True):
         whole = np.asarray(~np.isnan(table).any(axis=1))
-        cuts = whole[1:] != whole[:-1]
+        cuts = (whole[1:] != whole[:-1]) | skipped
         if clock is not None and step:
             cuts |= breaks(clock, step)
         runs += [
@@ -98,9 +99,19 @@ def _is_several(data: Any) -> bool:
     return np.ndim(first) == 1 and (len(first) > len(data) or len({np.size(run) for run in data}) > 1)
 
 
-def _index_of(data: Any) -> Any:
-    index = getattr(data, "index", None)
-    return index if getattr(getattr(index, "dtype", None), "kind", "") in ("M", "m") else None
+def _index_of(parts: list[Any], kinds: str) -> Any:
+    """The first pandas index whose type is of one of NumPy's `kinds`."""
+    indexes = (getattr(part, "index", None) for part in parts)
+    return next((one for one in indexes if getattr(getattr(one, "dtype", None), "kind", "?") in kinds), None)
+
+
+def _skips(index: Any) -> Any:
+    """Where a numeric index shows that rows were taken out, as by `dropna`, or that a new table begins."""
+    if index is None or len(index) < 2:
+        return False
+    numbers = np.asarray(index, float)
+    step = np.median(np.diff(numbers))
+    return step > 0 and breaks(numbers, step)
 
 
 def _seconds(times: Any, label: str) -> Array | None:

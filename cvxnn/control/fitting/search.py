@@ -44,7 +44,8 @@ def fit_dynamics(
     Args:
         inputs: Shape (rows, inputs): an array, DataFrame or mapping. Or a list of those, one for each run.
             Likewise `outputs`, `disturbances` and `times`. A row with NaN is a gap.
-        times: Seconds or dates, by which gaps are found. By default a DataFrame's index, if it holds dates.
+        times: Seconds or dates, by which gaps are found. By default a DataFrame's index, if it holds dates;
+            where a numeric one skips, as after `dropna`, that is a gap too.
         curvature: What each output may be besides affine: "convex" (for upper limits and costs), "concave"
             (for lower limits), "affine" (for set points and bands) or "auto". One word, a list, or by name.
         form: "filter", "recurrent" or "linear" to keep that form whatever the held-out errors say.

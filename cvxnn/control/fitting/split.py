@@ -11,6 +11,8 @@ _HELD_OUT = 0.25
 _PIECE, _MOST_PIECES = 2_000, 200
 _SEARCH_ROWS, _FINAL_ROWS = 6_000, 60_000
 _SETTLING = 20
+# A lead with fewer held-out predictions than this has no error worth reporting.
+_FEWEST_PREDICTIONS = 5
 BLOWN_UP = 1e30
 
 
@@ -81,14 +83,14 @@ class Split:
             for run, first in self._late:
                 start = self._start(fit.network, run[: max(1, min(first, 200))])
                 state = trace(fit.network, run[:first] if first else run[:1], start, 1).states[-1]
-                found = trace(
-                    fit.network, run[max(first - 1, 0) :], state, self.horizon, stride=1 + self.horizon // 50
-                )
+                # From every row: with a stride, each lead would see its own phase of a daily pattern.
+                found = trace(fit.network, run[max(first - 1, 0) :], state, self.horizon, stride=1)
                 squares.append(found.errors[1:] ** 2)
                 leads.append(found.steps_ahead[1:])
             every, ahead = np.concatenate(squares), np.concatenate(leads)
             counts = np.bincount(ahead)
-            self.leads, self._counts = np.flatnonzero(counts).tolist(), counts[counts > 0]
+            enough = counts >= min(_FEWEST_PREDICTIONS, counts.max())
+            self.leads, self._counts = np.flatnonzero(enough).tolist(), counts[enough]
             table = np.sqrt([every[ahead == lead].mean(axis=0) for lead in self.leads])
         return np.where(table < BLOWN_UP, table, BLOWN_UP)
 

@@ -46,7 +46,7 @@ def from_subspace(runs: list[Array], outputs: int, order: int, lags: int) -> Net
     gain = np.linalg.solve(moved.T @ moved + 1e-3 * np.eye(order), moved.T @ correction).astype(float)
     if abs(np.linalg.eigvals(moved - moved @ gain @ readout[:, :order])).max() > 1:
         gain = 0 * gain
-    return Network.linear(np.ascontiguousarray(update), np.ascontiguousarray(readout), gain)
+    return Network.linear(update, readout, gain)
 
 
 def from_lags(runs: list[Array], outputs: int, order: int, horizon: int) -> Network:

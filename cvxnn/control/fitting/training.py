@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn.arrays import Array
-from cvxnn.control.fitting.network import Network
+from cvxnn.control.fitting.network import Network, Parts
 from cvxnn.control.fitting.rollout import sweep
 from cvxnn.solve.program import Indices
 
@@ -46,7 +46,9 @@ def trace(
 ) -> Trace:
     """The filtered states and prediction errors along a run; with `free`, also their slopes in `[start, those
     weights]`."""
-    weights, nx = network.weights, len(start)
+    # One memory layout, since the kernel is compiled anew for each.
+    weights, nx = Parts(*map(np.ascontiguousarray, network.weights)), len(start)
+    run, start = np.ascontiguousarray(run), np.ascontiguousarray(start)
     leads = np.unique(np.linspace(0, horizon, _LEADS + 1).round().astype(np.int64))
     leads, stride = leads[leads > 1], stride or max(1, horizon // _BRANCHES)
     size, columns = 0, weights
