@@ -8,10 +8,10 @@ import random
 
 import numpy as np
 import torch
+from cvxnn.control.descent import plan_by_descent
 
 from cvxnn import control
 from cvxnn.control.building import thermostat
-from cvxnn.control.descent import plan_by_descent
 from cvxnn.nn.training import train
 
 LAGS = 4

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,10 +10,10 @@ import torch
 from torch import Tensor
 
 from cvxnn.arrays import Array
-from cvxnn.compare.descent import descend
 from cvxnn.compare.report import Report, timed
 from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.model import ConvexModel
+from cvxnn.nn.descent import descend
 from cvxnn.result import Result
 from cvxnn.solve import Problem
 from cvxnn.solve.program import Instance, Program, layer_parts
@@ -21,9 +22,8 @@ from cvxnn.solve.scales import objective_scale
 if TYPE_CHECKING:
     from cvxnn.control import MPC
 
-_PENALTY = (
-    "Gradient descent meets the limits through a penalty, weighted with the exact solver's multipliers."
-)
+_PENALTY = "Gradient descent meets the limits through a penalty, weighted with help from the exact result."
+_MOST_RAISES = 8
 
 
 def control_input(
@@ -52,21 +52,27 @@ def control_input(
     return _descended("control input", exact, seconds, *posed, sign, starts=starts, steps=steps, seed=seed)
 
 
-def horizon_plan(mpc: "MPC", *, starts: int = 64, steps: int = 300, seed: int = 0, **step: Any) -> Report:
+def horizon_plan(mpc: "MPC", *, starts: int = 16, steps: int = 1000, seed: int = 0, **step: Any) -> Report:
     """One step of a controller, with the arguments of `MPC.step`, beside projected Adam on the same rollout.
 
-    The controller is left as it was.
+    Both sides are handed the estimated state, and start cold. The controller is left as it was.
     """
+    from cvxnn.control.planner import Planner
+    from cvxnn.control.wording import as_plan
+
     if not hasattr(mpc, "step"):
         raise InputError(f"A cvxnn.control.MPC is needed; got {type(mpc).__name__}.")
-    copy.deepcopy(mpc).step(**step)  # pays for compilation
-    cold = copy.deepcopy(mpc)
-    exact, seconds = timed(lambda: cold.step(**step))
-    layout, terms, now, proof, twin = exact.certificate
-    # A relaxation's multipliers are not the problem's own, so there the penalties are simply set high.
-    program = layout.program
-    duals = proof.row_duals if twin is None else 10 * program.row_scales[0] / (program.row_scales + 1e-100)
-    posed = program, layout.instance(terms, now), duals
+    first = copy.deepcopy(mpc).step(**step)  # estimates the state, and pays for compilation
+    layout, terms, now = first.certificate[:3]
+    cold, solver = Planner(layout, terms, first.method, mpc.tolerance), step.get("solver") or mpc.solver
+    limit = step.get("time_limit") or mpc.time_limit
+    exact, seconds = timed(lambda: as_plan(cold.solve(terms, now, solver, perf_counter() + limit)))
+    # Only a convex problem has multipliers of its own.
+    posed = (
+        layout.program,
+        layout.instance(terms, now),
+        exact.certificate.proof.row_duals * (not cold.reasons),
+    )
     return _descended("horizon plan", exact, seconds, *posed, 1, starts=starts, steps=steps, seed=seed)
 
 
@@ -85,9 +91,24 @@ def _descended(
             f"There is no optimum to compare with (status: {exact.status}). {exact.message}"
         )
     # Above its multiplier, a penalty is exact: no point that breaks a limit scores below the optimum.
+    scale = objective_scale(program, instance.cost)[0]
     scales = np.where(program.row_scales > 0, program.row_scales, np.inf)
-    penalties = 2 * np.maximum(duals, 0) + objective_scale(program, instance.cost)[0] / scales
-    runs = descend(rollout(program, instance, penalties[1:]), program.lower, program.upper, **run)
+    penalties = (2 * np.maximum(duals, 0) + scale / scales)[1:]
+    bare = rollout(program, instance, 0 * penalties)
+    # With no multipliers to go by, it is raised until no run gets ahead by breaking a limit.
+    for _ in range(_MOST_RAISES + 1):
+        runs = descend(rollout(program, instance, penalties), program.lower, program.upper, **run)
+        gained, paid = (
+            sign * exact.value - runs.values[-1],
+            runs.values[-1] - bare(torch.tensor(runs.points)).numpy(),
+        )
+        if not (np.minimum(gained, paid) > 1e-6 * scale).any():
+            break
+        penalties = 10 * penalties
+    else:
+        raise NoSolutionError(
+            "No penalty keeps gradient descent within the limits. Compare with soft limits."
+        )
     return Report(
         job, exact, seconds, runs.seconds, sign * runs.values, sign, (_PENALTY,) * (len(scales) > 1)
     )

@@ -4,7 +4,7 @@ import torch
 
 import cvxnn
 from benchmarks.random_problems import random_weights
-from cvxnn.compare.descent import descend
+from cvxnn.nn.descent import descend
 
 
 def test_it_finds_a_known_minimum_in_any_shape_and_units():

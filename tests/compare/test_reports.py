@@ -46,3 +46,12 @@ def test_the_command_on_a_users_model(vee, tmp_path, capsys):
         4,
     )
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_descent_cannot_win_by_breaking_a_limit_that_is_not_convex():
+    """next x = u / 1000 + 10 relu(u − 0.9) must reach 0.0005, so u = 0.5 is the cheapest."""
+    model = cvxnn.ConvexModel.from_weights([[[0, 1]], [[0, 0.001]]], [[[10]]], [[-0.9], [0]])
+    mpc = MPC(Dynamics.from_model(model, 1, 1), 1, (-1, 1), input_cost=1, output_limits=(0.0005, None))
+    report = compare.horizon_plan(mpc, state=[0], starts=4, steps=100)
+    assert report.exact.value == pytest.approx(0.5, abs=1e-6)
+    assert -1e-6 <= report.excess[-1].min() <= 0.01

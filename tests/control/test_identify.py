@@ -9,10 +9,13 @@ from scipy.signal import lfilter
 import cvxnn
 from cvxnn import control
 from cvxnn.cli import main
-from cvxnn.control.descent import plan_by_descent
 from cvxnn.control.fitting.logs import read_log
+from cvxnn.control.fitting.network import Network
+from cvxnn.control.fitting.rollout import sweep
+from cvxnn.control.fitting.split import Split
 from cvxnn.control.fitting.starts import from_lags
-from cvxnn.control.fitting.training import trace
+from cvxnn.control.fitting.training import Fit, trace
+from cvxnn.nn.descent import descend
 from cvxnn.tables import read_table, write_table
 
 
@@ -69,6 +72,31 @@ def test_gaps_cut_runs_and_jitter_does_not():
         assert log.step_seconds == pytest.approx(10, abs=0.2)
 
 
+def test_rows_dropped_from_a_frame_are_a_gap():
+    frame = pd.DataFrame(dict(zip("uy", ringing(0, 60), strict=True)))
+    for table, lengths in (
+        (frame.drop(index=20), [20, 39]),
+        (pd.concat([frame, frame[:10]]), [60, 10]),
+        (frame[::3], [20]),
+    ):
+        assert [len(run) for run in read_log(table["u"].to_numpy(), table[["y"]], None, None).runs] == lengths
+
+
+def test_every_lead_is_judged_on_every_phase_of_a_pattern():
+    u, y = ringing(0, 600)
+    blind = Fit(Network.linear(np.zeros((1, 3)), np.zeros((1, 2)), np.zeros((1, 1))), np.zeros((1, 1)))
+    errors = Split([np.column_stack((u, np.arange(600) % 3 == 0))], None).errors(blind)
+    assert errors.ravel() == pytest.approx(np.ones(13), abs=0.02)
+    short = control.fit_dynamics(u[:80], y[:80], curvature="affine", order=2).report
+    assert short.held_out_rows - short.leads[-1] + 1 >= 5
+
+
+def test_the_kernel_is_compiled_once():
+    u, y = (np.column_stack(pair) for pair in zip(ringing(0, 60), ringing(1, 60), strict=True))
+    control.fit_dynamics(np.asfortranarray(u), np.asfortranarray(y), order=2, hidden=2)
+    assert len(sweep.signatures) == 1
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -96,10 +124,10 @@ def test_the_building_is_kept_warm(heated):
 
 def test_descent_comes_near_the_exact_plan(lag):
     response = torch.tensor([[0.2 * 0.8 ** (t - k) * (k <= t) for t in range(4)] for k in range(4)])
-    _, costs = plan_by_descent(
-        lambda u: (u[..., 0] @ response - 0.3).square().sum(1), torch.zeros(2, 4, 1), 0.0, 1.0
-    )
-    assert float(costs.min()) == pytest.approx(
+    box, start = (np.zeros((4, 1)), np.ones((4, 1))), np.full((1, 4, 1), -1.0)
+    runs = descend(lambda u: (u[..., 0] @ response.double() - 0.3).square().sum(1), *box, starts=start)
+    assert runs.values[0, 0] == pytest.approx(0.36)
+    assert runs.values.min() == pytest.approx(
         control.MPC(lag, 4, (0, 1), set_points=0.3).step([0]).value, abs=1e-4
     )
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from cvxnn.arrays import Array
-from cvxnn.compare.descent import Descent, descend
 from cvxnn.compare.reproductions.shapes import Sample, circles, square_grid
 from cvxnn.compare.reproductions.textbook import train_textbook
 from cvxnn.nn import from_torch
+from cvxnn.nn.descent import Descent, descend
 from cvxnn.result import Result
 from cvxnn.solve import Problem
 

@@ -38,37 +38,47 @@ def descend(
     lower: ArrayLike,
     upper: ArrayLike,
     *,
-    starts: int = 64,
+    starts: int | ArrayLike = 64,
     steps: int = 300,
     rates: tuple[float, float] = (0.2, 2e-4),
     seed: int = 0,
     dtype: torch.dtype = torch.float64,
     paths: bool = False,
 ) -> Descent:
-    """Minimise over a box by Adam, clipping after each step, from starts drawn uniformly in it.
+    """Minimise over a box by Adam, clipping after each step.
 
     Args:
         objective: Points of shape (starts, *lower.shape) to one value for each.
+        starts: How many to draw uniformly in the box, or the points themselves.
         rates: The first and the last step length, as shares of the box. They fall geometrically, since
             a fixed length would hop across a kink for ever.
 
     >>> descend(lambda x: (x - 0.5).abs().sum(dim=1), [-1, -1], [1, 0], starts=1).points.round(2)
     array([[0.5, 0. ]])
     """
-    starts, steps = as_count(starts, "starts", 1, 100_000), as_count(steps, "steps", 1, 1_000_000)
+    steps = as_count(steps, "steps", 1, 1_000_000)
     ends = as_array(lower, "lower"), as_array(upper, "upper")
     if ends[0].shape != ends[1].shape or (ends[0] > ends[1]).any():
         raise InputError("lower and upper must have one shape, with no lower end above its upper end.")
     if not all(0 < rate < np.inf for rate in rates):
         raise InputError(f"rates must be two positive step lengths, such as (0.2, 2e-4); got {rates!r}.")
-    low, high = (torch.tensor(end, dtype=dtype) for end in ends)
-    x = torch.tensor(np.random.default_rng(seed).uniform(*ends, (starts, *low.shape)), dtype=dtype)
+    if np.ndim(starts) == 0:
+        count = as_count(starts, "starts", 1, 100_000)
+        starts = np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1)).uniform(
+            *ends, (count, *ends[0].shape)
+        )
+    points = as_array(starts, "starts")
+    if points.shape[1:] != ends[0].shape:
+        raise InputError(
+            f"starts has shape {points.shape}. Give a count, or points of shape {ends[0].shape}."
+        )
+    low, high, x = (torch.tensor(array, dtype=dtype) for array in (*ends, np.clip(points, *ends)))
     mean, square, width, tiny = torch.zeros_like(x), torch.zeros_like(x), high - low, torch.finfo(dtype).tiny
-    least, best = x.new_full((starts,), torch.inf), x
-    seconds, values, visited = np.empty(steps + 1), x.new_empty(steps + 1, starts), []
+    least, best = x.new_full((len(x),), torch.inf), x
+    seconds, values, visited = np.empty(steps + 1), x.new_empty(steps + 1, len(x)), []
     began = time.perf_counter()
     for step, rate in enumerate(np.geomspace(*rates, steps + 1).tolist()):
-        value = objective(x.requires_grad_()).reshape(starts)
+        value = objective(x.requires_grad_()).reshape(len(x))
         (gradient,) = torch.autograd.grad(value.sum(), x)
         x, value = x.detach(), value.detach()
         better = value < least
