@@ -82,6 +82,18 @@ def test_rows_dropped_from_a_frame_are_a_gap():
         assert [len(run) for run in read_log(table["u"].to_numpy(), table[["y"]], None, None).runs] == lengths
 
 
+def test_a_sensors_marks_are_missing_values_but_a_rare_response_is_not():
+    u, y = ringing(0)
+    y[[0, 50, 120, 121]] = -999
+    dynamics, (u2, y2) = control.fit_dynamics(u, y, curvature="affine", order=2), ringing(1)
+    assert "such as -999" in dynamics.report.notes[0] and y[0] == -999
+    run = dynamics.simulate(u2[30:], past_inputs=u2[:30], past_outputs=y2[:30])
+    assert run[:, 0] == pytest.approx(y2[30:], abs=5e-3)
+    pulse = 1.0 * (np.arange(2000) == 700)
+    response = lfilter([0, 1], [1, -0.8], pulse) + np.random.default_rng(0).normal(0, 1e-3, 2000)
+    assert read_log(pulse, response, None, None).notes == []
+
+
 def test_every_lead_is_judged_on_every_phase_of_a_pattern():
     u, y = ringing(0, 600)
     blind = Fit(Network.linear(np.zeros((1, 3)), np.zeros((1, 2)), np.zeros((1, 1))), np.zeros((1, 1)))
@@ -102,6 +114,7 @@ def test_the_kernel_is_compiled_once():
     [
         ({"times": np.r_[:9, 8:239]}, "Row 9 .* repeats"),
         ({"times": np.r_[:9, 3, 10:240]}, "Row 9 .* earlier"),
+        ({"times": np.r_[:100, 100:310:1.5] * 600}, "600 s apart in one part of the log and 900"),
         ({"outputs": np.zeros(5)}, "do not match"),
         ({"inputs": np.ones(240)}, "never change"),
         ({"curvature": "bent"}, "curvature must be"),

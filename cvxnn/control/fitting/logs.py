@@ -11,6 +11,10 @@ from cvxnn.model.convex import default_names
 
 # A step within this share of the usual one is jitter. A longer one is a gap.
 _JITTER = 0.5
+# Jitter averages out. Over this many rows, the mean step stays within this share of the usual one.
+_STRETCH, _DRIFT = 50, 0.15
+# A reading that leaves by this many times its column's range and comes straight back is a sensor's fault.
+_SPIKE = 10
 SHORTEST_RUN = 4
 
 
@@ -70,7 +74,7 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
         clocks.append(clock)
         skips.append(clock is None and _skips(_index_of(parts, "iuf")))
     step = usual_step([clock for clock in clocks if clock is not None])
-    runs = []
+    runs, notes = [], _blank_spikes(tables, every, len(names[0]))
     for table, clock, skipped in zip(tables, clocks, skips, strict=True):
         whole = np.asarray(~np.isnan(table).any(axis=1))
         cuts = (whole[1:] != whole[:-1]) | skipped
@@ -81,12 +85,38 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
             for run in np.split(table, 1 + np.flatnonzero(cuts))
             if len(run) >= SHORTEST_RUN and not np.isnan(run[0]).any()
         ]
-    notes, lost = [], sum(map(len, tables)) - sum(map(len, runs))
+    lost = sum(map(len, tables)) - sum(map(len, runs))
     if len(runs) > len(tables):
         notes.append(f"Gaps cut the log into {len(runs):,} runs; nothing was learnt across them.")
     if lost:
         notes.append(f"Left out {lost:,} rows that miss a value or lie in runs of under {SHORTEST_RUN} rows.")
     return Log(runs, names[0], names[1], names[2], step, notes)
+
+
+def _blank_spikes(tables: list[Array], names: list[str], first: int) -> list[str]:
+    """Make marks such as −999 missing, from column `first` on, and say so. One would ruin a least-squares
+    fit."""
+    notes = []
+    for j in range(first, len(names)):
+        pooled = np.concatenate([table[:, j] for table in tables])
+        known = pooled[~np.isnan(pooled)]
+        low, high = np.quantile(known, [0.05, 0.95]) if len(known) else (0, 0)
+        if low == high:
+            continue
+        far, found = _SPIKE * (high - low), []
+        for table in tables:
+            rows = np.flatnonzero(~np.isnan(table[:, j]))
+            new = np.diff(table[rows, j], prepend=np.nan) != 0  # a repeated reading counts once
+            levels = table[rows[new], j]
+            wild = (levels < low - far) | (levels > high + far)
+            sudden = ~(abs(np.diff(levels, prepend=np.nan, append=np.nan)) < far)
+            sudden[1:-1] &= wild[:-1] != wild[1:]
+            spikes = rows[(wild & sudden[:-1] & sudden[1:])[new.cumsum() - 1]]
+            found += table[spikes, j].tolist()
+            table[spikes, j] = np.nan
+        if found:
+            notes.append(f"Spikes in {names[j]!r}, such as {found[0]:g}, were taken as missing values.")
+    return notes
 
 
 def _is_several(data: Any) -> bool:
@@ -161,6 +191,12 @@ def usual_step(clocks: list[Array]) -> float | None:
             f"The rows are not evenly spaced: the usual step is {middle:g} s, but many are "
             "under half of that. "
             "Resample the log to one step."
+        )
+    means = np.array([part.mean() for part in np.array_split(regular, max(1, len(regular) // _STRETCH))])
+    if (abs(means / np.quantile(means, 0.5, method="lower") - 1) > _DRIFT).mean() > 0.05:
+        raise InputError(
+            f"The rows are {means.min():.3g} s apart in one part of the log and {means.max():.3g} s in "
+            "another. Resample it to one step."
         )
     return float(regular.mean())
 
