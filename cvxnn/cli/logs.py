@@ -23,7 +23,8 @@ _UNITS = {
     "hours": {"h", "hr", "hrs", "hours"},
     "days": {"d", "days"},
 }
-_DATE, _CLOCK = re.compile(r"\d+([-/.])\w+\1\d\d?"), re.compile(r"\d:\d\d")
+_DATE = re.compile(r"(?<![\d.])(\d\d?|\d{4})([-/.])(0?[1-9]|[1-3]\d|[A-Za-z]{3})\2(\d{4}|\d\d?)(?![\d.])")
+_CLOCK = re.compile(r"\d:\d\d")
 
 
 def add_time_option(parser: argparse.ArgumentParser) -> None:
@@ -92,7 +93,8 @@ def _find_clock(table: Table) -> list[str]:
         if (_words(name) & _TIME_WORDS or re.match(r"t($|[ _(\[/])", name)) and _rises(own)
     ]
     whole.sort(key=lambda name: name not in named)
-    found = whole[:1] or dates[:1] + clocks[:1] or counters[:1]
+    alone = [name for name in dates + clocks if len(set(cells[name])) > 1]
+    found = whole[:1] or ([dates[0], clocks[0]] if dates and clocks else (counters or alone)[:1])
     if found and found != named[:1]:
         remark(f"The times are taken from {list_names(found)}. See --time.")
     return found

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from cvxnn.control import Dynamics
     from cvxnn.tables import Table
 
+# A measurement this many standard deviations from the fitted log's mean is a sensor's fault, such as −999.
+_WILD = 30
+
 
 class History(NamedTuple):
     """Arguments of `MPC.step`, the time at which the plan starts, and whether that counts from 1970."""
@@ -47,7 +50,7 @@ def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
     if first:
         remark(f"The history is used from {table.place(first)}, after its last gap.")
     drives = values[first : len(values) - int(blank[-1]), :-ny]
-    past = {"past_outputs": values[first:, -ny:]}
+    past = {"past_outputs": _believed(table, first, dynamics)}
     if len(drives):
         past |= {"past_inputs": drives[:, :nu], "past_disturbances": drives[:, nu:]}
     elif arguments.rate or arguments.move_weight:
@@ -57,6 +60,25 @@ def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
         )
     now = None if times is None or not step else times[-1] + step * (not blank[-1])
     return History(past, now, table.dated)
+
+
+def _believed(table: Table, first: int, dynamics: Dynamics) -> Array:
+    """The outputs from row `first` on, with wild ones missing. The latest may be news, so there it stops."""
+    import numpy as np
+
+    names, noise, readout = dynamics.output_names, dynamics.noise, dynamics.readout
+    outputs = table.values[first:, -len(names) :]
+    if noise is None:
+        return outputs
+    spread = np.sqrt(np.diag(readout @ noise.spread @ readout.T + noise.surprise))
+    wild = abs(outputs - readout @ noise.mean - dynamics.baseline) > _WILD * spread
+    if wild.any():
+        row, k = np.argwhere(wild)[-1]
+        fact = f"{table.place(first + row)}: {names[k]!r} is {outputs[row, k]:g}, far outside the fitted log."
+        if row == len(outputs) - 1:
+            raise InputError(f"{fact} Check its unit, leave the cell blank, or identify the plant again.")
+        remark(f"{fact} Such values are taken as missing.")
+    return np.where(wild, np.nan, outputs)
 
 
 def read_forecast(

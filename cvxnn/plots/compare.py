@@ -22,14 +22,20 @@ def plot_reports(*reports: "Report") -> Figure:
         seconds = np.maximum(report.seconds, 1e-6)
         panel.fill_between(seconds, low, high, color=ORANGE, alpha=0.2, lw=0, label="10% to 90% of runs")
         panel.plot(seconds, median, color=ORANGE, label="median run")
-        panel.plot(seconds, least, color=RED, label=f"best of {excess.shape[1]} runs")
-        panel.axvline(
-            report.exact_seconds, color=BLUE, lw=2, label=f"exact method ends ({report.exact.status})"
-        )
+        panel.plot(seconds, least, color=RED, label="best run")
+        panel.axvline(report.exact_seconds, color=BLUE, lw=2, label="exact method ends")
         panel.axhline(report.threshold, color=GREY, ls=":", lw=1, label="success")
         panel.set(xscale="log", yscale="log", xlabel="seconds", ylabel="relative excess")
         panel.set_title(
-            f"{report.job[0].upper()}{report.job[1:]}: {report.success_rate:.0%} of runs succeed", fontsize=11
+            f"{report.job[0].upper()}{report.job[1:]} ({report.exact.status}): "
+            f"{report.success_rate:.0%} of {excess.shape[1]} runs succeed",
+            fontsize=11,
         )
-        panel.legend(frameon=False, fontsize=8)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=3 if len(reports) == 1 else 5,
+        frameon=False,
+        fontsize=9,
+    )
     return figure

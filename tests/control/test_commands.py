@@ -30,7 +30,7 @@ def times_of(frame, path):
         pd.DataFrame({"Day": STAMPS.strftime("%Y-%m-%d"), "Time": STAMPS.strftime("%H:%M")}),
         pd.DataFrame({"Time (min)": MINUTES}),
         pd.DataFrame({"Hold time": MINUTES % 7, "elapsed_ms": MINUTES * 60_000}),
-        pd.DataFrame({"t": MINUTES * 60}),
+        pd.DataFrame({"day": STAMPS.strftime("%Y-%m-%d"), "t": MINUTES * 60}),
     ],
 )
 def test_the_clock_is_found_in_its_own_unit(frame, tmp_path):
@@ -39,7 +39,8 @@ def test_the_clock_is_found_in_its_own_unit(frame, tmp_path):
 
 
 def test_durations_and_temperatures_are_no_clock(tmp_path):
-    assert times_of(pd.DataFrame({"Hold time": MINUTES % 7, "T": MINUTES}), tmp_path / "log.csv") is None
+    frame = pd.DataFrame({"Hold time": MINUTES % 7, "T": MINUTES, "firmware": "2.1.14"})
+    assert times_of(frame, tmp_path / "log.csv") is None
 
 
 @pytest.fixture
@@ -60,3 +61,20 @@ def test_a_rate_limit_needs_the_last_input(plan, capsys):
     write_table("log.csv", {"flow": [1, np.nan, np.nan], "level": [1, 1, 1]})
     assert main([*plan, "--set-point", "level=1.5", "--rate", "flow=0.1"]) == 2
     assert "start from the last input" in capsys.readouterr().err
+
+
+def test_a_sensors_mark_in_the_history_does_not_steer_the_plan(heated, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    _, log, dynamics = heated
+    dynamics.save("m")
+    write_table("next.csv", {"outside": [3, 3], "sun": [0, 0]})
+
+    def plan(row, value):
+        write_table("log.csv", log | {"room": np.where(np.arange(480) == row, value, log["room"])})
+        files = ["--history", "log.csv", "--forecast", "next.csv"]
+        return main(["plan", "m", *files, "--price", "power=1", "--json"]), capsys.readouterr()
+
+    marked, blank = (json.loads(plan(478, value)[1].out)["outputs"] for value in (-999, np.nan))
+    assert marked == blank
+    code, printed = plan(479, -999)
+    assert code == 2 and "line 481: 'room' is -999" in printed.err
