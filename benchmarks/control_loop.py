@@ -8,10 +8,10 @@ import random
 
 import numpy as np
 import torch
-from cvxnn.control.descent import plan_by_descent
 
 from cvxnn import control
 from cvxnn.control.building import thermostat
+from cvxnn.nn.descent import descend
 from cvxnn.nn.training import train
 
 LAGS = 4
@@ -87,7 +87,16 @@ class MLP(torch.nn.Module):
                 ]
 
             start = torch.cat((plans[:, 1:], plans[:, -1:]), 1)
-            plans = plan_by_descent(cost, start, tensor(goal.lower), tensor(goal.upper), steps, 0.05)[0]
+            runs = descend(
+                cost,
+                goal.lower,
+                goal.upper,
+                starts=start,
+                steps=steps,
+                rates=(0.05, 0.005),
+                dtype=torch.float32,
+            )
+            plans = tensor(runs.points)
             drive = torch.cat((plans, weather), 2)[:, :1]
             self.expected = self(self.recent, now, drive)[:, 0]
             self.recent = torch.cat((self.recent[:, 1:], torch.cat((drive, now[None]), 2)), 1)

@@ -1,5 +1,3 @@
-import sys
+from cvxnn.cli import run_process
 
-from cvxnn.cli import main
-
-sys.exit(main())
+run_process()

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.typing.templates import infer_global
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,10 +41,24 @@ def kernel(function: F, **options: Any) -> F:
     return cast(F, compiled)
 
 
+class _Unoptimised(JITCodeLibrary):
+    """A subroutine runs only as a copy inside a kernel, and is optimised there. numba would also optimise it
+    alone, and again within each subroutine that calls it."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _SubroutineCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 def subroutine(function: F, body: Callable[..., Any] | None = None, **options: Any) -> F:
     """Let kernels call a function, or `body` in its place. From Python it stays plain Python."""
     # Unlike register_jitable, this compiles once for all callers.
-    options["no_cpython_wrapper"] = True
+    options |= {"no_cpython_wrapper": True, "pipeline_class": _SubroutineCompiler}
     compiled = numba.njit(**_OPTIONS, **options)(body or function)
     infer_global(function, numba.typeof(compiled))
     _SUBROUTINES.append(compiled)  # numba holds it only weakly

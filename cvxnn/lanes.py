@@ -7,7 +7,7 @@ the start of a C-contiguous array of any shape, and nothing here checks bounds.
 import math
 import operator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -17,10 +17,13 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
+from numpy.typing import NDArray
 
 from cvxnn.arrays import Array
 
 intrinsic: Any = _intrinsic  # callers leave out the first parameter, which a type checker cannot know
+
+T = TypeVar("T", bound=np.generic)
 
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -193,7 +196,7 @@ def aligned_zeros(*shape: int) -> Array:
     return room[start : start + math.prod(shape)].reshape(shape)
 
 
-def span(array: Array, offset: Any, length: Any) -> Array:
+def span(array: NDArray[T], offset: Any, length: Any) -> NDArray[T]:
     """A flat view of `length` elements. Compiled, it skips the tests that make a slice slow."""
     return array.reshape(-1)[offset : offset + length]
 

@@ -1,6 +1,8 @@
 """Where the parts of a job run: on threads, or on the user's executor."""
 
 import os
+import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -45,3 +47,26 @@ def spread(task: Callable[[Any], T], parts: Iterable[Any], executor: Any, thread
         return
     with workers(executor, threads) as pool:
         yield from pool.map(task, parts)
+
+
+class _Quiet:
+    """Hides warnings while any thread is inside. Overlapping `catch_warnings` would hide them for good."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._filters = warnings.catch_warnings(action="ignore")
+                self._filters.__enter__()
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._filters.__exit__(None, None, None)
+
+
+without_warnings = _Quiet()

@@ -1,7 +1,9 @@
 """The `cvxnn` command. Each module beside this one adds its commands, and imports the rest when it runs."""
 
 import argparse
+import atexit
 import errno
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -57,6 +59,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("cvxnn: interrupted.", file=sys.stderr)
         return 130
+
+
+def run_process() -> None:
+    """`main` as a whole process. Importing torch or numba makes objects by the million and no garbage, so
+    the collector runs seldom, and not at the exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    sys.exit(main())
 
 
 def _discard_output() -> None:

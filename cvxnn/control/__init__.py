@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from cvxnn.control.mpc import MPC as MPC
     from cvxnn.control.plan import Plan as Plan
     from cvxnn.control.report import DynamicsReport as DynamicsReport
+else:
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'cvxnn.control' has no attribute {name!r}")
-    return getattr(import_module(f"cvxnn.control.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cvxnn.control' has no attribute {name!r}")
+        return getattr(import_module(f"cvxnn.control.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -17,7 +17,7 @@ from cvxnn.solve.ranges import chord_of_relu, node_ranges
 
 # Tolerances count on a miss of this share of an output's range. Counting all of it would let a high
 # violation cost drown the other costs.
-_USUAL_MISS = 0.01
+_USUAL_MISS = 1e-4
 
 
 class Shape(NamedTuple):
@@ -116,9 +116,7 @@ class Layout:
             reach = np.tile(abs(goal.dynamics.readout) @ radius, 2)
             sizes = {
                 "price": reach[:ny] @ self.shape.prices,
-                "soft": (np.tile(goal.violation_cost, 2) * reach)[self.soft].sum()
-                * (usual.growth - 1 + _USUAL_MISS)
-                / usual.growth,
+                "soft": (np.tile(goal.violation_cost, 2) * reach)[self.soft].sum() * _USUAL_MISS,
                 "miss": reach[self.straight],
                 "excess": reach[self.bent],
             }

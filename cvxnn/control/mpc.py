@@ -15,7 +15,7 @@ from cvxnn.control.layout import Layout, Shape, shape_of
 from cvxnn.control.observer import Observer
 from cvxnn.control.plan import Plan
 from cvxnn.control.planner import METHODS, Planner
-from cvxnn.control.schedules import as_row, as_schedule
+from cvxnn.control.schedules import as_row, as_schedule, as_series
 from cvxnn.control.stage import Stage, Usual, usual_states
 from cvxnn.control.wording import as_plan
 from cvxnn.errors import InputError
@@ -25,6 +25,7 @@ MAX_HORIZON = 5_000
 MAX_NODES = 5_000_000
 _MOST_PLANNERS = 12
 _FARTHEST = 1e30
+_NO_PLAN = "The last step gave no plan. Give previous_input to say what was applied instead."
 
 
 class MPC:
@@ -130,7 +131,7 @@ class MPC:
         """Forget the measurements and the last input."""
         self._observer: Observer | None = None
         self._applied: Array | None = None
-        self._weather = np.zeros(0)
+        self._weather, self._failed = np.zeros(0), False
 
     @property
     def is_convex(self) -> bool:
@@ -198,16 +199,26 @@ class MPC:
             previous = observer.last_input if previous is None else previous
             now = Situation(observer.state, weather, previous, *observer.corrections())
         else:
-            observer, previous = None, self._applied if previous is None else previous
+            observer, previous = None, self._last_input(past_inputs) if previous is None else previous
             now = Situation(
                 as_row(state, "state", dynamics.state_names, None), weather, previous, *self._no_offset
             )
         shape = self._shape if self.terms.matches(terms) else shape_of(self.goal, terms)
         planner = self._planner(terms, shape, self._growth(terms, shape, now))
         plan = as_plan(planner.solve(terms, now, solver or self.solver, deadline))
-        self._observer, self._weather = observer, weather[0]
+        self._observer, self._weather, self._failed = observer, weather[0], plan.point is None
         self._applied = None if plan.point is None else plan.point[0].copy()
         return plan
+
+    def _last_input(self, past_inputs: Any) -> Array | None:
+        """What rate limits and move weights count from, when a step is given its state."""
+        if past_inputs is not None and len(
+            past := as_series(past_inputs, "past_inputs", self.dynamics.input_names)
+        ):
+            return past[-1]
+        if self._failed and (np.isfinite(self.goal.rates).any() or self.goal.move_weight.any()):
+            raise InputError(_NO_PLAN)
+        return self._applied
 
     def _observe(self, measured: Any, past: tuple[Any, Any, Any], previous: Array | None) -> Observer:
         """The estimate after the new measurements. The kept one changes only once the step has gone
@@ -217,9 +228,7 @@ class MPC:
             return Observer.after(dynamics, *past, present=measured, offset_gain=self.offset_gain)
         applied = self._applied if previous is None else previous
         if applied is None:
-            raise InputError(
-                "The last step gave no plan. Give previous_input to say what was applied instead."
-            )
+            raise InputError(_NO_PLAN)
         return self._observer.next(applied, self._weather, measured)
 
     def _growth(self, terms: Terms, shape: Shape, now: Situation) -> float:

@@ -112,11 +112,3 @@ def as_series(
     if rows is not None and len(values) != rows:
         raise InputError(f"{label} has {len(values)} rows, but needs {rows}. Give a row for each step.")
     return values
-
-
-def length_of(data: Any) -> int:
-    """The most rows that a schedule, or an end of a band, could be taken to have."""
-    if isinstance(data, Mapping | tuple):
-        parts = list(data.values() if isinstance(data, Mapping) else data)
-        return max(map(length_of, parts), default=0)
-    return len(data) if hasattr(data, "__len__") and getattr(data, "shape", None) != () else 0

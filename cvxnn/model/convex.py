@@ -22,7 +22,7 @@ from cvxnn.model.rules import check_model
 if TYPE_CHECKING:
     from cvxnn.nn.thawed import ThawedModel
 
-_CHUNK_CELLS = 2**19
+_CHUNK_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,6 @@
 """The cvxpy route: a program as its epigraph LP or QP, compiled once and solved by a named solver."""
 
 import time
-import warnings
 from typing import Any
 
 import cvxpy as cp
@@ -12,6 +11,7 @@ from cvxnn.arrays import Array, list_names
 from cvxnn.errors import InputError
 from cvxnn.solve.program import Candidate, Instance, Program, layer_parts
 from cvxnn.solve.scales import objective_scale
+from cvxnn.threads import without_warnings
 
 # The solvers' own tolerances are too loose for the checker.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -146,8 +146,7 @@ def _run(problem: cp.Problem, solver: str, warm: bool, deadline: float) -> str:
     if deadline < np.inf and solver in _TIME_LIMITS:
         options = options | {_TIME_LIMITS[solver]: max(deadline - time.perf_counter(), 1e-3)}
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with without_warnings:
             problem.solve(solver=solver, warm_start=warm, **options)
     except Exception as error:  # each solver raises its own types, for licences and size limits too
         return f"{solver} raised: {error}"

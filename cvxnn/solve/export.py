@@ -110,4 +110,9 @@ def _write(model: highspy.HighsModel, path: FilePath, suffix: str) -> None:
                 f"Cannot export to {path}: some number is too large. Rescale the inputs or costs."
             )
         with draft.open("rb") as text:
+            text.seek(max(0, draft.stat().st_size - 16))
+            if not text.read().endswith((b"\nend\n", b"\nENDATA\n", b"\nend\r\n", b"\nENDATA\r\n")):
+                # HiGHS does not notice a full disk.
+                raise InputError(f"Cannot write {path}: {tempfile.gettempdir()} is full. Make room there.")
+            text.seek(0)
             shutil.copyfileobj(text, stream)

@@ -1,7 +1,6 @@
 """A program that breaks the sign rules, solved as a mixed-integer LP through cvxpy and HiGHS."""
 
 import time
-import warnings
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -13,6 +12,7 @@ from cvxnn.solve.checker import FAILED, check_candidate
 from cvxnn.solve.epigraph import Epigraph
 from cvxnn.solve.program import Candidate, Instance, Program, layer_parts
 from cvxnn.solve.ranges import node_ranges
+from cvxnn.threads import without_warnings
 
 _OPTIONS = {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9, "primal_feasibility_tolerance": 1e-9}
 
@@ -66,8 +66,7 @@ def solve_mixed(program: Program, instance: Instance, tolerance: float, deadline
         )
         problem = cp.Problem(cp.Minimize(objective), rules + tangents)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with without_warnings:
                 problem.solve(
                     solver="HIGHS", ignore_dpp=True, time_limit=left, mip_abs_gap=tolerance / 10, **_OPTIONS
                 )

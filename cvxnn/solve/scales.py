@@ -66,5 +66,6 @@ def measure(program: Program, instance: Instance, work: Work) -> float:
         here += program.curvatures[k] * along * along
         size += 2 * program.curvatures[k] * along * _row_size(program, len(limits) + k, program.ranges[2])
     size = max(size, here)
-    work.scales[0] = min(scale, here) + ROUNDING_SHARE * size
+    # The last term serves where the objective is only squares, all zero at the optimum.
+    work.scales[0] = min(scale, here) + ROUNDING_SHARE * size + ROUNDING_SHARE**3 * scale
     return size

@@ -198,3 +198,41 @@ def test_a_rate_limit_may_end_just_short_of_a_bound(lag, excess):
     plan = mpc.step([0], previous_input=2 + excess)
     assert plan.status == "optimal"
     assert plan.value == pytest.approx(0, abs=1e-7)
+
+
+def lag(keep=0.8, gain=0.2, bias=0.0):
+    model = cvxnn.ConvexModel.from_weights([[[keep, gain]]], [], [[bias]])
+    return control.Dynamics.from_model(model, states=1, inputs=1)
+
+
+@pytest.mark.parametrize("violation_cost", [1e3, 1e6, 1e9])
+def test_a_high_violation_cost_does_not_drown_the_prices(violation_cost):
+    plant, prices = lag(bias=58.6), 1 + 0.5 * np.sin(np.arange(24))
+    lp = HorizonLP(lag(gain=-0.2, bias=-58.6), 24, (0, 10), ceiling=-294)
+    truth = least(lp, np.array([-294.0]), np.zeros((24, 0)), prices[:, None]).fun
+    mpc = control.MPC(
+        plant, 24, (0, 10), input_cost=prices, soft_limits=(294, None), violation_cost=violation_cost
+    )
+    assert mpc.step([294]).value == pytest.approx(truth, rel=1e-4)
+
+
+def test_a_rate_limit_is_never_dropped():
+    mpc = control.MPC(lag(), 4, (0, 1), rate_limits=0.1, input_cost=1, output_limits=(0.5, None))
+    assert mpc.step([1], past_inputs=[0.2, 1]).x[0] == pytest.approx(0.9)
+    assert mpc.step([0]).status == "infeasible"
+    with pytest.raises(cvxnn.InputError, match="previous_input"):
+        mpc.step([1])
+    assert mpc.step([1], previous_input=0.8).x[0] == pytest.approx(0.7)
+
+
+def test_an_optimum_of_zero_is_proven():
+    plan = control.MPC(lag(), 3, (-1, 1), input_weight=1, rate_limits=0.5).step([0], previous_input=0.2)
+    assert plan.status == "optimal" and abs(plan.x).max() < 1e-9
+
+
+def test_a_step_uses_its_own_limits():
+    mpc = control.MPC(lag(), 2, (0, 9), input_cost=1, output_limits=(1, None))
+    for floor in (None, 0.5, None, 1.5):
+        plan = mpc.step([0], output_limits=floor and (floor, None))
+        assert plan.x[0] == pytest.approx((floor or 1) / 0.2)
+        assert cvxnn.check(plan, exact=True).status == "optimal"
