@@ -1,12 +1,16 @@
 """Where the parts of a job run: on threads, or on the user's executor."""
 
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from cvxnn.arrays import as_count
 from cvxnn.errors import InputError
@@ -49,24 +53,33 @@ def spread(task: Callable[[Any], T], parts: Iterable[Any], executor: Any, thread
         yield from pool.map(task, parts)
 
 
-class _Quiet:
-    """Hides warnings while any thread is inside. Overlapping `catch_warnings` would hide them for good."""
+class _Shared:
+    """Keeps a process-wide setting while any thread is inside. Overlapping blocks of their own would each put
+    back what they found, and so could leave it on for good."""
 
-    def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
+    def __init__(self, setting: Callable[[], Any]) -> None:
+        self._setting, self._lock, self._inside = setting, threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._filters = warnings.catch_warnings(action="ignore")
-                self._filters.__enter__()
+                self._active = self._setting()
+                self._active.__enter__()
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._filters.__exit__(None, None, None)
+                self._active.__exit__(None, None, None)
 
 
-without_warnings = _Quiet()
+@lru_cache(1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, so it is done again only after new imports."""
+    return ThreadpoolController()
+
+
+without_warnings = _Shared(lambda: warnings.catch_warnings(action="ignore"))
+one_blas_thread = _Shared(lambda: _libraries(len(sys.modules)).limit(limits=1, user_api="blas"))
+"""For work that is shared out already. BLAS's own threads would spin on the workers' cores."""

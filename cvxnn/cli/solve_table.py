@@ -47,7 +47,7 @@ def solve_table(
     if not len(rows):
         raise InputError(f"Every row of {arguments.contexts} has a gap in its context. Fill them.")
 
-    x, (value, bound, gap) = np.full((count, model.n_inputs), np.nan), np.full((3, count), np.nan)
+    x, (value, bound) = np.full((count, model.n_inputs), np.nan), np.full((2, count), np.nan)
     status, notes, routes = [_NO_CONTEXT] * count, [""] * count, Counter[str]()
     solve = problem.maximize_batch if arguments.maximize else problem.minimize_batch
     start = time.perf_counter()
@@ -62,14 +62,10 @@ def solve_table(
                     " ".join((result.message, *result.notes)).strip(),
                 )
                 routes[result.solver] += 1
-                if result.point is not None:
-                    x[row], value[row], bound[row], gap[row] = (
-                        result.point,
-                        result.value,
-                        result.bound,
-                        result.gap,
-                    )
+            x[part], value[part], bound[part] = results.points, results.values, results.bounds
     seconds, solved = time.perf_counter() - start, ~np.isnan(value)
+    bound[~solved] = np.nan
+    gap = abs(value - bound)
 
     certificate, counts = results[0].certificate, Counter(status)
     name = certificate.objective_name

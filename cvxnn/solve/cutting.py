@@ -175,7 +175,7 @@ def solve_many(
 ) -> None:
     """Solve and check instances one after another. Each of the three tables has one row, or one for each.
 
-    Fills a row of `answers` for each: status, value, bound, queries, point, row duals, node duals.
+    Fills a row of `answers` for each, laid out as in `Answers`.
     """
     budget = 1000 + 200 * len(program.lower)
     rows_at = 4 + len(program.lower)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from cvxnn.arrays import Array
+from cvxnn.solve.answers import Answer
 from cvxnn.solve.certificate import Certificate
 from cvxnn.solve.checker import FEASIBLE, INFEASIBLE, judge
 from cvxnn.solve.passes import new_work
 from cvxnn.solve.program import Program
-from cvxnn.solve.routes import Answer
 from cvxnn.solve.statement import Statement
 
 _LEAVE_DATA = "To search outside the data, where the model is only guessing, give bounds for every input."

@@ -13,14 +13,16 @@ from cvxnn.model import ConvexModel
 from cvxnn.model.convex import as_contexts
 from cvxnn.progress import progress_bar
 from cvxnn.result import Result
+from cvxnn.solve.answers import Answer, Answers
 from cvxnn.solve.arguments import Limit, as_rows, as_weights, state
 from cvxnn.solve.certificate import TOLERANCE, Certificate, as_tolerance
 from cvxnn.solve.checker import OPTIMAL, STATUSES
 from cvxnn.solve.messages import explain, outside_data
 from cvxnn.solve.program import Instance
-from cvxnn.solve.routes import Answer, Routes
+from cvxnn.solve.results import Results
+from cvxnn.solve.routes import Routes
 from cvxnn.solve.statement import Statement
-from cvxnn.threads import spread
+from cvxnn.threads import one_blas_thread, spread
 
 MAX_BATCH = 2_000_000
 # A batch is cut into runs of at most this length whatever the workers, so that they change no answer.
@@ -93,8 +95,8 @@ class Problem:
         Args:
             context: A value for each of `context_names`, in order or by name.
             linear_cost: A price for each input, in order or by name.
-            solver: "native" for the cutting planes; a cvxpy name such as "HIGHS"; or "auto", which takes
-                the faster and turns to cvxpy if the answer fails its check.
+            solver: "native" for the package's own methods; a cvxpy name such as "HIGHS"; or "auto", which
+                takes the faster and turns to cvxpy if the answer fails its check.
         """
         return self._solve_one(1, context, linear_cost, solver)
 
@@ -111,7 +113,7 @@ class Problem:
         threads: int | None = None,
         executor: Any = None,
         progress: bool | None = None,
-    ) -> list[Result]:
+    ) -> Results:
         """A result for each row of `context` and `linear_cost`; one row of either serves all.
 
         The rows run on `threads` (default: all cores), or on a `concurrent.futures` executor or Dask client.
@@ -127,7 +129,7 @@ class Problem:
         threads: int | None = None,
         executor: Any = None,
         progress: bool | None = None,
-    ) -> list[Result]:
+    ) -> Results:
         """As `minimize_batch`, for the greatest values."""
         return self._solve_batch(-1, context, linear_cost, solver, threads, executor, progress)
 
@@ -173,7 +175,7 @@ class Problem:
         threads: int | None,
         executor: Any,
         progress: bool | None,
-    ) -> list[Result]:
+    ) -> Results:
         routes, (contexts, costs) = self._routes_for(sign), self._read(context, cost)
         count = len(costs) if len(contexts) == 1 else len(contexts)
         if len(costs) not in (1, count):
@@ -187,17 +189,15 @@ class Problem:
             [table if len(table) == 1 else table[start : start + length] for table in (contexts, costs)]
             for start in range(0, count, length)
         ]
-        results: list[Result] = []
-        with progress_bar("Solving", count, progress, "row") as bar:
-            for answers in spread(
-                partial(_solve_run, self.statement, routes, solver), runs, executor, threads
-            ):
-                for k, answer in enumerate(answers, len(results)):
-                    results.append(
-                        self._result(sign, contexts[k % len(contexts)], costs[k % len(costs)], answer)
-                    )
+        solved, task = [], partial(_solve_run, self.statement, routes, solver)
+        with progress_bar("Solving", count, progress, "row") as bar, one_blas_thread:
+            for answers in spread(task, runs, executor, threads):
+                solved.append(answers)
                 bar.update(len(answers))
-        return results
+        return Results(solved, sign, self.model.n_inputs, partial(self._row_result, sign, contexts, costs))
+
+    def _row_result(self, sign: int, contexts: Array, costs: Array, row: int, answer: Answer) -> Result:
+        return self._result(sign, contexts[row % len(contexts)], costs[row % len(costs)], answer)
 
     def _routes_for(self, sign: int) -> Routes:
         if sign not in self._routes:
@@ -221,7 +221,7 @@ class Problem:
         )
 
 
-def _solve_run(statement: Statement, routes: Routes, solver: str, run: list[Array]) -> list[Answer]:
+def _solve_run(statement: Statement, routes: Routes, solver: str, run: list[Array]) -> Answers:
     contexts, costs = run
     return routes.solve(costs, statement.tunings(contexts), statement.limits(contexts), solver, warm=False)
 

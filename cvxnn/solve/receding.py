@@ -7,13 +7,14 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import lean_kernel
+from cvxnn.solve.answers import NATIVE, Answer
 from cvxnn.solve.band import new_band
 from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, ROUNDING, check_candidate, judge
 from cvxnn.solve.interior import MOST_STEPS, follow_path
 from cvxnn.solve.iterate import DUAL, SLACK, WEIGHT, Interior, new_interior, smoothed, weigh
 from cvxnn.solve.passes import Work, new_work, push_forward, row_value
 from cvxnn.solve.program import Candidate, Indices, Instance, Program
-from cvxnn.solve.routes import CUTS, INTERIOR, NATIVE, Answer, Routes
+from cvxnn.solve.routes import CUTS, INTERIOR, Routes
 from cvxnn.solve.scales import objective_scale
 
 # The last solution lies on the boundary, where an interior method stalls. So it is moved inside.

@@ -1,13 +1,14 @@
 """Which method takes a program, and the handing over from one to the next."""
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cvxnn.arrays import Array
+from cvxnn.solve.answers import NATIVE, NO_ANSWER, PROVEN, Answer, Answers
 from cvxnn.solve.band import new_band
-from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, check_candidate
+from cvxnn.solve.checker import FAILED, check_candidate
 from cvxnn.solve.cutting import solve_many
 from cvxnn.solve.interior import MOST_STEPS, follow_path
 from cvxnn.solve.iterate import new_interior
@@ -15,26 +16,7 @@ from cvxnn.solve.passes import new_work
 from cvxnn.solve.pool import new_pool
 from cvxnn.solve.program import Candidate, Instance, Program
 
-NATIVE, CUTS, INTERIOR = "native", "cutting planes", "interior point"
-
-
-class Answer(NamedTuple):
-    """A candidate with the checker's verdict. It has a point only if the checker found it feasible."""
-
-    status: int
-    value: float
-    bound: float
-    point: Array | None
-    node_duals: Array
-    row_duals: Array
-    solver: str
-    iterations: int = 0
-    trouble: str = ""
-
-    def beats(self, other: "Answer") -> bool:
-        """Of two answers with no proof: whether this one is at least feasible where that is not, or has less
-        gap."""
-        return other.status == FAILED or self.value - self.bound < other.value - other.bound
+CUTS, INTERIOR = "cutting planes", "interior point"
 
 
 class Routes:
@@ -55,31 +37,28 @@ class Routes:
         """Another process makes its own room."""
         return vars(self) | {"_idle": {method: [] for method in self._idle}}
 
-    def solve(
-        self, costs: Array, tunings: Array, limits: Array, solver: str, warm: bool = True
-    ) -> list[Answer]:
+    def solve(self, costs: Array, tunings: Array, limits: Array, solver: str, warm: bool = True) -> Answers:
         """Solve instances in turn. Each table has one row, or one for each instance.
 
         Unless `warm`, the answers do not depend on earlier calls.
         """
         plan = self.plans[solver] if solver in ("auto", NATIVE) else [_cvxpy_name(solver)]
-        if plan[0] == CUTS:
-            answers, plan = self._cut(costs, tunings, limits, warm), plan[1:]
+        cut = plan[0] == CUTS
+        if cut:
+            answers = self._cut(costs, tunings, limits, warm)
         else:
-            answers = [_NO_ANSWER] * max(len(costs), len(tunings), len(limits))
-        for k, answer in enumerate(answers):
-            if answer.status not in _PROVEN:
+            answers = Answers(self.program, max(len(costs), len(tunings), len(limits)))
+        for k, status in enumerate(answers.table[:, 0].tolist()):
+            if not (cut and status in PROVEN):
                 instance = Instance(*(table[k % len(table)] for table in (costs, tunings, limits)))
-                answers[k] = self._try_in_turn(plan, instance, answer, warm)
+                answers[k] = self._try_in_turn(plan[cut:], instance, answers[k] if cut else NO_ANSWER, warm)
         return answers
 
     def hand_over(
         self, instance: Instance, solvers: list[str], best: Answer | None, deadline: float
     ) -> Answer:
         """Try cvxpy's solvers in turn, until a proof or the deadline, on `time.perf_counter`'s clock."""
-        return self._try_in_turn(
-            list(map(_cvxpy_name, solvers)), instance, best or _NO_ANSWER, True, deadline
-        )
+        return self._try_in_turn(list(map(_cvxpy_name, solvers)), instance, best or NO_ANSWER, True, deadline)
 
     def _try_in_turn(
         self, plan: list[str], instance: Instance, best: Answer, warm: bool, deadline: float = np.inf
@@ -92,7 +71,7 @@ class Routes:
                 answer = self._follow(instance)
             else:
                 answer = self._hand_over(instance, method, warm, deadline)
-            if answer.status in _PROVEN:
+            if answer.status in PROVEN:
                 return answer
             if answer.beats(best):
                 best = answer
@@ -122,32 +101,13 @@ class Routes:
 
         return Epigraph(program, self.retuned)
 
-    def _cut(self, costs: Array, tunings: Array, limits: Array, warm: bool) -> list[Answer]:
+    def _cut(self, costs: Array, tunings: Array, limits: Array, warm: bool) -> Answers:
         program, room = self.program, self._take(CUTS, warm)
         pool, master, work = room
-        rows_at = 4 + len(program.lower)
-        nodes_at = rows_at + len(program.row_scales)
-        table = np.empty((max(len(costs), len(tunings), len(limits)), nodes_at + len(program.leaks)))
-        solve_many(program, pool, master, work, costs, tunings, limits, self.tolerance, table)
+        answers = Answers(program, max(len(costs), len(tunings), len(limits)))
+        solve_many(program, pool, master, work, costs, tunings, limits, self.tolerance, answers.table)
         if warm:
             self._idle[CUTS].append(room)
-        answers = []
-        for k in range(len(table)):
-            row = table[k]
-            status, value, bound, queries = row[:4].tolist()
-            point = row[4:rows_at] if status in (OPTIMAL, FEASIBLE) else None
-            answers.append(
-                Answer(
-                    int(status),
-                    value,
-                    bound,
-                    point,
-                    row[nodes_at:],
-                    row[rows_at:nodes_at],
-                    NATIVE,
-                    int(queries),
-                )
-            )
         return answers
 
     def _follow(self, instance: Instance) -> Answer:
@@ -169,17 +129,13 @@ class Routes:
         found = epigraph.solve(instance, solver, warm, deadline)
         self._idle["cvxpy"].append(epigraph)
         if isinstance(found, str):
-            return _NO_ANSWER._replace(solver=solver, trouble=found)
+            return NO_ANSWER._replace(solver=solver, trouble=found)
         return self._judge(instance, found, solver, 0)
 
     def _judge(self, instance: Instance, candidate: Candidate, solver: str, iterations: int) -> Answer:
         verdict = check_candidate(self.program, instance, candidate, self.tolerance)
         point = None if verdict.status == FAILED else candidate.point
         return Answer(*verdict[:3], point, candidate.node_duals, candidate.row_duals, solver, iterations)
-
-
-_PROVEN = (OPTIMAL, INFEASIBLE)
-_NO_ANSWER = Answer(FAILED, np.nan, -np.inf, None, np.zeros(0), np.zeros(0), "")
 
 
 def _cvxpy_name(solver: str) -> str:

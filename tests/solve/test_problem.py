@@ -164,7 +164,22 @@ def test_a_batch_equals_single_solves_whatever_the_threads(plant, plant_rows):
     with ThreadPoolExecutor(4) as pool:
         singles = list(pool.map(lambda context: problem.minimize(context, [0.1, 0]), contexts))
     np.testing.assert_allclose([r.value for r in singles], [r.value for r in one], atol=1e-9)
-    assert problem.minimize_batch(np.zeros((0, 2))) == []
+    empty = problem.minimize_batch(np.zeros((0, 2)))
+    assert list(empty) == [] and empty.points.shape == (0, 2)
+
+
+@pytest.mark.parametrize("solver", ["auto", "HIGHS"])
+def test_a_batchs_arrays_equal_its_results(plant, plant_rows, solver):
+    contexts = np.vstack((plant_rows[:18, 2:], [5, 5]))
+    results = cvxnn.Problem(plant, objective={"cost": -1}).maximize_batch(contexts, solver=solver)
+    assert results.statuses == [result.status for result in results] == ["optimal"] * 18 + ["infeasible"]
+    np.testing.assert_array_equal(results.points, [*(result.x for result in results[:-1]), [np.nan] * 2])
+    np.testing.assert_array_equal(results.values, [result.value for result in results])
+    np.testing.assert_array_equal(results.bounds, [result.bound for result in results])
+    np.testing.assert_allclose(-results.values[:-1], plant.predict(results.points[:-1], contexts[:-1])[:, 0])
+    assert cvxnn.check(results[-2]).status == "optimal" and repr(results) == "<Results: 18 of 19 optimal>"
+    with pytest.raises(IndexError):
+        results[19]
 
 
 @pytest.mark.parametrize("leak", [0.0, 0.2])
