@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
@@ -26,6 +27,8 @@ intrinsic: Any = _intrinsic  # callers leave out the first parameter, which a ty
 T = TypeVar("T", bound=np.generic)
 
 WIDTH = 8
+IN_ONE_REGISTER = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+"""Whether the processor holds all eight lanes in one register, and masks them for free."""
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDEX = ir.IntType(32)
 
@@ -134,12 +137,12 @@ def _keep_loops(builder: Any) -> None:
     builder.function.attributes.add("optsize")
 
 
-def _first(context: Any, builder: Any, count: Any, whole: Any, masked: Any) -> None:
+def _first(builder: Any, count: Any, whole: Any, masked: Any) -> None:
     """Emit `masked(mask)` for the first `count` lanes, or `whole()` for all where masks are slow."""
     _keep_loops(builder)
     places = ir.VectorType(count.type, WIDTH)(list(range(WIDTH)))
     mask = builder.icmp_signed("<", places, _widen(builder, count))
-    if "+avx512f" in context.codegen().magic_tuple()[2]:
+    if IN_ONE_REGISTER:
         masked(mask)
         return
     with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), likely=True) as (full, short):
@@ -163,7 +166,6 @@ def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Any:
         slot = cgutils.alloca_once(builder, _VECTOR)
         masked = partial(_call, builder, "llvm.masked.load.v8f64.p0", _VECTOR, address, _INDEX(8))
         _first(
-            context,
             builder,
             args[2],
             lambda: builder.store(builder.load(address, align=8), slot),
@@ -183,7 +185,7 @@ def store_first(typing: Any, array: Any, offset: Any, count: Any, value: Any) ->
         masked = partial(
             _call, builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), args[3], address, _INDEX(8)
         )
-        _first(context, builder, args[2], lambda: builder.store(args[3], address, align=8), masked)
+        _first(builder, args[2], lambda: builder.store(args[3], address, align=8), masked)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, types.intp, _LANES), lower

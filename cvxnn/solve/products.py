@@ -10,10 +10,10 @@ import numpy as np
 
 from cvxnn.arrays import Array
 from cvxnn.jit import inline_subroutine, lean_subroutine, subroutine
-from cvxnn.lanes import WIDTH, item, load_first, magnitude, spread, store_first, totals
+from cvxnn.lanes import IN_ONE_REGISTER, WIDTH, item, load_first, magnitude, spread, store_first, totals
 from cvxnn.solve.program import Indices
 
-THIN = 12
+THIN = 128 if IN_ONE_REGISTER else 12
 """Rows, up to which `add_thin_product` beats BLAS."""
 
 

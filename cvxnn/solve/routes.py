@@ -148,7 +148,7 @@ def _plans(program: Program) -> dict[str, list[str]]:
     """Order the methods by their speed on a program of this shape."""
     layers, d = program.layers.tolist(), len(program.lower)
     weights = sum(layer[2] * layer[4] for layer in layers)
-    native = [CUTS, INTERIOR] if d <= 4 * weights ** (1 / 6) else [INTERIOR, CUTS]
+    native = [CUTS, INTERIOR] if d <= max(8, 2.7 * weights ** (1 / 6)) else [INTERIOR, CUTS]
     if program.row_nodes[program.row_starts[len(program.row_scales)] :].max(initial=0) >= d:
         native = [INTERIOR]  # the master of the cutting planes holds squares of the variables only
     tried = native if d <= 64 else [INTERIOR]
@@ -156,6 +156,6 @@ def _plans(program: Program) -> dict[str, list[str]]:
         return {NATIVE: native, "auto": [*tried, "CLARABEL", "HIGHS"]}
     # Milliseconds, fitted to timings of both. Newton's equations are dense in a network's inputs.
     inputs, entries = min(d, layers[0][2]), weights + len(program.row_nodes)
-    newton = inputs**2 * (1.3e-4 + 3e-7 * inputs) + 1.3e-6 * inputs * entries
+    newton = inputs**2 * (1e-4 + 2.2e-7 * inputs) + 1e-6 * inputs * entries
     general = ["HIGHS", "CLARABEL"]
     return {NATIVE: native, "auto": [*tried, *general] if newton <= 2.3 + 5e-4 * entries else general}
