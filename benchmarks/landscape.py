@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import landscape_peers as peers
+from benchmarks.loopback import dask_client
 from cvxnn import landscape
 from tests.landscape.brute_force import brute_force, teacher, tiny_problem
 
@@ -91,8 +92,6 @@ def targets(_):
 
 def workers(_):
     """Two workers beside one, as threads and as Dask processes on loopback. The quicker of two runs."""
-    from distributed import Client, LocalCluster
-
     problem = (*teacher(80, 4, 2, 0.3, 100), 2)
 
     def seconds(**options):
@@ -101,9 +100,7 @@ def workers(_):
         return min(each for _, each in runs)
 
     def on_cluster(count):
-        local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-        with LocalCluster(n_workers=count, **local) as cluster, Client(cluster) as client:
+        with dask_client(count) as client:
             client.run(solve, [0, 1, 2], [-1, 2, 2])
             return seconds(executor=client)
 

@@ -4,7 +4,6 @@ python -m benchmarks.real_plants --data DIR
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -29,12 +28,12 @@ CONCRETE_INPUTS = [
 ]
 
 
-def command(label, *arguments, repeats=1, show=False, **environment):
+def command(label, *arguments, repeats=1, show=False):
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
         call = [sys.executable, "-m", "cvxnn", *map(str, arguments)]
-        done = subprocess.run(call, capture_output=True, text=True, check=True, env=os.environ | environment)
+        done = subprocess.run(call, capture_output=True, text=True, check=True)
         times.append(time.perf_counter() - start)
     print(f"{label}: {np.median(times):.2f} s\n" + (done.stderr + done.stdout) * show, end="", flush=True)
 
@@ -47,8 +46,6 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         chiller, concrete = folder / "chiller", folder / "concrete"
-        command("demo, first run", "demo", "--out", folder, NUMBA_CACHE_DIR=str(folder / "kernels"))
-        command("demo, again", "demo", "--out", folder, NUMBA_CACHE_DIR=str(folder / "kernels"))
         columns = [
             "--target",
             "Chiller Energy Consumption (kWh)",
@@ -82,11 +79,14 @@ def main():
         problem = cvxnn.Problem(model)
         problem.minimize(contexts[0])
         for threads in (1, 2):
-            start = time.perf_counter()
-            results = problem.minimize_batch(contexts, threads=threads)
-            print(f"batch of {len(results):,} on {threads} threads: {time.perf_counter() - start:.2f} s")
-        saving = 1 - sum(result.value for result in results) / model.predict(logged, contexts).sum()
-        optimal = sum(result.status == "optimal" for result in results)
+            times = []
+            for _ in range(5):
+                start = time.perf_counter()
+                results = problem.minimize_batch(contexts, threads=threads)
+                times.append(time.perf_counter() - start)
+            print(f"batch of {len(results):,} on {threads} threads: {np.median(times):.3f} s")
+        saving = 1 - results.values.sum() / model.predict(logged, contexts).sum()
+        optimal = results.statuses.count("optimal")
         print(
             f"optimal: {optimal:,}; worst gap {max(result.gap for result in results):.1e}; "
             f"predicted saving {saving:.1%}"
