@@ -74,7 +74,9 @@ def run(arguments: argparse.Namespace) -> int:
     from sklearn.exceptions import ConvergenceWarning
 
     from cvxnn import cluster
+    from cvxnn.cluster.inputs import check_memberships
 
+    check_memberships(arguments.compare * len(X), arguments.clusters)
     mean, unit = np.zeros(len(names)), np.ones(len(names))
     if arguments.standardize:
         mean = np.average(X, axis=0, weights=weights)

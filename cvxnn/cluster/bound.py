@@ -6,7 +6,6 @@ rank Z with Mq = q and no negative entry. No soft distortion is below the least 
 """
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from cvxnn.cluster.points import Points
 from cvxnn.cluster.starts import merge_duplicates
 from cvxnn.errors import InputError
 from cvxnn.result import Result, Status
+from cvxnn.threads import without_warnings
 
 MAX_BOUND_ROWS = 500
 
@@ -59,8 +59,7 @@ def _multipliers(points: Points, hard: float, accuracy: float, time_limit: float
     constraints = [signs, M @ q == q, cp.trace(M) == points.clusters]
     problem = cp.Problem(cp.Minimize(cp.sum(cp.multiply(capped / unit, M))), constraints)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        with without_warnings:  # the solution may be inaccurate
             problem.solve(solver="SCS", eps_abs=accuracy, eps_rel=accuracy, time_limit_secs=time_limit)
     except cp.SolverError:
         return np.zeros((n, n)), 0, False

@@ -1,17 +1,15 @@
 """The methods side by side from one start, and the closed form over a range of γ."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.exceptions import ConvergenceWarning
 
 from cvxnn.arrays import Array, as_array, as_count
 from cvxnn.cluster.estimator import SoftKMeans
 from cvxnn.cluster.fitting import MAX_ITER, Settings, first_centers, run_start, timed_start
-from cvxnn.cluster.inputs import as_gamma
+from cvxnn.cluster.inputs import MAX_GAMMAS, as_gamma
 from cvxnn.cluster.points import Points
 from cvxnn.errors import InputError
 
@@ -85,7 +83,7 @@ def compare(
     model = SoftKMeans(
         n_clusters, gamma=gamma, init=init, tol=tol, random_state=random_state, threads=threads
     )
-    points, distinct, settings = model._set_up(X, sample_weight)
+    points, distinct, settings = model._set_up(X, sample_weight, descents=1)
     (seed,) = model._seeds(1)
     start = first_centers(distinct, np.random.default_rng(seed)) if settings.init is None else settings.init
     plain = replace(settings, init=start, search=0.0, max_iter=MAX_ITER["closed_form"])
@@ -163,8 +161,10 @@ def sweep_gamma(
     model = SoftKMeans(n_clusters, random_state=random_state, threads=threads)
     if gammas is not None:
         gammas = np.sort(as_array(gammas, "gammas"), axis=None)
-        if not len(gammas):
-            raise InputError("gammas is empty. Give at least one value, or None for the default range.")
+        if not 0 < len(gammas) <= MAX_GAMMAS:
+            raise InputError(
+                f"gammas has {len(gammas):,} values. Give 1 to {MAX_GAMMAS:,}, or None for the default range."
+            )
         model.set_params(gamma=as_gamma(gammas[0]))
     points, _, settings = model._set_up(X, sample_weight)
     weights = points.all_weights()
@@ -174,9 +174,7 @@ def sweep_gamma(
         gammas = np.geomspace(settings.gamma / 30 or top / 1e4, top, 25)
     rows = []
     for gamma in gammas:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # merging is what a sweep is there to show
-            model.set_params(gamma=gamma).fit(points.X, sample_weight=sample_weight)
+        model.set_params(gamma=gamma)._fit(points.X, sample_weight)  # no warning: a sweep is to show merging
         memberships = model.sparse_memberships(points.X)
         support, largest = np.diff(memberships.indptr), memberships.max(axis=1).toarray().ravel()
         means = np.average([support, largest], axis=1, weights=weights)

@@ -16,7 +16,15 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from cvxnn.arrays import Array, as_choice, as_count
 from cvxnn.cluster.fitting import MAX_ITER, METHODS, Settings, default_gamma, prepare, timed_start
-from cvxnn.cluster.inputs import MAX_CLUSTERS, as_amount, as_gamma, as_rows, as_weights, check_values
+from cvxnn.cluster.inputs import (
+    MAX_CLUSTERS,
+    as_amount,
+    as_gamma,
+    as_rows,
+    as_weights,
+    check_memberships,
+    check_values,
+)
 from cvxnn.cluster.points import Points, State
 from cvxnn.cluster.search import neighbours
 from cvxnn.errors import InputError
@@ -89,6 +97,12 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
         The `n_init` starts run on threads, or on a `concurrent.futures` executor or Dask client.
         """
+        if complaint := self._fit(X, sample_weight, executor):
+            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any, executor: Any = None) -> str:
+        """Fit, and return what there is to warn of."""
         starts = as_count(self.n_init, "n_init", 1, 1_000_000)
         points, distinct, settings = self._set_up(X, sample_weight)
         # Threads share out the blocks of large data within a start, and the starts of small data.
@@ -104,9 +118,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         state = self._sweep(points, labels=self.labels_)
         self.objective_, self.residual_ = state.objective, state.residual
         self._n_features_out = points.clusters
-        if complaint := _degeneracy(state, points, distinct, settings.gamma):
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
-        return self
+        return _degeneracy(state, points, distinct, settings.gamma)
 
     def predict(self, X: Any) -> NDArray[np.int32]:
         """The nearest centre of each row, which is also its largest membership. Shape (n,)."""
@@ -161,8 +173,11 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         check_values(X, fitting=fitting)
         return X
 
-    def _set_up(self, X: Any, sample_weight: Any) -> tuple[Points, Points, Settings]:
-        """The rows as given, the rows to fit, and the checked parameters."""
+    def _set_up(self, X: Any, sample_weight: Any, descents: int = 0) -> tuple[Points, Points, Settings]:
+        """The rows as given, the rows to fit, and the checked parameters.
+
+        `descents` is how many gradient runs the caller will hold at once.
+        """
         clusters = as_count(self.n_clusters, "n_clusters", 1, MAX_CLUSTERS)
         method, threads = as_choice(self.method, "method", METHODS), thread_count(self.threads)
         max_iter = as_count(
@@ -175,6 +190,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 f"There are more clusters than rows (n_clusters={clusters}, n_samples={len(X)}). "
                 "Ask for fewer clusters."
             )
+        check_memberships(max(descents, method != "closed_form") * len(X), clusters)
         init = None
         if isinstance(self.init, str):
             as_choice(self.init, "init, unless it is an array of centres,", ["k-means++"])

@@ -16,9 +16,7 @@ from cvxnn.cluster.descent import Descent, Trace
 from cvxnn.cluster.exact import best_memberships
 from cvxnn.cluster.fitting import first_centers
 from cvxnn.cluster.points import Points
-from cvxnn.errors import InputError
 
-MAX_MEMBERSHIPS = 50_000_000
 _CHECK_EVERY = 10
 # Softmax gradients shrink exponentially, and with Adam's usual long memory old ones would drown the new.
 _MEMORY = 0.5
@@ -99,20 +97,10 @@ def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
             problem.centers -= gradient / (2 * (problem.weights @ memberships).max())
 
 
-def _check_size(points: Points, starts: int) -> None:
-    if starts * len(points) * points.clusters > MAX_MEMBERSHIPS:
-        raise InputError(
-            f"Gradient descent stores all {starts * len(points):,} × {points.clusters:,} memberships; "
-            f"its limit is {MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows "
-            "or starts."
-        )
-
-
 def descend_from_many(
     points: Points, gamma: float, starts: int, steps: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Softmax descent from a batch of k-means++ starts: the seconds, and each run's least objective yet."""
-    _check_size(points, starts)
     centers = np.array([first_centers(points, rng) for _ in range(starts)])
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
         problem, began = _Problem(points, centers, gamma), perf_counter()
@@ -128,7 +116,6 @@ def descend_by_gradient(
     Stops once the two closed-form steps together could save no more than `tol`² of the distortion, which for
     exact memberships is the closed form's own rule.
     """
-    _check_size(points, 1)
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
         problem = _Problem(points, centers, gamma)
         steps = _projected_steps(problem) if projected else _softmax_steps(problem, max_iter)

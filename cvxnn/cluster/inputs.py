@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cvxnn.arrays import Array, as_array, as_matrix
 from cvxnn.errors import InputError
 
-MAX_CLUSTERS = 10_000
+MAX_CLUSTERS, MAX_GAMMAS, MAX_MEMBERSHIPS = 10_000, 1_000, 50_000_000
 # Within these sizes no weighted sum of squared distances can overflow.
 _LARGEST_VALUE, _LARGEST_WEIGHT, _LARGEST_GAMMA = 1e100, 1e50, 1e220
 
@@ -25,6 +25,15 @@ def as_amount(value: Any, label: str, most: float) -> float:
 def as_gamma(gamma: Any) -> float:
     """The weight of the penalty."""
     return as_amount(gamma, "gamma", _LARGEST_GAMMA)
+
+
+def check_memberships(rows: int, clusters: int) -> None:
+    """Refuse more than a gradient method can store. `rows` counts those of all its simultaneous starts."""
+    if rows * clusters > MAX_MEMBERSHIPS:
+        raise InputError(
+            f"Gradient descent stores all {rows:,} × {clusters:,} memberships; its limit is "
+            f"{MAX_MEMBERSHIPS:,}. Use the closed form, which stores none, or give fewer rows or starts."
+        )
 
 
 def check_values(X: NDArray[Any], label: str = "X", *, fitting: bool = False) -> None:

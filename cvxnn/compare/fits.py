@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import as_count
 from cvxnn.compare.report import Report, timed
 from cvxnn.result import Result, Status
 
@@ -42,10 +41,11 @@ def clustering(
     from cvxnn.cluster import SoftKMeans, lower_bound
     from cvxnn.cluster.bound import MAX_BOUND_ROWS
     from cvxnn.cluster.gradient import descend_from_many
+    from cvxnn.nn.descent import check_batch
 
-    starts, steps = as_count(starts, "starts", 1, 100_000), as_count(steps, "steps", 1, 1_000_000)
+    check_batch(starts, steps)
     model = SoftKMeans(n_clusters, gamma=gamma, tol=1e-8, random_state=seed)
-    points, distinct, settings = model._set_up(X, None)
+    points, distinct, settings = model._set_up(X, None, descents=starts)
     trace = descend_from_many(points, settings.gamma, starts, steps, np.random.default_rng(seed))
     SoftKMeans(n_clusters, gamma=settings.gamma, search=0.01, random_state=0).fit(X)  # pays for compilation
     _, seconds = timed(lambda: model.fit(X))

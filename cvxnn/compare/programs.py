@@ -13,7 +13,7 @@ from cvxnn.arrays import Array
 from cvxnn.compare.report import Report, timed
 from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.model import ConvexModel
-from cvxnn.nn.descent import descend
+from cvxnn.nn.descent import check_batch, descend
 from cvxnn.result import Result
 from cvxnn.solve import Problem
 from cvxnn.solve.program import Instance, Program, layer_parts
@@ -39,6 +39,7 @@ def control_input(
 ) -> Report:
     """The proven optimum of a problem, or of a fitted model inside its data, beside projected Adam."""
     problem = problem if isinstance(problem, Problem) else Problem(problem)
+    check_batch(starts, steps)
 
     def solve(problem: Problem) -> Result:
         return (problem.maximize if maximize else problem.minimize)(context, linear_cost, solver)
@@ -62,6 +63,7 @@ def horizon_plan(mpc: "MPC", *, starts: int = 16, steps: int = 1000, seed: int =
 
     if not hasattr(mpc, "step"):
         raise InputError(f"A cvxnn.control.MPC is needed; got {type(mpc).__name__}.")
+    check_batch(starts, steps)
     first = copy.deepcopy(mpc).step(**step)  # estimates the state, and pays for compilation
     layout, terms, now = first.certificate[:3]
     cold, solver = Planner(layout, terms, first.method, mpc.tolerance), step.get("solver") or mpc.solver
@@ -90,6 +92,7 @@ def _descended(
         raise NoSolutionError(
             f"There is no optimum to compare with (status: {exact.status}). {exact.message}"
         )
+    check_batch(run["starts"], run["steps"], len(program.leaks) + len(program.row_starts))
     # Above its multiplier, a penalty is exact: no point that breaks a limit scores below the optimum.
     scale = objective_scale(program, instance.cost)[0]
     scales = np.where(program.row_scales > 0, program.row_scales, np.inf)

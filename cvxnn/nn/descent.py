@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from cvxnn.arrays import Array, as_array, as_count
 from cvxnn.errors import InputError
 
 _MOMENTUM, _MEMORY = 0.8, 0.95
+_MOST_NUMBERS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,17 @@ class Descent:
     values: Array
     points: Array
     paths: Array | None = None
+
+
+def check_batch(starts: int, steps: int, size: int = 1) -> None:
+    """Refuse a batch too large to hold. Each start keeps a value for each step, and works on `size` more."""
+    starts, steps = as_count(starts, "starts", 1, 100_000), as_count(steps, "steps", 1, 1_000_000)
+    for count, what in ((steps, "steps"), (size, "numbers for each")):
+        if starts * count > _MOST_NUMBERS:
+            raise InputError(
+                f"{starts:,} starts × {count:,} {what} is past the limit of {_MOST_NUMBERS:,}. "
+                f"Use at most {_MOST_NUMBERS // count:,} starts."
+            )
 
 
 @torch.enable_grad()
@@ -62,8 +75,9 @@ def descend(
         raise InputError("lower and upper must have one shape, with no lower end above its upper end.")
     if not all(0 < rate < np.inf for rate in rates):
         raise InputError(f"rates must be two positive step lengths, such as (0.2, 2e-4); got {rates!r}.")
+    count: Any = np.shape(starts)[0] if np.ndim(starts) else starts
+    check_batch(count, steps, ends[0].size * (steps + 1 if paths else 1))
     if np.ndim(starts) == 0:
-        count = as_count(starts, "starts", 1, 100_000)
         starts = np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1)).uniform(
             *ends, (count, *ends[0].shape)
         )

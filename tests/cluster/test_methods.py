@@ -38,7 +38,7 @@ def test_comparison():
 
 
 def test_gradient_refuses_what_it_cannot_store(monkeypatch):
-    monkeypatch.setattr("cvxnn.cluster.gradient.MAX_MEMBERSHIPS", 100)
+    monkeypatch.setattr("cvxnn.cluster.inputs.MAX_MEMBERSHIPS", 100)
     with pytest.raises(InputError, match="Use the closed form"):
         SoftKMeans(3, method="gradient").fit(IRIS)
 
@@ -80,3 +80,16 @@ def test_sweep_runs_from_hard_to_merged():
     assert sweep.support[0] < 1.05 and sweep.support[-1] == 3
     assert sweep.confidence[-1] == pytest.approx(1 / 3, abs=1e-3) and (np.diff(sweep.objectives) > 0).all()
     assert sweep_gamma(IRIS, 3, [1, 0], random_state=0).objectives == pytest.approx([78.85, 222.06], abs=5e-3)
+
+
+def test_limits_are_checked_before_any_fit(monkeypatch):
+    monkeypatch.delattr("cvxnn.cluster.estimator.prepare")
+    X = np.arange(10_001.0)[:, None]
+    for call in (
+        lambda: SoftKMeans(5000, method="gradient").fit(X),
+        lambda: compare(X, 5000),
+    ):
+        with pytest.raises(InputError, match="10,001 × 5,000 memberships"):
+            call()
+    with pytest.raises(InputError, match="Give 1 to 1,000"):
+        sweep_gamma(X, 2, np.arange(1001))

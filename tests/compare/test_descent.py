@@ -4,6 +4,7 @@ import torch
 
 import cvxnn
 from benchmarks.random_problems import random_weights
+from cvxnn import compare
 from cvxnn.nn.descent import descend
 
 
@@ -29,3 +30,17 @@ def test_it_nears_the_proven_optimum_and_never_beats_it():
 def test_crossed_bounds_are_refused():
     with pytest.raises(cvxnn.InputError, match="lower end"):
         descend(torch.abs, [1], [0])
+
+
+def test_batches_too_large_to_hold_are_refused():
+    model = cvxnn.ConvexModel.from_weights(*random_weights(np.random.default_rng(0), 2, (600,)))
+    problem, many = cvxnn.Problem(model, (-1, 1)), 100_000
+    for call in (
+        lambda: compare.control_input(problem, starts=many, steps=10**6),
+        lambda: compare.control_input(problem, starts=many, steps=1),
+        lambda: compare.clustering([[0], [1]], 2, starts=many, steps=10**6),
+        lambda: descend(torch.abs, np.zeros(600), np.ones(600), starts=many, steps=1),
+        lambda: descend(torch.abs, [0, 0], [1, 1], starts=many, paths=True),
+    ):
+        with pytest.raises(cvxnn.InputError, match="past the limit of 50,000,000"):
+            call()
