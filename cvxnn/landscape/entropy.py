@@ -1,7 +1,5 @@
 """Cross-entropy over a cone, through cvxpy."""
 
-import warnings
-
 import cvxpy as cp
 import numpy as np
 
@@ -9,6 +7,7 @@ from cvxnn.arrays import Array
 from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.landscape.halfspaces import most_positive
 from cvxnn.landscape.problem import Problem
+from cvxnn.threads import without_warnings
 
 _FAR = 40.0
 """A margin whose cross-entropy is below the rounding of the rest."""
@@ -27,8 +26,7 @@ def minimise_entropy(problem: Problem, design: Array, walls: Array) -> tuple[Arr
         objective = cp.Minimize(cp.sum(cp.logistic(-margins[~separated] @ variable)))
         program = cp.Problem(objective, [walls @ variable >= 0] if len(walls) else [])
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Solution may be inaccurate")
+            with without_warnings:  # the solution may be inaccurate
                 program.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
         except cp.SolverError as error:
             raise NoSolutionError(

@@ -1,6 +1,5 @@
 """A few samples that stand for many."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from cvxnn.arrays import Array, as_choice, as_count
 from cvxnn.landscape.network import as_targets
 from cvxnn.landscape.problem import Indices, Inputs, as_generator, distinct_rows
+from cvxnn.threads import without_warnings
 
 REDUCTIONS = ("ball", "hashing", "kmeans", "subsets")
 MAX_REPRESENTATIVES = 2000
@@ -93,6 +93,5 @@ def _buckets(points: Array, size: int, rng: np.random.Generator) -> Indices:
 def _k_means(points: Array, size: int, rng: np.random.Generator) -> Indices:
     from scipy.cluster.vq import kmeans2
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")
+    with without_warnings:  # a cluster may be empty
         return kmeans2(points, points[rng.permutation(len(points))[:size]], minit="matrix")[1]

@@ -1,7 +1,6 @@
 """The look that all pictures share, and saving them."""
 
 import io
-import warnings
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -9,6 +8,7 @@ from matplotlib.figure import Figure
 
 from cvxnn.errors import InputError
 from cvxnn.files import FilePath, atomic_write
+from cvxnn.threads import without_warnings
 
 BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#777777"
 
@@ -36,8 +36,7 @@ def save_figure(figure: Figure, path: FilePath) -> None:
         raise InputError(f"Cannot draw a picture as {path}. End the name with .png, .svg or .pdf.")
     # Given a real file, Pillow writes a JPEG to its descriptor and misses a full disk.
     drawn = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with without_warnings:  # the font may lack a glyph of the user's text
         figure.savefig(drawn, format=suffix, dpi=130)
     with atomic_write(path) as stream:
         stream.write(drawn.getbuffer())
