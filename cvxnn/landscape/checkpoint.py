@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cvxnn.arrays import as_count
 from cvxnn.errors import InputError
 from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.landscape.network import as_network
 from cvxnn.landscape.passes import Pass
+from cvxnn.landscape.problem import as_positive
 from cvxnn.landscape.search import Ladder, Search
 from cvxnn.landscape.subtrees import PATH_FIELDS, Closed, Subtree
 from cvxnn.landscape.tree import Tape, empty_tree
@@ -87,10 +89,12 @@ class Checkpoint:
             saved = {name: header["settings"][name] for name in self._settings}
             if saved == self._settings:
                 search.incumbent.offer(problem.candidate(as_network(header["network"])))
-                search.effort, ladder = int(header["effort"]), header["ladder"]
-                search.ladder = Ladder(int(ladder["nodes"]), int(ladder["last"]), float(ladder["rise"]))
+                search.effort, ladder = _count(header, "effort"), header["ladder"]
+                rise = as_positive(ladder["rise"], "rise")
+                search.ladder = Ladder(_count(ladder, "nodes"), _count(ladder, "last"), rise)
                 for name in _PASSES:
-                    setattr(search, name, header[name] and self._unpack(name, header[name], arrays))
+                    if header[name] is not None:
+                        setattr(search, name, self._unpack(name, header[name], arrays))
                 if search.shown and not search.shown.finished:
                     raise ValueError("its bound comes from an unfinished pass")
         if changed := [name for name in saved if saved[name] != self._settings[name]]:
@@ -128,10 +132,16 @@ class Checkpoint:
                 raise ValueError(f"{stem} is no path in the tree")
             parts.append(Subtree(int(positives), path, int(top)))
         goal, bound = (math.inf if entry[key] is None else float(entry[key]) for key in ("goal", "bound"))
-        work = Pass(parts, goal, bool(entry["recording"]), bound, int(entry["nodes"]), int(entry["effort"]))
+        work = Pass(
+            parts, goal, bool(entry["recording"]), bound, _count(entry, "nodes"), _count(entry, "effort")
+        )
         if not bound >= 0 or (work.finished and bound > problem.total * (1 + 1e-6)):
             raise ValueError(f"{name} has an impossible bound")
         return work
+
+
+def _count(entry: dict[str, Any], key: str) -> int:
+    return as_count(entry[key], key, 0, 2**63 - 1)
 
 
 def _pack(name: str, work: Pass | None, arrays: dict[str, NDArray[Any]]) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """Good networks without proof: Levenberg–Marquardt descent from many starts."""
 
 import time
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from cvxnn.jit import lean_kernel, lean_subroutine
 from cvxnn.landscape.problem import Candidate, Problem, Samples
 
 _STEPS = 40
+_BLOCK_CELLS = 2**16
+_GRACE = 0.2  # seconds by which a step may overrun the deadline
 
 
 @lean_subroutine
@@ -125,10 +128,36 @@ class Incumbent:
         theta, damping = start.theta.copy(), 0.01 * len(self.problem.y)
         steps = min(max(20_000_000 // self.step_effort, 1), _STEPS)
         for _ in range(0, _STEPS, steps):
+            if 1e-9 * self.step_effort > max(self.deadline - time.perf_counter(), _GRACE):
+                return self._descend_lightly(Candidate(start.signs, theta))
             loss, damping = _improve(self.problem.samples, start.signs, theta, damping, steps, *self._scratch)
             self.offer(Candidate(start.signs, theta), loss + self.problem.scatter)
             if not damping or time.perf_counter() > self.deadline:
                 break
+
+    def _descend_lightly(self, start: Candidate) -> None:
+        """L-BFGS, for a network so large that one Levenberg–Marquardt step would outlast the deadline."""
+        from scipy.optimize import minimize
+
+        problem, samples, signs = self.problem, self.problem.samples, start.signs
+
+        def loss_and_gradient(theta: Array) -> tuple[float, Array]:
+            loss, gradient, block = 0.0, np.zeros_like(theta), _BLOCK_CELLS // problem.neurons
+            for first in range(0, len(samples.rows), block):
+                part = slice(first, first + block)
+                active = np.maximum(samples.rows[part] @ problem.hidden(theta).T, 0.0)
+                misses = active @ signs + theta[-1] * problem.output_bias - samples.targets[part]
+                pulls = 2 * samples.counts[part] * misses
+                loss += pulls @ misses / 2
+                problem.hidden(gradient)[:] += ((samples.rows[part].T * pulls) @ np.sign(active) * signs).T
+                gradient[-1] += pulls.sum() * problem.output_bias
+            self.offer(Candidate(signs, theta), loss + problem.scatter)
+            if time.perf_counter() > self.deadline:
+                raise TimeoutError
+            return loss, gradient
+
+        with suppress(TimeoutError):
+            minimize(loss_and_gradient, start.theta, jac=True, method="L-BFGS-B")
 
     def restart(self) -> int:
         """Descend from new neurons: all of them, or one of the best network's. Returns the effort."""

@@ -102,6 +102,9 @@ def test_damage_is_refused_and_kept(begun):
     for changed in (
         (header, arrays | {path: arrays[path] + 1000}),
         (header, {}),
+        (header | {"effort": -1}, arrays),
+        (header | {"proof": []}, arrays),
+        (header | {"ladder": header["ladder"] | {"rise": 0}}, arrays),
         (header | {"shown": header["proof"]}, arrays),
         (header | {"proof": header["proof"] | {"parts": [], "bound": None}}, arrays),
     ):
