@@ -1,8 +1,10 @@
 """Rows of values as an xlsx workbook, in which text is never a formula or a link."""
 
 import datetime
+import io
 import math
 import tempfile
+import traceback
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import IO, Any
@@ -37,10 +39,12 @@ def write_workbook(stream: IO[bytes], rows: Iterable[Sequence[Any]], shape: tupl
             f"A sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, and this table has "
             f"{shape[0]:,} of {shape[1]:,}. Write it as .csv."
         )
+    # After a failure XlsxWriter leaves its zip file open, which then writes to its stream when collected.
+    packed = io.BytesIO()
     try:
         with (
             tempfile.TemporaryDirectory() as scratch,
-            Workbook(stream, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as book,
+            Workbook(packed, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as book,
         ):
             formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
             sheet = book.add_worksheet("cvxnn")
@@ -49,7 +53,9 @@ def write_workbook(stream: IO[bytes], rows: Iterable[Sequence[Any]], shape: tupl
                 for j, value in enumerate(row):
                     _write_cell(sheet, i, j, value, formats)
     except FileCreateError as error:
+        traceback.clear_frames(error.args[0].__traceback__)
         raise error.args[0] from None
+    stream.write(packed.getbuffer())
 
 
 def _write_cell(sheet: Any, i: int, j: int, value: Any, formats: dict[Any, Any]) -> None:

@@ -1,5 +1,9 @@
 import csv
 import datetime as dt
+import gc
+import io
+import subprocess
+import sys
 
 import numpy as np
 import openpyxl
@@ -7,6 +11,7 @@ import pytest
 
 from cvxnn.errors import InputError
 from cvxnn.tables import read_table, write_table
+from cvxnn.tables.write_workbook import write_workbook
 
 NAMES = ["=cost", "a:b", "$x$", "-dp", "@x", "'=y", "温度", 'a, "b"; c', "# runs", "<r>x</r>", "x", "X"]
 
@@ -104,3 +109,32 @@ def test_a_failure_leaves_the_earlier_file_whole(save, tmp_path):
         write_table(tmp_path / "out.xlsx", {"y": np.zeros(1_048_576)})
     assert out.read_text() == "earlier"
     assert sorted(file.name for file in tmp_path.iterdir()) == ["out.csv", "table.csv"]
+
+
+def test_a_workbook_that_does_not_fit_gives_one_message(tmp_path):
+    pytest.importorskip("resource")
+    program = f"""
+import resource
+from cvxnn import InputError
+from cvxnn.tables import write_table
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+try:
+    write_table({str(tmp_path / "out.xlsx")!r}, dict(y=[1.0]))
+except InputError as error:
+    print(error)
+"""
+    ended = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, text=True)
+    assert "Cannot write" in ended.stdout and not ended.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_leaves_no_zip_file_to_complain_later(monkeypatch):
+    class Full(io.BytesIO):
+        def write(self, _):
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(sys, "unraisablehook", (complaints := []).append)
+    with pytest.raises(OSError, match="No space"), Full() as stream:
+        write_workbook(stream, [["y"], [1.0]], (1, 1))
+    gc.collect()
+    assert not complaints
