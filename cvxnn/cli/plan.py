@@ -16,13 +16,14 @@ from cvxnn.cli.output import (
     print_rows,
     remark,
 )
-from cvxnn.cli.plan_files import read_forecast, read_history
+from cvxnn.cli.plan_files import continue_clock, read_forecast, read_history
 from cvxnn.cli.plan_goal import add_goal_options, read_goal
 from cvxnn.cli.table_options import add_table_options
 from cvxnn.errors import InputError
 
 if TYPE_CHECKING:
     from cvxnn.control import MPC, Plan
+    from cvxnn.tables.stamps import Stamps
 
 
 def register(commands: Commands) -> None:
@@ -71,17 +72,17 @@ def run(arguments: argparse.Namespace) -> int:
 
     check_outputs([arguments.out, arguments.plot], [arguments.model, arguments.history, arguments.forecast])
     check_table_path(arguments.out)
-    mpc, step = read_problem(arguments)
+    mpc, step, stamps = read_problem(arguments)
     with announce_compiling():
         if arguments.time_limit is not None:  # loading the kernels is not planning
             MPC(mpc.dynamics, 1, method="convex", input_bounds=(0, 1)).step(**step)
         plan = mpc.step(time_limit=arguments.time_limit, **step)
-    _report(arguments, plan, mpc)
+    _report(arguments, plan, mpc, stamps)
     return 1 if plan.point is None else 0
 
 
-def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any]]:
-    """The controller, and the arguments of its step."""
+def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], Stamps]:
+    """The controller, the arguments of its step, and the time columns of its schedule."""
     from cvxnn.control import MPC, load_dynamics
 
     dynamics = load_dynamics(arguments.model)
@@ -97,20 +98,25 @@ def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any]]:
             f"Give --forecast with the column {wanted[0]!r}." if wanted else "Give --horizon or --forecast."
         )
     history, horizon, columns = read_history(arguments, dynamics), arguments.horizon, {}
+    stamps: Stamps = []
     if arguments.forecast is not None:
-        columns = read_forecast(arguments, wanted, history, dynamics.step_seconds)
+        columns, stamps = read_forecast(arguments, wanted, history, dynamics.step_seconds)
         horizon = len(columns[wanted[0]]) if horizon is None else horizon
     goal = read_goal(arguments, dynamics, columns.__getitem__)
     mpc = MPC(dynamics, horizon, **goal, method=arguments.method, solver=arguments.solver)
     weather = {name: columns[name] for name in dynamics.disturbance_names} or None
-    return mpc, {**history.past, "disturbances": weather}
+    stamps = stamps or continue_clock(history, horizon, dynamics.step_seconds)
+    return mpc, {**history.past, "disturbances": weather}, stamps
 
 
-def _report(arguments: argparse.Namespace, plan: Plan, mpc: MPC) -> None:
+def _report(arguments: argparse.Namespace, plan: Plan, mpc: MPC, stamps: Stamps) -> None:
     schedule: list[tuple[str, Any]] = []
     explanation = mpc.explain()
     if plan.point is not None:
-        schedule += [("step", list(range(len(plan.x)))), *zip(plan.names, plan.x.T.tolist(), strict=True)]
+        # Printed, a time keeps all its digits.
+        times = stamps if arguments.out else [(name, list(map(str, column))) for name, column in stamps]
+        schedule += [("step", list(range(len(plan.x)))), *times]
+        schedule += zip(plan.names, plan.x.T.tolist(), strict=True)
         schedule += zip((f"{name} after" for name in plan.output_names), plan.outputs.T.tolist(), strict=True)
         if arguments.out:
             from cvxnn.tables import write_table
@@ -127,7 +133,8 @@ def _report(arguments: argparse.Namespace, plan: Plan, mpc: MPC) -> None:
             "from an earlier run."
         )
     if arguments.json:
-        print_json(plan.to_dict() | {"explanation": explanation})
+        clock = {name: [t if isinstance(t, int | float) else str(t) for t in own] for name, own in stamps}
+        print_json(plan.to_dict() | {"explanation": explanation, "times": clock})
         return
     print(f"Status: {plan.status} (solver: {plan.solver})\n{explanation}")
     if plan.point is not None:

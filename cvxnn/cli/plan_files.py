@@ -14,17 +14,18 @@ if TYPE_CHECKING:
     from cvxnn.arrays import Array
     from cvxnn.control import Dynamics
     from cvxnn.tables import Table
+    from cvxnn.tables.stamps import Stamps
 
 # A measurement this many standard deviations from the fitted log's mean is a sensor's fault, such as −999.
 _WILD = 30
 
 
 class History(NamedTuple):
-    """Arguments of `MPC.step`, the time at which the plan starts, and whether that counts from 1970."""
+    """Arguments of `MPC.step`, the time at which the plan starts, and the table that they come from."""
 
     past: dict[str, Array]
     now: float | None
-    dated: bool
+    table: Table
 
 
 def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
@@ -59,7 +60,7 @@ def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
             f"before {table.place(first)}. Add that row."
         )
     now = None if times is None or not step else times[-1] + step * (not blank[-1])
-    return History(past, now, table.dated)
+    return History(past, now, table)
 
 
 def _believed(table: Table, first: int, dynamics: Dynamics) -> Array:
@@ -83,8 +84,10 @@ def _believed(table: Table, first: int, dynamics: Dynamics) -> Array:
 
 def read_forecast(
     arguments: argparse.Namespace, wanted: list[str], history: History, step: float | None
-) -> dict[str, Array]:
-    """The `wanted` columns of --forecast, over the horizon."""
+) -> tuple[dict[str, Array], Stamps]:
+    """The `wanted` columns of --forecast over the horizon, and its time columns."""
+    from cvxnn.tables.stamps import own_stamps
+
     if not wanted:
         raise InputError(
             "Nothing uses --forecast: the model has no disturbances, and the goal names no column. "
@@ -92,8 +95,19 @@ def read_forecast(
         )
     table = load_log(arguments, arguments.forecast, list(dict.fromkeys(wanted)), arguments.time, needed=False)
     horizon = len(table.values) if arguments.horizon is None else arguments.horizon
-    _check_forecast(table, horizon, history.now if table.dated == history.dated else None, step)
-    return {name: table.take([name])[:horizon, 0] for name in wanted}
+    _check_forecast(table, horizon, history.now if table.dated == history.table.dated else None, step)
+    return {name: table.take([name])[:horizon, 0] for name in wanted}, own_stamps(table, slice(horizon))
+
+
+def continue_clock(history: History, horizon: int, step: float | None) -> Stamps:
+    """The time at which each step begins, if the history and the model both have a clock."""
+    import numpy as np
+
+    from cvxnn.tables.stamps import later_stamps
+
+    if history.now is None or not step or math.isnan(history.now):
+        return []
+    return later_stamps(history.table, history.now + step * np.arange(horizon), 0 if step > 30 else 6)
 
 
 def _check_forecast(table: Table, horizon: int, now: float | None, step: float | None) -> None:

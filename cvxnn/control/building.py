@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 STEPS_A_DAY = 48
 _HOURS = 24 / STEPS_A_DAY
 _SUBSTEPS = 6
+_MOST_STEPS, _MOST_DAYS = 20_000_000, 10_000
 
 
 class Building:
@@ -60,7 +61,7 @@ class Building:
 
     def weather(self, steps: int) -> dict[str, Array]:
         """Simulated winter weather from midnight: the disturbances `outside` and `sun`."""
-        days, knots = np.arange(steps) / STEPS_A_DAY, np.arange(steps // STEPS_A_DAY + 2)
+        days, knots = _count(steps) / STEPS_A_DAY, np.arange(steps // STEPS_A_DAY + 2)
         fronts = np.interp(days, knots, self._random.normal(3, 3.5, len(knots)))
         clear = np.interp(days, knots, self._random.uniform(0.1, 1, len(knots)))
         return {
@@ -72,18 +73,18 @@ class Building:
     def prices(steps: int) -> Array:
         """What 1 kW costs over each step from midnight: 0.12 a kWh at night, 0.45 from 16:00 to 20:00, else
         0.25."""
-        hours = np.arange(steps) * _HOURS % 24
+        hours = _count(steps) * _HOURS % 24
         return _HOURS * np.select([hours < 6, (hours >= 16) & (hours < 20)], [0.12, 0.45], 0.25)
 
     @staticmethod
     def comfort(steps: int) -> Array:
         """The least temperature just after each step from midnight: 20 °C from 7:00 to 22:00, else 17 °C."""
-        hours = (1 + np.arange(steps)) * _HOURS % 24
+        hours = (1 + _count(steps)) * _HOURS % 24
         return np.where((hours >= 7) & (hours <= 22), 20.0, 17.0)
 
     def log(self, days: int = 21) -> dict[str, Array]:
         """Run an experiment: a proportional thermostat with a wandering target and random kicks."""
-        steps = days * STEPS_A_DAY
+        steps = as_count(days, "days", 1, _MOST_DAYS) * STEPS_A_DAY
         weather, log = self.weather(steps), np.empty((steps, 2))
         targets = self._random.uniform(17, 23, steps).repeat(12)
         kicks = self._random.normal(0, 1.5, steps).repeat(3)
@@ -130,6 +131,10 @@ class Building:
             soft_limits=(comfort + margin, None),
         )
         return replace(loop, terms=loop.terms._replace(soft_lower=comfort[:steps, None]))
+
+
+def _count(steps: int) -> Array:
+    return np.arange(as_count(steps, "steps", 1, _MOST_STEPS), dtype=float)
 
 
 def thermostat(

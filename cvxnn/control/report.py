@@ -31,7 +31,17 @@ class DynamicsReport:
     @classmethod
     def from_header(cls, content: dict[str, Any]) -> Self:
         """Read the report back from a saved file."""
-        report = cls(**content)
+        saved = cls(**content)
+        report = cls(
+            str(saved.chosen),
+            {form: [list(map(float, row)) for row in table] for form, table in saved.errors.items()},
+            list(map(int, saved.leads)),
+            list(map(str, saved.output_names)),
+            int(saved.rows),
+            int(saved.held_out_rows),
+            int(saved.runs),
+            list(map(str, saved.notes)),
+        )
         shapes = {np.array(table, float).shape for table in report.errors.values()}
         if shapes != {(len(report.leads), len(report.output_names))} or report.chosen not in report.errors:
             raise ValueError("the report's tables do not fit its outputs")

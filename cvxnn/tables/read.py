@@ -73,6 +73,7 @@ def read_table(
         values=values if kept.all() else values[kept],
         times=None if times is None else times[kept],
         dated=dated,
+        clock=tuple(clock),
         lines=body.lines[kept],
         kept=kept,
         header=tuple(layout.names),

@@ -31,6 +31,7 @@ class Table:
     values: Array  # (n, k)
     times: Array | None  # (n,) seconds, if a time column was named
     dated: bool  # whether `times` came from dates, and so count from 1970
+    clock: tuple[int, ...]  # where in `header` the columns of `times` are
     lines: NDArray[np.int64]  # (n,) line numbers in the file, or row numbers in the sheet
     kept: NDArray[np.bool_]  # (m,)
     header: tuple[str, ...]  # the names of all columns

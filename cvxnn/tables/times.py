@@ -91,6 +91,11 @@ def parse_times(
     return seconds, dated
 
 
+def zone_of(cell: str) -> str:
+    """The time zone that `parse_times` counts this cell's seconds in; empty if it names none."""
+    return _split(cell)[2]
+
+
 def _split(cell: str) -> tuple[str, float, str]:
     """The date as text, the seconds since its midnight (inf if impossible), and the kind of zone."""
     clock = _CLOCK.search(cell)

@@ -141,7 +141,7 @@ def _joined(table: Table, new_rows: Iterator[list[Any]], count: int, workbook: b
     for line, kept in zip(origin.lines.tolist(), table.kept.tolist(), strict=True):
         cells: list[Any] = next(cells for number, cells in rows if number == line)[: origin.width]
         if workbook:
-            cells = [_value(cell, origin.decimal, from_sheet) for cell in cells]
+            cells = [cell_value(cell, origin.decimal, from_sheet) for cell in cells]
         elif from_sheet:
             cells = [_sheet_text(cell, origin.decimal) for cell in cells]
         elif "=" in (text := "\n".join(["", *cells, ""])) or "@" in text or _SIGNED_TEXT.search(text):
@@ -158,7 +158,7 @@ def _sheet_text(cell: str, mark: str) -> str:
     )
 
 
-def _value(cell: str, mark: str, from_sheet: bool) -> Any:
+def cell_value(cell: str, mark: str, from_sheet: bool) -> Any:
     """A user's cell for a workbook. Codes such as 007, and integers too long for a float, stay text."""
     if from_sheet:
         return float(cell) if type(cell) is StoredNumber else cell.value if type(cell) is Stored else cell

@@ -1,5 +1,6 @@
 import argparse
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -78,3 +79,36 @@ def test_a_sensors_mark_in_the_history_does_not_steer_the_plan(heated, tmp_path,
     assert marked == blank
     code, printed = plan(479, -999)
     assert code == 2 and "line 481: 'room' is -999" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("history", "forecast", "times"),
+    [
+        (
+            ["31.01.2024 23:00", "31.01.2024 23:30"],
+            None,
+            {"time": ["2024-02-01 00:00:00", "2024-02-01 00:30:00"]},
+        ),
+        (
+            ["2024-01-31T22:00+01:00", "2024-01-31T22:30+01:00"],
+            None,
+            {"time": ["2024-01-31 22:00:00 UTC", "2024-01-31 22:30:00 UTC"]},
+        ),
+        ([1_700_000_000, 1_700_001_800], None, {"time (s)": [1_700_003_600, 1_700_005_400]}),
+        ([0, 1800], {"Time (h)": [1, 1.5, 2]}, {"Time (h)": [1, 1.5]}),
+        ([0, 1800], {"Date": ["13.01.2024"] * 2, "Time": ["8:00", "8:30"]}, None),
+        ([0, 1800], {}, {"time (s)": [3600, 5400]}),
+    ],
+)
+def test_the_schedule_has_the_forecasts_times_or_else_the_historys(
+    plan, lag, history, forecast, times, capsys
+):
+    replace(lag, step_seconds=1800.01).save("m")
+    write_table("log.csv", {"time": history, "flow": [1, 1], "level": [1, 1]})
+    if forecast is not None:
+        write_table("next.csv", forecast | {"price": [1] * max(map(len, forecast.values()), default=2)})
+        plan = [*plan, "--forecast", "next.csv", "--price", "flow=price"]
+    assert main([*plan, "--set-point", "level=1.5", "--out", "schedule.csv"]) == 0
+    times = times or forecast
+    assert json.loads(capsys.readouterr().out)["times"] == times
+    assert pd.read_csv("schedule.csv")[list(times)].to_dict("list") == times

@@ -15,6 +15,8 @@ from cvxnn.control.fitting.rollout import sweep
 from cvxnn.control.fitting.split import Split
 from cvxnn.control.fitting.starts import from_lags
 from cvxnn.control.fitting.training import Fit, trace
+from cvxnn.errors import InputError
+from cvxnn.files import write_archive
 from cvxnn.nn.descent import descend
 from cvxnn.tables import read_table, write_table
 
@@ -173,3 +175,36 @@ def test_identify_then_plan(tmp_path, capsys, monkeypatch):
     assert main([*plan, "next.csv", "--limit", "level=50:"]) == 1
     assert main([*plan, "old.csv"]) == 2
     assert "-40.0 steps" in capsys.readouterr().err
+
+
+def test_many_short_runs_are_runs_or_are_refused_as_ambiguous():
+    u, y = np.random.default_rng(0).normal(size=(2, 40, 20))
+    log = read_log(list(u), list(y), None, None)
+    assert np.array(log.runs).tolist() == np.stack([u, y], axis=-1).tolist()
+    assert len(read_log(list(u[:, :5]), list(y[:, :5]), None, [np.arange(5)] * 40).runs) == 40
+    for inputs, outputs in ((2, 2), (5, 1)):
+        (run,) = read_log(u[:, :inputs].tolist(), y[:, :outputs].tolist(), None, None).runs
+        assert run.shape == (40, inputs + outputs)
+    with pytest.raises(InputError, match="runs of 5 rows, or one table of 5 columns"):
+        read_log(list(u[:, :5]), list(y[:, :5]), None, None)
+
+
+@pytest.mark.parametrize("field", ["errors", "leads", "rows", "notes"])
+def test_a_null_in_a_saved_report_is_damage(heated, field, tmp_path):
+    header, arrays = heated[2]._to_archive()
+    report = header["report"]
+    nulls = {
+        "errors": {report["chosen"]: [[None]] * len(report["leads"])},
+        "leads": [None] * len(report["leads"]),
+    }
+    write_archive(
+        tmp_path / "m", "dynamics", 1, header | {"report": report | {field: nulls.get(field)}}, arrays
+    )
+    with pytest.raises(InputError, match="damaged"):
+        control.load_dynamics(tmp_path / "m")
+
+
+@pytest.mark.parametrize("series", ["log", "weather", "prices", "comfort"])
+def test_the_building_refuses_endless_series(series):
+    with pytest.raises(InputError, match="whole number from 1 to"):
+        getattr(control.Building(), series)(10**12)

@@ -15,7 +15,7 @@ _JITTER = 0.5
 _STRETCH, _DRIFT = 50, 0.15
 # A reading that leaves by this many times its column's range and comes straight back is a sensor's fault.
 _SPIKE = 10
-SHORTEST_RUN = 4
+SHORTEST_RUN, MOST_OUTPUTS = 4, 12
 
 
 class Log(NamedTuple):
@@ -31,7 +31,9 @@ class Log(NamedTuple):
 
 def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
     """One run, or lists of runs. A run is cut at gaps in time and at rows with a missing value."""
-    several = _is_several(inputs) or _is_several(outputs)
+    several = (
+        _is_several(inputs) or _is_several(outputs) or _are_short_runs(inputs, outputs, disturbances, times)
+    )
     groups = {"inputs": inputs, "disturbances": disturbances, "outputs": outputs, "times": times}
     for label, data in groups.items():
         if several and data is not None and not (isinstance(data, list | tuple) and len(data) == len(inputs)):
@@ -120,13 +122,30 @@ def _blank_spikes(tables: list[Array], names: list[str], first: int) -> list[str
 
 
 def _is_several(data: Any) -> bool:
-    """A list of tables or of array-like columns. A list of plain lists of numbers is one table."""
+    """A list of tables, or of vectors that are too long or too unequal to be the rows of one table."""
     if not isinstance(data, list | tuple) or not data:
         return False
     first = data[0]
     if isinstance(first, Mapping) or np.ndim(first) == 2:
         return True
     return np.ndim(first) == 1 and (len(first) > len(data) or len({np.size(run) for run in data}) > 1)
+
+
+def _are_short_runs(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> bool:
+    """Whether lists of many vectors of one length are runs, and not the rows of one table each."""
+    lengths = {
+        len(data[0]) if isinstance(data, list | tuple) and data and np.ndim(data[0]) == 1 else 0
+        for data in (inputs, outputs, disturbances, times)
+        if data is not None
+    }
+    if len(lengths) != 1 or (length := lengths.pop()) < SHORTEST_RUN:
+        return False
+    if times is None and length <= MOST_OUTPUTS:
+        raise InputError(
+            f"Lists of vectors of {length} numbers could be runs of {length} rows, or one table of {length} "
+            f"columns. Give each run the shape ({length}, 1), or give each table as one NumPy array."
+        )
+    return True
 
 
 def _index_of(parts: list[Any], kinds: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from cvxnn.arrays import Array, as_choice, as_count, find_name, list_names
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.fitting.freezing import filtered, freeze, whitened
-from cvxnn.control.fitting.logs import Log, read_log
+from cvxnn.control.fitting.logs import MOST_OUTPUTS, Log, read_log
 from cvxnn.control.fitting.split import BLOWN_UP, Split
 from cvxnn.control.fitting.starts import from_lags, from_subspace
 from cvxnn.control.fitting.training import Fit, train
@@ -17,7 +17,7 @@ from cvxnn.control.report import DynamicsReport
 from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.progress import progress_bar
 
-FEWEST_ROWS, MOST_OUTPUTS, MOST_DRIVES = 30, 12, 32
+FEWEST_ROWS, MOST_DRIVES = 30, 32
 FORMS = ("filter", "recurrent")
 _ALLOWED = {"auto": (1, -1), "convex": (1,), "concave": (-1,), "affine": ()}
 # A larger model is kept only if its held-out error is under this share of the smaller one's.
