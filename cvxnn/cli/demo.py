@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import subprocess
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cvxnn.cli.demo_control import run_demo
 from cvxnn.cli.output import Commands, print_json, remark, unused_name
 from cvxnn.cli.reports import print_quality, print_result, quality
+from cvxnn.cli.warm_up import compiling_meanwhile
 from cvxnn.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 
 _INPUTS, _CONTEXT, _TARGET = ("flow", "fan_speed"), ("load", "outside_temp"), "power"
 _TODAY = {"load": 620.0, "outside_temp": 29.0}
-_WARM_UP = "import cvxnn; cvxnn.minimize(cvxnn.ConvexModel.from_weights([[[1.0]]], [], [[0.0]]), (0, 1))"
 
 
 def register(commands: Commands) -> None:
@@ -74,10 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         folder / name for name in ("plant.csv", "plant.cvxnn", "best.result", "demo.png")
     )
     remark("Fitting a model to a simulated cooling plant. The first run also compiles the solver.")
-    # Another process fills the kernel cache while this one trains.
-    with subprocess.Popen([sys.executable, "-c", _WARM_UP], stderr=subprocess.DEVNULL):
-        import torch
-
+    with compiling_meanwhile("solve"):
         from cvxnn.nn import fit, held_out_rows
         from cvxnn.plots.canvas import save_figure
         from cvxnn.plots.model import plot_overview
@@ -87,14 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
         log = _simulate_log()
         write_table(table, log)
         X, C, y = ({name: log[name] for name in names} for names in (_INPUTS, _CONTEXT, [_TARGET]))
-        threads = torch.get_num_threads()
-        torch.set_num_threads(
-            1
-        )  # more would spin, at every step, for the one that shares the compiler's core
-        try:
-            model = fit(X, y, context=C)
-        finally:
-            torch.set_num_threads(threads)
+        model = fit(X, y, context=C)
         model.save(saved)
     result = minimize(model, context=_TODAY)
     save_result(result, proof)

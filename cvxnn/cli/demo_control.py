@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cvxnn.cli.output import announce_compiling, print_json, print_rows, remark
+from cvxnn.cli.warm_up import compiling_meanwhile
 
 _DAYS = 4
 
@@ -29,7 +30,7 @@ def run_demo(folder: Path, as_json: bool) -> int:
             for name, column in (weather | {"price": prices, "comfort": comfort}).items()
         },
     )
-    with announce_compiling():
+    with announce_compiling(), compiling_meanwhile("control"):
         dynamics = control.fit_dynamics(
             {"power": log["power"]},
             {"room": log["room"]},
@@ -38,6 +39,7 @@ def run_demo(folder: Path, as_json: bool) -> int:
             curvature="concave",
         )
         dynamics.save(saved)
+    with announce_compiling():
         mpc = control.MPC(
             dynamics, STEPS_A_DAY, building.input_bounds, soft_limits=(17, None), violation_cost=2
         )

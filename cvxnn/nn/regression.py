@@ -1,6 +1,7 @@
 """The default recipe: one table, standardised once, and the networks and linear fits trained on it."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,12 +17,13 @@ from cvxnn.nn.linear import linear_fit, made_linear
 from cvxnn.nn.losses import OBJECTIVES, capped, row_losses
 from cvxnn.nn.networks import ICNN, PICNN
 from cvxnn.nn.scaling import Scaling, in_users_units
-from cvxnn.nn.training import train
+from cvxnn.nn.training import one_thread, train
 
 _CHUNK = 65_536
 _START_ROWS = 1024
 _CHECK_ROWS = 8192
 _LINEAR_ROWS = 100_000
+_SMALL_STEP = 5_000_000  # rows in a batch × weights
 _DECAY, _MOST_DECAY = 800.0, 0.25
 
 
@@ -115,19 +117,22 @@ class Regression:
             targets = self._columns(self.checking)[2]
             return capped(row_losses(self.loss, to_numpy(predicted), to_numpy(targets))).mean(axis=1)
 
-        train(
-            network,
-            batch_loss,
-            rows,
-            held_out_loss=held_out_loss,
-            steps=steps,
-            batch_size=min(max(256, rows // 400), 1024),
-            # Like a prior, the decay weighs more when rows are noisy or few, and nothing when they are exact.
-            weight_decay=lambda loss: min(_MOST_DECAY, _DECAY * abs(loss) ** 0.5 / rows),
-            seed=self.seed,
-            progress=self.progress,
-            label=label,
-        )
+        batch = min(max(256, rows // 400), 1024)
+        small = batch * sum(weight.numel() for weight in network.parameters()) <= _SMALL_STEP
+        with one_thread() if small else nullcontext():
+            train(
+                network,
+                batch_loss,
+                rows,
+                held_out_loss=held_out_loss,
+                steps=steps,
+                batch_size=batch,
+                # Like a prior, the decay weighs more when rows are noisy or few, and nothing when exact.
+                weight_decay=lambda loss: min(_MOST_DECAY, _DECAY * abs(loss) ** 0.5 / rows),
+                seed=self.seed,
+                progress=self.progress,
+                label=label,
+            )
         model = network.freeze(
             output_scaling=self.rest_scaling,
             input_names=self.rows.input_names,

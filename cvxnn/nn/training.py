@@ -1,7 +1,9 @@
 """One training loop for any module and loss."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -24,6 +26,7 @@ _SPIKE = 3.0
 _CHECKS = 25
 # The least and the most, as a share of the lowest held-out loss, that a rise may be put down to chance.
 _CHANCE = (0.03, 0.25)
+_THREAD_COUNT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,25 @@ class _Adam:
 def with_gradients(function: F) -> F:
     """Let a function train, even when it is called under `no_grad` or `inference_mode`."""
     return cast(F, torch.inference_mode(False)(torch.enable_grad()(function)))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep the calling thread's torch operations to one core, and leave other threads as they are.
+
+    A small operation gains nothing from more, and on a busy machine each would wait for the slowest.
+    """
+    with _THREAD_COUNT:
+        before = torch.get_num_threads()
+        torch.set_num_threads(1)
+        # The count is each thread's own, but the last one set is also what new threads begin with.
+        other = threading.Thread(target=torch.set_num_threads, args=(before,))
+        other.start()
+        other.join()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @with_gradients

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -73,3 +76,29 @@ def test_logistic_baseline_matches_a_general_optimiser():
 
     found = linear_fit(X, labels[:, None], "logistic")[:, 0]
     assert loss(found) == pytest.approx(minimize(loss, np.zeros(4)).fun, rel=1e-3)
+
+
+def test_small_fits_take_one_thread_and_leave_every_setting_alone(monkeypatch):
+    def in_new_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(torch.get_num_threads).result()
+
+    def spy(*arguments, **options):
+        both.wait(30)
+        during.append((torch.get_num_threads(), in_new_thread()))
+        both.wait(30)
+        return train(*arguments, **options)
+
+    def fit(_):
+        cvxnn.fit(np.arange(50.0), np.arange(50.0) ** 2, hidden=(4,), steps=2, curvature="auto")
+        return torch.get_num_threads()
+
+    both, during, before = threading.Barrier(2), [], torch.get_num_threads()
+    monkeypatch.setattr("cvxnn.nn.regression.train", spy)
+    torch.set_num_threads(3)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert [*pool.map(fit, range(2)), in_new_thread(), torch.get_num_threads()] == [3] * 4
+    finally:
+        torch.set_num_threads(before)
+    assert set(during) == {(1, 3)}
