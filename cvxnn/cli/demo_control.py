@@ -30,16 +30,16 @@ def run_demo(folder: Path, as_json: bool) -> int:
             for name, column in (weather | {"price": prices, "comfort": comfort}).items()
         },
     )
-    with announce_compiling(), compiling_meanwhile("control"):
-        dynamics = control.fit_dynamics(
-            {"power": log["power"]},
-            {"room": log["room"]},
-            {name: log[name] for name in weather},
-            times=log["time"],
-            curvature="concave",
-        )
-        dynamics.save(saved)
     with announce_compiling():
+        with compiling_meanwhile("control"):
+            dynamics = control.fit_dynamics(
+                {"power": log["power"]},
+                {"room": log["room"]},
+                {name: log[name] for name in weather},
+                times=log["time"],
+                curvature="concave",
+            )
+            dynamics.save(saved)
         mpc = control.MPC(
             dynamics, STEPS_A_DAY, building.input_bounds, soft_limits=(17, None), violation_cost=2
         )

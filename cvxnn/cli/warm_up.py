@@ -27,9 +27,9 @@ def warm_up(job: str) -> bool:
     model = ConvexModel.from_weights([[[0.5, 1.0]]], [], [[0.0]])
     if job == "control":
         dynamics = control.Dynamics.from_model(model, states=1, inputs=1)
-        control.MPC(dynamics, 48, (0, 1), soft_limits=(1, None), violation_cost=1).step(
-            state=[0], input_cost=1
-        )
+        mpc = control.MPC(dynamics, 48, (0, 1), soft_limits=(1, None), violation_cost=1)
+        for level in (0.0, 0.5):  # the second step carries the first one's plan over
+            mpc.step(state=[level], input_cost=1)
     else:
         minimize(model, (0, 1))
     return True
