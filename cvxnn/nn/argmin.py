@@ -151,7 +151,7 @@ class Argmin(nn.Module):
             [_on_host(weight) for weight in W],
             _on_host(tuning),
             conditions,
-            cost - torch.tensor(tilt),
+            cost - torch.from_numpy(tilt) if tilt.any() else cost,
             lower,
             upper,
         )
@@ -169,5 +169,7 @@ def _on_host(tensor: Tensor) -> Tensor:
 def _live(data: Any, table: Array) -> Tensor:
     """A checked table as a tensor, joined to the graph that it came from."""
     if not isinstance(data, Tensor):
-        return torch.tensor(table)
+        return torch.from_numpy(table.copy())
+    if data.shape == table.shape:
+        return _on_host(data)
     return _on_host(data).reshape(table.shape) if data.ndim else _on_host(data).expand(table.shape)

@@ -65,22 +65,14 @@ def solve_batch(batch: Batch) -> Optima:
     """Solve all items as one program over the box that holds them all. Bounds that differ become rows."""
     given, sign, contexts, costs, lower, upper = batch
     count, d = max(map(len, batch[2:])), lower.shape[1]
-    if len(crossed := np.flatnonzero(np.broadcast_to(lower > upper, (count, d)).any(axis=1))):
+    if (lower > upper).any():
+        crossed = np.flatnonzero(np.broadcast_to(lower > upper, (count, d)).any(axis=1))
         raise unsolved(crossed.tolist(), count, "is infeasible. A lower bound lies above its upper bound.")
-    ends = np.hstack(np.broadcast_arrays(upper, -lower))
-    varying = np.flatnonzero(np.ptp(ends, axis=0))
-    unit_rows = np.eye(d, given.terms.shape[1])
-    statement = replace(
-        given,
-        lower=lower.min(axis=0),
-        upper=upper.max(axis=0),
-        terms=np.vstack((np.vstack((unit_rows, -unit_rows))[varying], given.terms)),
-        sides=np.concatenate((np.zeros(len(varying)), given.sides)),
-    )
+    statement, ends = _shared_statement(given, lower, upper)
     tunings, limits = np.atleast_2d(statement.tunings(contexts)), statement.limits(contexts)
-    limits = np.array(np.broadcast_to(limits, (count, limits.shape[1])), order="C")
-    first = 1 + len(varying)
-    limits[:, 1:first] = ends[:, varying]
+    limits, varying = limits.repeat(count // len(limits), axis=0), ends.shape[1]
+    first = 1 + varying
+    limits[:, 1:first] = ends
     routes = Routes(statement.program(sign), bool(contexts.size), TOLERANCE)
     # Cutting planes end exactly on the active set; the other methods only come near it.
     routes.plans["auto"] = list(dict.fromkeys([CUTS, *routes.plans["auto"]]))
@@ -91,13 +83,30 @@ def solve_batch(batch: Batch) -> Optima:
     return Optima(
         routes.program,
         tunings,
-        terms[len(varying) :],
-        sides[len(varying) :],
+        terms[varying:],
+        sides[varying:],
         routes.program.row_scales[first:],
         np.array([answer.point for answer in answers]).clip(lower, upper),
         np.array([answer.node_duals for answer in answers]),
         np.array([answer.row_duals for answer in answers])[:, first:],
     )
+
+
+def _shared_statement(given: Statement, lower: Array, upper: Array) -> tuple[Statement, Array]:
+    """One over all the boxes, led by a row for each bound that varies; and each item's sides of those."""
+    if (lower == given.lower).all() and (upper == given.upper).all():
+        return given, lower[:, :0]
+    ends = np.hstack(np.broadcast_arrays(upper, -lower))
+    varying = np.flatnonzero(np.ptp(ends, axis=0))
+    unit_rows = np.eye(lower.shape[1], given.terms.shape[1])
+    statement = replace(
+        given,
+        lower=lower.min(axis=0),
+        upper=upper.max(axis=0),
+        terms=np.vstack((np.vstack((unit_rows, -unit_rows))[varying], given.terms)),
+        sides=np.concatenate((np.zeros(len(varying)), given.sides)),
+    )
+    return statement, ends[:, varying]
 
 
 def _why(batch: Batch, item: int) -> str:

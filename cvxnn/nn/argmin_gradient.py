@@ -6,9 +6,10 @@ the slope that the duals give) the network is affine, and the optimum solves
     stationarity(x, θ) + Jᵀμ = 0,    held(x, θ) = 0,
 
 where `held` lists the active kinks, rows and bounds, and J is its Jacobian. That system has a few rows for
-each input, however wide the network. Autograd carries its solution on to θ.
+each input, however wide the network. One sweep back through the network carries its solution on to θ.
 """
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -32,81 +33,87 @@ def with_gradient(batch: Batch, optima: Optima, live: Live) -> Tensor:
 
 class _Optimum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, batch: Batch, optima: Optima, *tensors: Tensor) -> Tensor:
+    def forward(ctx: Any, batch: Batch, optima: Optima, *_: Tensor) -> Tensor:
         ctx.problem = batch, optima
-        ctx.save_for_backward(*tensors)
-        return torch.tensor(optima.points)
+        return torch.from_numpy(optima.points.copy())
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        """Autograd itself sums the rows of a gradient where one row served the batch."""
         batch, optima = ctx.problem
-        model, needed = batch.statement.columns.models[0], ctx.needs_input_grad[2:]
-        leaves = [
-            tensor.detach().requires_grad_(need)
-            for tensor, need in zip(ctx.saved_tensors, needed, strict=True)
-        ]
-        depth = len(model.biases)
-        live = Live(leaves[:depth], leaves[depth : 2 * depth - 1], *leaves[2 * depth - 1 :])
-        with torch.enable_grad():
-            total = _weighted_conditions(batch, optima, live, incoming.numpy())
-            wanted = [leaf for leaf in leaves if leaf.requires_grad]
-            found = iter(torch.autograd.grad(-total, wanted, materialize_grads=True))
-        return None, None, *(next(found) if need else None for need in needed)
+        pairs = zip(_gradients(batch, optima, incoming.numpy()), ctx.needs_input_grad[2:], strict=True)
+        return None, None, *(torch.from_numpy(gradient) if need else None for gradient, need in pairs)
 
 
-def _weighted_conditions(batch: Batch, optima: Optima, live: Live, incoming: Array) -> Tensor:
-    """The optimality conditions times the adjoint system's solution. Its gradient is minus the one sought."""
+def _gradients(batch: Batch, optima: Optima, incoming: Array) -> list[Array]:
+    """For each tensor of `Live`, the gradient of the optimality conditions times the adjoint solution."""
     statement, x = batch.statement, optima.points
-    model, d, outputs = statement.columns.models[0], x.shape[1], statement.columns.outputs
-    weights = batch.sign * statement.objective + optima.row_duals.clip(0) @ optima.terms[:, outputs]
-    slopes, kinks = _slopes(model, optima, weights)
-    before = _affine_pass(model, live, torch.tensor(x - model.input_center), slopes, offsets=True)
-    contexts, terms = live.contexts.expand(len(x), -1), torch.tensor(optima.terms)
-    rows = torch.cat((torch.tensor(x), before[-1], contexts), dim=1) @ terms.T - torch.tensor(optima.sides)
-    held = torch.cat((*before[:-1], rows, torch.tensor(x) - live.upper, live.lower - torch.tensor(x)), dim=1)
+    model, (count, d), outputs = statement.columns.models[0], x.shape, statement.columns.outputs
+    weights = batch.sign * statement.objective + np.maximum(optima.row_duals, 0) @ optima.terms[:, outputs]
+    centred, on_context = x - model.input_center, optima.terms[:, outputs.stop :]
+    before = _layer_sums(model, optima.tunings, centred)
+    slopes, kinks = _slopes(model, optima, before, weights)
+    rows = np.hstack((x, before[-1])) @ optima.terms[:, : outputs.stop].T + batch.contexts @ on_context.T
+    room = np.hstack((optima.sides - rows, batch.upper - x, x - batch.lower))
 
     radius = optima.program.ranges[1, :d]
-    radius = np.where(radius > 0, radius, np.maximum(abs(x).max(axis=0), 1.0))
-    reach = _ON_ROW * np.concatenate((optima.row_scales, radius, radius))
-    active = np.hstack((kinks, _room(batch, optima) <= reach))
+    radius = radius if radius.all() else np.where(radius > 0, radius, np.maximum(abs(x).max(axis=0), 1.0))
+    active = np.hstack((*kinks, room <= _ON_ROW * np.concatenate((optima.row_scales, radius, radius))))
     # Each item's active entries come first, so that one padded array serves the batch.
     picks = np.argsort(~active, axis=1, kind="stable")[:, : max(1, active.sum(axis=1).max())]
-    normals = _normals(model, optima, slopes, picks) * np.take_along_axis(active, picks, axis=1)[..., None]
-    hessian = 2 * statement.quadratic * np.outer(radius, radius)
-    direction, multipliers = _adjoint(hessian, normals * radius, incoming * radius)
+    picked = np.arange(count)[:, None], picks
+    normals = _normals(model, optima, slopes, picks) * active[picked][..., None]
+    hessian = 2 * statement.quadratic * radius * radius[:, None]
+    direction, multipliers = _adjoint(hessian, normals * radius, incoming * -radius)
 
-    along = torch.tensor(direction * radius)
-    change = _affine_pass(model, live, along, slopes, offsets=False)[-1]
-    stationarity = (change * torch.tensor(weights)).sum() + (along * live.costs).sum()
-    return stationarity + (held.gather(1, torch.tensor(picks)) * torch.tensor(multipliers)).sum()
-
-
-def _room(batch: Batch, optima: Optima) -> Array:
-    """The slack in each row and bound, by the model that was solved: float32 weights would blur a zero."""
-    x = optima.points
-    contexts = np.broadcast_to(batch.contexts, (len(x), batch.contexts.shape[1]))
-    columns = np.hstack((x, batch.statement.columns.models[0].forward(x, contexts), contexts))
-    return np.hstack((optima.sides - columns @ optima.terms.T, batch.upper - x, x - batch.lower))
-
-
-def _slopes(model: ConvexModel, optima: Optima, weights: Array) -> tuple[list[Array], Any]:
-    """Each hidden layer's slopes, and which of all hidden units hold the optimum on their kink."""
-    tuning, centred, leak = optima.tunings, optima.points - model.input_center, model.leak
-    before: list[Array] = []
-    for k, (scale, gate, bias) in enumerate(model.tuning_slices[:-1]):
-        total = (centred * tuning[:, scale]) @ model.input_weights[k].T + tuning[:, bias]
+    along, held, units = direction * radius, np.zeros(active.shape), sum(model.hidden)
+    held[picked] = multipliers
+    on_rows = held[:, units : -2 * d]
+    changes = _layer_sums(model, optima.tunings, along, slopes)
+    # One sweep back serves both conditions: `held` by the values, and stationarity by their changes.
+    inputs, adjoints = np.array((centred, along)), np.array((on_rows @ optima.terms[:, outputs], weights))
+    tuning, to_tuning = optima.tunings, np.empty((count, optima.tunings.shape[1]))
+    to_A, to_W = list[Array](), list[Array]()
+    for k, (scale, gate, bias) in reversed(list(enumerate(model.tuning_slices))):
+        flat = adjoints.reshape(2 * count, -1)
+        to_A.insert(0, flat.T @ (inputs * tuning[:, scale]).reshape(2 * count, -1))
+        to_tuning[:, scale] = (adjoints @ model.input_weights[k] * inputs).sum(axis=0)
+        to_tuning[:, bias] = adjoints[0]
         if k:
-            total += (np.maximum(before[-1], leak * before[-1]) * tuning[:, gate]) @ model.hidden_weights[
-                k - 1
-            ].T
-        before.append(total)
-    slopes: list[Array] = []
-    kinks = [np.zeros((len(centred), 0), bool)]
-    ends = np.cumsum((model.n_inputs, *model.hidden))
-    for k in reversed(range(len(before))):
+            sent = np.array((before[k - 1], changes[k - 1])) * slopes[k - 1]
+            to_W.insert(0, flat.T @ (sent * tuning[:, gate]).reshape(2 * count, -1))
+            adjoints = adjoints @ model.hidden_weights[k - 1]
+            to_tuning[:, gate] = (adjoints * sent).sum(axis=0)
+            adjoints *= tuning[:, gate] * slopes[k - 1]
+            adjoints[0] += held[:, units - sent.shape[2] : units]
+            units -= sent.shape[2]
+    return [*to_A, *to_W, to_tuning, on_rows @ on_context, along, held[:, -d:], -held[:, -2 * d : -d]]
+
+
+def _layer_sums(
+    model: ConvexModel, tuning: Array, inputs: Array, slopes: list[Array] | None = None
+) -> list[Array]:
+    """Each layer's p for centred inputs; or, with the `slopes` held fixed, its change for their change."""
+    sums: list[Array] = []
+    for k, (scale, gate, bias) in enumerate(model.tuning_slices):
+        total = (inputs * tuning[:, scale]) @ model.input_weights[k].T
+        if k:
+            sent = np.maximum(sums[-1], model.leak * sums[-1]) if slopes is None else sums[-1] * slopes[k - 1]
+            total += (sent * tuning[:, gate]) @ model.hidden_weights[k - 1].T
+        sums.append(total + tuning[:, bias] if slopes is None else total)
+    return sums
+
+
+def _slopes(
+    model: ConvexModel, optima: Optima, before: list[Array], weights: Array
+) -> tuple[list[Array], list[Any]]:
+    """Each hidden layer's slopes, and which of its units hold the optimum on their kink."""
+    slopes, kinks, leak = list[Array](), list[Any](), model.leak
+    ends = list(accumulate((model.n_inputs, *model.hidden)))
+    for k in reversed(range(len(before) - 1)):
         nodes = slice(ends[k], ends[k + 1])
-        most = (weights @ model.hidden_weights[k]) * tuning[:, model.tuning_slices[k + 1][1]]
+        most = (weights @ model.hidden_weights[k]) * optima.tunings[:, model.tuning_slices[k + 1][1]]
         share = np.divide(optima.node_duals[:, nodes], most, out=np.ones_like(most), where=most > 0)
         # Of the distance to the kink and the slope's distance from its ends, an optimum makes one zero.
         inside = np.minimum(np.minimum(share - leak, 1 - share) - 1e-12, _ON_KINK)
@@ -114,25 +121,7 @@ def _slopes(model: ConvexModel, optima: Optima, weights: Array) -> tuple[list[Ar
         kinks.insert(0, abs(before[k]) < inside * (radius + 1e-6 * size))
         slopes.insert(0, np.where(kinks[0], share, np.where(before[k] > 0, 1.0, leak)))
         weights = most * slopes[0]
-    return slopes, np.hstack(kinks)
-
-
-def _affine_pass(
-    model: ConvexModel, live: Live, inputs: Tensor, slopes: list[Array], offsets: bool
-) -> list[Tensor]:
-    """Each layer's p with the slopes held fixed; without `offsets`, its change for a change of inputs."""
-    sizes = [part.stop - part.start for parts in model.tuning_slices for part in parts]
-    parts = live.tuning.split(sizes, dim=-1)
-    before: list[Tensor] = []
-    for k, weight in enumerate(live.input_weights):
-        scale, gate, bias = parts[3 * k : 3 * k + 3]
-        total = (inputs * scale) @ weight.T
-        if k:
-            total = (
-                total + (before[-1] * torch.from_numpy(slopes[k - 1]) * gate) @ live.hidden_weights[k - 1].T
-            )
-        before.append(total + bias if offsets else total)
-    return before
+    return slopes, kinks
 
 
 def _normals(model: ConvexModel, optima: Optima, slopes: list[Array], picks: Any) -> Array:
@@ -140,8 +129,8 @@ def _normals(model: ConvexModel, optima: Optima, slopes: list[Array], picks: Any
     d, units, tuning = model.n_inputs, sum(model.hidden), optima.tunings[:, None]
     columns = np.eye(d, d + model.n_outputs)
     terms = np.vstack((0 * columns[:1], optima.terms[:, : d + model.n_outputs], columns, -columns))
-    normals, adjoints = np.split(terms[np.maximum(picks - units + 1, 0)], [d], axis=-1)
-    starts = np.cumsum((0, *model.hidden))
+    picked = terms[np.maximum(picks - units + 1, 0)]
+    normals, adjoints, starts = picked[..., :d], picked[..., d:], [0, *accumulate(model.hidden)]
     for k, (scale, gate, _) in reversed(list(enumerate(model.tuning_slices))):
         flat = adjoints.reshape(picks.size, -1)
         normals += (flat @ model.input_weights[k]).reshape(normals.shape) * tuning[..., scale]

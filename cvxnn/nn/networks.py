@@ -193,7 +193,8 @@ class ICNN(nn.Module):
             leak=self.leak,
             link=link,
         )
-        return in_users_units(model, input_scaling, context_scaling, output_scaling)
+        scalings = input_scaling, context_scaling, output_scaling
+        return model if scalings == (None, None, None) else in_users_units(model, *scalings)
 
     def extra_repr(self) -> str:
         return f"inputs={self.n_inputs}, hidden={self.hidden}, curvature={self.curvature}, leak={self.leak}"
