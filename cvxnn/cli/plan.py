@@ -22,6 +22,7 @@ from cvxnn.cli.table_options import add_table_options
 from cvxnn.errors import InputError
 
 if TYPE_CHECKING:
+    from cvxnn.arrays import Array
     from cvxnn.control import MPC, Plan
     from cvxnn.tables.stamps import Stamps
 
@@ -97,7 +98,8 @@ def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], St
         raise InputError(
             f"Give --forecast with the column {wanted[0]!r}." if wanted else "Give --horizon or --forecast."
         )
-    history, horizon, columns = read_history(arguments, dynamics), arguments.horizon, {}
+    history, horizon = read_history(arguments, dynamics), arguments.horizon
+    columns: dict[str, Array] = {}
     stamps: Stamps = []
     if arguments.forecast is not None:
         columns, stamps = read_forecast(arguments, wanted, history, dynamics.step_seconds)
@@ -138,7 +140,9 @@ def _report(arguments: argparse.Namespace, plan: Plan, mpc: MPC, stamps: Stamps)
         return
     print(f"Status: {plan.status} (solver: {plan.solver})\n{explanation}")
     if plan.point is not None:
-        if not arguments.out:
+        if arguments.out:
+            remark(f"Wrote the schedule of {len(plan.x)} steps to {arguments.out}.")
+        else:
             print_rows(
                 [[name for name, _ in schedule], *zip(*(column for _, column in schedule), strict=True)]
             )
