@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cvxnn.cli.output import announce_compiling, print_json, print_rows, remark
+from cvxnn.cli.warm_up import compiling_meanwhile
 
 _DAYS = 4
 
@@ -30,14 +31,15 @@ def run_demo(folder: Path, as_json: bool) -> int:
         },
     )
     with announce_compiling():
-        dynamics = control.fit_dynamics(
-            {"power": log["power"]},
-            {"room": log["room"]},
-            {name: log[name] for name in weather},
-            times=log["time"],
-            curvature="concave",
-        )
-        dynamics.save(saved)
+        with compiling_meanwhile("control"):
+            dynamics = control.fit_dynamics(
+                {"power": log["power"]},
+                {"room": log["room"]},
+                {name: log[name] for name in weather},
+                times=log["time"],
+                curvature="concave",
+            )
+            dynamics.save(saved)
         mpc = control.MPC(
             dynamics, STEPS_A_DAY, building.input_bounds, soft_limits=(17, None), violation_cost=2
         )
