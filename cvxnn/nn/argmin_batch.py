@@ -76,7 +76,7 @@ def solve_batch(batch: Batch) -> Optima:
     routes = Routes(statement.program(sign), bool(contexts.size), TOLERANCE)
     # Cutting planes end exactly on the active set; the other methods only come near it.
     routes.plans["auto"] = list(dict.fromkeys([CUTS, *routes.plans["auto"]]))
-    answers = routes.solve(costs, tunings, limits, "auto")
+    answers = list(routes.solve(costs, tunings, limits, "auto"))
     if failed := [k for k, answer in enumerate(answers) if answer.status != OPTIMAL]:
         raise unsolved(failed, count, _why(batch, failed[0]))
     terms, sides, _ = statement.rows
