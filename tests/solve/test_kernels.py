@@ -56,7 +56,7 @@ def spoil(*rooms):
 def random_program(seed, chain):
     """Networks side by side or in a chain, with constants, repeated sources, empty rows and squares."""
     rng, d = np.random.default_rng(seed), INPUTS[seed % len(INPUTS)]
-    count = int(rng.integers(1, 4))
+    count = int(rng.integers(1, 4)) if seed else 1  # seed 0 gives the narrowest band
     variables = d * count if chain else d
     lower, upper = -rng.uniform(0.5, 1, variables), rng.uniform(0.5, 1, variables)
     if variables > 1 and seed % 3 == 0:
@@ -66,7 +66,7 @@ def random_program(seed, chain):
     for k in range(count):
         own = np.arange(d) + d * k * chain
         sources = np.concatenate((fed, own, own[: rng.integers(3) * chain]))
-        width = int(rng.choice(WIDTHS[:4]))
+        width = int(rng.choice(WIDTHS[:4])) if seed else 1
         A, W, b = random_weights(rng, len(sources), HIDDEN[(seed + k) % len(HIDDEN)], width)
         for weights in A:
             weights[:, : len(fed)] = 0.3 * abs(weights[:, : len(fed)])

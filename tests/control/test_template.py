@@ -1,0 +1,56 @@
+"""A step's program against the cost of a plain simulation, for random mixes of goals."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.control_problems import random_dynamics
+from cvxnn import control
+from cvxnn.control.goal import Situation
+from cvxnn.solve.checker import FAILED, check_candidate
+from cvxnn.solve.program import Candidate
+
+STEPS, STATES, INPUTS = 3, 2, 2
+
+
+def random_band(rng, reach):
+    ends = reach * rng.random((2, STEPS, STATES))
+    ends[rng.random(ends.shape) < 0.5] = np.inf
+    return -ends[0], ends[1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_instances_price_and_limit_a_plan_as_a_simulation_does(seed):
+    rng = np.random.default_rng(seed)
+    dynamics = random_dynamics(seed, STATES, INPUTS, 2, ((), (3,), (3, 2))[seed % 3])
+    dynamics = replace(dynamics, readout=rng.random((STATES, STATES)), baseline=rng.normal(size=STATES))
+    goals = {
+        "output_cost": rng.normal(size=(STEPS, STATES)),
+        "set_points": rng.normal(size=(STEPS, STATES)),
+        "output_limits": random_band(rng, 8),
+        "soft_limits": random_band(rng, 1),
+        "rate_limits": 1.5,
+        "move_weight": 0.5,
+    }
+    chosen = {name: value for name, value in goals.items() if rng.random() < 0.6}
+    mpc = control.MPC(dynamics, STEPS, (-1, 1), violation_cost=3, method="mixed_integer", **chosen)
+    layout, goal, terms = mpc._first.layout, mpc.goal, mpc.terms
+    for _ in range(4):
+        state, drift, shift = rng.normal(size=(3, STATES))
+        plan, weather = rng.uniform(-1, 1, (STEPS + 1, INPUTS)), rng.normal(size=(STEPS, 2))
+        now, outputs = Situation(state, weather, plan[0], drift, shift), np.empty((STEPS, STATES))
+        for t in range(STEPS):
+            state = dynamics.advance(state, plan[t + 1], weather[t]) + drift
+            outputs[t] = dynamics.readout @ state + dynamics.baseline + shift
+        moves = np.diff(plan, axis=0)
+        misses = np.where(terms.set_points < np.inf, outputs - terms.set_points, 0)
+        outside = abs(outputs - outputs.clip(terms.soft_lower, terms.soft_upper))
+        cost = (terms.output_cost * outputs + misses**2 + 3 * outside + goal.move_weight * moves**2).sum()
+        allowed = (outputs == outputs.clip(terms.hard_lower, terms.hard_upper)) & (abs(moves) <= goal.rates)
+        candidate = Candidate(plan[1:].ravel(), 0 * layout.program.leaks, 0 * layout.program.row_scales)
+        for exact in (False, True):
+            instance = layout.instance(terms, now, exact=exact)
+            verdict = check_candidate(layout.program, instance, candidate, 1e-8, exact)
+            assert (verdict.status != FAILED) == allowed.all()
+            assert verdict.status == FAILED or verdict.value == pytest.approx(cost, abs=1e-11)
