@@ -73,8 +73,22 @@ _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+def _require(kind: Any, *dtypes: Any) -> None:
+    """Refuse to compile for an array that would be misread."""
+    if kind.layout != "C" or (dtypes and kind.dtype not in dtypes):
+        raise TypeError(
+            f"Vector registers cannot serve {kind}. Pass a C-contiguous array of the stated type."
+        )
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, *dtypes: Any) -> Any:
+    _require(kind, *dtypes)
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+
+
+def _vector_at(context: Any, builder: Any, kind: Any, args: Any) -> Any:
+    address = _address(context, builder, kind, args[0], args[1], types.float64)
+    return builder.bitcast(address, _VECTOR.as_pointer())
 
 
 @intrinsic
@@ -111,7 +125,7 @@ def gather(typing: Any, array: Any, offset: Any, stride: Any) -> Any:
     """Eight elements of a float64 array, `stride` apart."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, value = _address(context, builder, array, *args[:2]), _VECTOR(None)
+        address, value = _address(context, builder, array, args[0], args[1], types.float64), _VECTOR(None)
         for lane in range(WIDTH):
             value = builder.insert_element(value, builder.load(address), _INDEX(lane))
             address = builder.gep(address, [args[2]])
@@ -125,7 +139,7 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write eight neighbouring elements of a float64 array."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *args[:2]), _VECTOR.as_pointer())
+        address = _vector_at(context, builder, array, args)
         builder.store(args[2], address, align=1)
         return context.get_dummy_value()
 
@@ -162,7 +176,7 @@ def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     """Up to eight elements of a float64 array. Lanes from `count` on are zero, and touch no memory."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *args[:2]), _VECTOR.as_pointer())
+        address = _vector_at(context, builder, array, args)
         slot = cgutils.alloca_once(builder, _VECTOR)
         masked = partial(_call, builder, "llvm.masked.load.v8f64.p0", _VECTOR, address, _INDEX(8))
         _first(
@@ -181,7 +195,7 @@ def store_first(typing: Any, array: Any, offset: Any, count: Any, value: Any) ->
     """Write the lanes before `count` to a float64 array."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *args[:2]), _VECTOR.as_pointer())
+        address = _vector_at(context, builder, array, args)
         masked = partial(
             _call, builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), args[3], address, _INDEX(8)
         )
@@ -209,7 +223,7 @@ type_callable(span)(lambda context: lambda array, offset, length: array.copy(ndi
 @lower_builtin(span, types.Array, types.Integer, types.Integer)
 def _span(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     _keep_loops(builder)
-    kind = signature.return_type
+    _require(kind := signature.return_type)
     whole, view = (
         context.make_array(signature.args[0])(context, builder, args[0]),
         context.make_array(kind)(context, builder),

@@ -17,7 +17,7 @@ from cvxnn.records import by_reference
 from cvxnn.solve.passes import layer_at, row_at
 from cvxnn.solve.products import THIN, add_rows, add_thin_product, blas_product, dot_rows, scale_columns
 from cvxnn.solve.program import Indices, Program
-from cvxnn.solve.vectors import add_multiple, clear, copy
+from cvxnn.vectors import add_multiple, clear, copy
 
 
 @by_reference
@@ -154,7 +154,7 @@ def add_outer(program: Program, row: int, factor: float, band: Band) -> None:
     first, last = len(dense), -1
     for node in nodes:
         first, last = min(first, item(band.places, node)), max(last, item(band.places, node))
-    clear(span(dense, first, last + 1 - first))
+    clear(span(dense, first, max(last + 1 - first, 0)))  # a row may be empty
     for k in range(len(nodes)):
         dense[np.uint64(item(band.places, nodes[k]))] = weights[k]
     for node in nodes:

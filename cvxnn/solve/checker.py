@@ -15,7 +15,7 @@ from cvxnn.result import Status
 from cvxnn.solve.passes import Work, add_row, backward, forward, new_work, row_value
 from cvxnn.solve.program import OBJECTIVE, Candidate, Instance, Program
 from cvxnn.solve.scales import measure
-from cvxnn.solve.vectors import clear
+from cvxnn.vectors import clear
 
 OPTIMAL, FEASIBLE, INFEASIBLE, FAILED = range(4)
 STATUSES = (Status.OPTIMAL, Status.FEASIBLE, Status.INFEASIBLE, Status.FAILED)
@@ -65,7 +65,7 @@ def judge(
     adjoints = work.adjoints
     clear(adjoints)
     value = bound = size = 0 * rounding  # a zero of the arithmetic in use
-    feasible, trivial = False, program.row_starts[1] == 0 and len(program.curvatures) == 0
+    feasible, only_squares = False, program.row_starts[1] == 0
     if has_point:
         forward(program, tuning, x, work)
         size = measure(program, instance, work)
@@ -75,7 +75,7 @@ def judge(
         for i in range(len(x)):
             value += cost[i] * x[i]
             adjoints[i] += cost[i]
-            trivial &= cost[i] == 0
+            only_squares &= cost[i] == 0
         for k in range(len(program.curvatures)):  # a square lies above its tangent at x
             along = row_value(program, len(limits) + k, work.values)
             value += program.curvatures[k] * along * along
@@ -96,7 +96,9 @@ def judge(
         return (INFEASIBLE, np.nan, np.inf) if bound > 0 else (FAILED, np.nan, -np.inf)
     if not (feasible and abs(value) < np.inf):
         return FAILED, np.nan, bound
-    bound = value if trivial else min(bound, value)  # with no objective, any feasible point is optimal
+    if only_squares:  # or no objective at all, and then any feasible point is optimal
+        bound = max(bound, 0 * rounding)
+    bound = min(bound, value)
     return OPTIMAL if value - bound <= tolerance * work.scales[0] else FEASIBLE, value, bound
 
 

@@ -16,7 +16,7 @@ from cvxnn.solve.passes import Work, add_row, backward, forward, row_value
 from cvxnn.solve.pool import CUTS, FIXED, LINEAR, Pool, add_cut
 from cvxnn.solve.program import OBJECTIVE, Instance, Program
 from cvxnn.solve.scales import objective_scale
-from cvxnn.solve.vectors import add_multiple, clear, copy, dot
+from cvxnn.vectors import add_multiple, clear, copy, dot
 
 _EXACT = 1e-12  # relative to a row's scale: where the search stops, far inside the checker's tolerance
 

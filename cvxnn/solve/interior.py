@@ -24,7 +24,7 @@ from cvxnn.solve.newton import aim, direct, linearise
 from cvxnn.solve.passes import Work
 from cvxnn.solve.program import Instance, Program
 from cvxnn.solve.scales import measure, objective_scale
-from cvxnn.solve.vectors import add_multiple, copy
+from cvxnn.vectors import add_multiple, copy
 
 MOST_STEPS = 120
 _INSIDE = 0.99  # of the way to the boundary, for each step
@@ -74,7 +74,8 @@ def follow_path(
         near_end = products + residual <= 100 * tolerance * scale
         if near_end and not measured:
             measure(program, instance, work)
-        measured = near_end
+        # A scale that is not far above the gap still shrinks with it, as where squares tend to zero.
+        measured = near_end and work.scales[0] > 1e3 * (products + residual)
         for row in range(1, len(row_duals)):
             row_scale = work.scales[row] if near_end else program.row_scales[row]
             miss = max(miss, (state.misses[row] - slacks[2 * n + row]) / (row_scale + 1e-100))

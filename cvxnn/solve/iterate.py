@@ -18,7 +18,7 @@ from cvxnn.lanes import WIDTH, item, load_first, store_first
 from cvxnn.records import by_reference
 from cvxnn.solve.passes import Work, add_row, layer_at, pull_back, push_forward, row_value
 from cvxnn.solve.program import Instance, Program
-from cvxnn.solve.vectors import clear, copy
+from cvxnn.vectors import clear, copy
 
 SLACK, DUAL, WEIGHT, RATIO, PULL, SLACK_STEP, DUAL_STEP = range(7)
 SLOPE, BEND, FORCE, MOVE = range(4)

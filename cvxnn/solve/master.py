@@ -16,7 +16,7 @@ from cvxnn.arrays import Array
 from cvxnn.jit import lean_subroutine
 from cvxnn.records import by_reference
 from cvxnn.solve.program import Indices
-from cvxnn.solve.vectors import add_multiple, copy, dot
+from cvxnn.vectors import add_multiple, copy, dot
 
 SOLVED, NO_POINT, STALLED = range(3)
 FREE = cast(int, np.int64(-1))  # not a Python int, for which numba would compile callees again

@@ -27,7 +27,7 @@ from cvxnn.solve.iterate import (
 from cvxnn.solve.passes import Work, add_row, layer_at, row_value
 from cvxnn.solve.products import add_rows
 from cvxnn.solve.program import Instance, Program
-from cvxnn.solve.vectors import clear
+from cvxnn.vectors import clear
 
 
 @lean_subroutine

@@ -14,7 +14,7 @@ from cvxnn.lanes import span
 from cvxnn.records import by_reference
 from cvxnn.solve.products import add_rows, dot_rows
 from cvxnn.solve.program import Indices, Program
-from cvxnn.solve.vectors import copy, dot
+from cvxnn.vectors import copy, dot
 
 
 @by_reference

@@ -9,7 +9,7 @@ from cvxnn.jit import lean_subroutine
 from cvxnn.records import by_reference
 from cvxnn.solve.master import FREE, Master, new_master
 from cvxnn.solve.program import Indices, Program
-from cvxnn.solve.vectors import copy
+from cvxnn.vectors import copy
 
 FIXED, CUTS, LINEAR, CLOCK = range(4)
 

@@ -236,3 +236,14 @@ def test_a_step_uses_its_own_limits():
         plan = mpc.step([0], output_limits=floor and (floor, None))
         assert plan.x[0] == pytest.approx((floor or 1) / 0.2)
         assert cvxnn.check(plan, exact=True).status == "optimal"
+
+
+@pytest.mark.parametrize("bounds", [(0, 1), (-100, 70)])
+def test_least_effort_is_proven_where_doing_nothing_will_do(bounds):
+    dynamics, state = random_dynamics(0, 3, 2, 0, (16,)), np.full(3, 0.1)
+    mpc = control.MPC(dynamics, 8, bounds, output_limits=(None, 0.3), input_weight=1, solver="native")
+    for _ in range(10):
+        plan = mpc.step(state)
+        assert plan.status == "optimal" and plan.value < 1e-20
+        state = plan.states[0]
+    assert cvxnn.check(plan, exact=True)

@@ -6,7 +6,7 @@ from cvxnn.arrays import Array
 from cvxnn.control.fitting.network import Parts
 from cvxnn.jit import kernel, lean_subroutine
 from cvxnn.solve.program import Indices
-from cvxnn.solve.vectors import add_multiple, clear, copy, dot
+from cvxnn.vectors import add_multiple, clear, copy, dot
 
 
 @lean_subroutine
