@@ -12,7 +12,8 @@ import pytest
 
 import cvxnn
 from benchmarks.random_problems import random_weights
-from cvxnn.solve import products, vectors
+from cvxnn import vectors
+from cvxnn.solve import products
 from cvxnn.solve.band import new_band
 from cvxnn.solve.builder import ProgramBuilder
 from cvxnn.solve.checker import OPTIMAL, ROUNDING, check_candidate, judge
