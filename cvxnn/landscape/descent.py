@@ -92,7 +92,7 @@ def gradient_descent(
             if len(times) < len(snapshots):
                 times.append(time.perf_counter() - began)
                 losses.append(problem.scale**2 * errors.detach().square().sum(dim=1).numpy())
-            gradients = torch.autograd.grad(errors, free, errors.detach() * (2 / len(targets)))
+            gradients = torch.autograd.grad(errors.square().sum() / len(targets), free)
             adam(
                 [each.detach() for each in free], [each.contiguous() for each in gradients], means, squares,
                 [], counts, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
