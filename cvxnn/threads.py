@@ -74,12 +74,16 @@ class _Shared:
                 self._active.__exit__(None, None, None)
 
 
+def thread_pools() -> ThreadpoolController:
+    """The loaded BLAS and OpenMP libraries. Finding them is slow, so only new imports repeat it."""
+    return _thread_pools(len(sys.modules))
+
+
 @lru_cache(1)
-def _libraries(modules: int) -> ThreadpoolController:
-    """Finding them takes milliseconds, so it is done again only after new imports."""
+def _thread_pools(modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
 without_warnings = _Shared(lambda: warnings.catch_warnings(action="ignore"))
-one_blas_thread = _Shared(lambda: _libraries(len(sys.modules)).limit(limits=1, user_api="blas"))
+one_blas_thread = _Shared(lambda: thread_pools().select(user_api="blas").limit(limits=1))
 """For work that is shared out already. BLAS's own threads would spin on the workers' cores."""

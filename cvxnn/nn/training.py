@@ -1,7 +1,6 @@
 """One training loop for any module and loss."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.nn.layers import to_numpy
 from cvxnn.nn.options import MAX_SEED, MAX_STEPS
 from cvxnn.progress import progress_bar
+from cvxnn.threads import thread_pools
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,7 +26,6 @@ _SPIKE = 3.0
 _CHECKS = 25
 # The least and the most, as a share of the lowest held-out loss, that a rise may be put down to chance.
 _CHANCE = (0.03, 0.25)
-_THREAD_COUNT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -72,17 +71,10 @@ def one_thread() -> Iterator[None]:
 
     A small operation gains nothing from more, and on a busy machine each would wait for the slowest.
     """
-    with _THREAD_COUNT:
-        before = torch.get_num_threads()
-        torch.set_num_threads(1)
-        # The count is each thread's own, but the last one set is also what new threads begin with.
-        other = threading.Thread(target=torch.set_num_threads, args=(before,))
-        other.start()
-        other.join()
-    try:
+    torch.get_num_threads()  # a thread's first call into torch sets its count, and would undo the limit
+    # OpenMP's count is each thread's own. torch.set_num_threads would also set what new threads begin with.
+    with thread_pools().select(user_api="openmp").limit(limits=1):
         yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @with_gradients
