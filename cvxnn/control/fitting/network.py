@@ -6,8 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cvxnn.arrays import Array
+from cvxnn.records import by_reference
 
 
+@by_reference
 class Parts(NamedTuple):
     """With v the inputs and disturbances:
 

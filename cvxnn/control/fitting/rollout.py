@@ -5,43 +5,69 @@ import numpy as np
 from cvxnn.arrays import Array
 from cvxnn.control.fitting.network import Parts
 from cvxnn.jit import kernel, lean_subroutine
+from cvxnn.lanes import WIDTH, item, load_first, spread, store_first
 from cvxnn.solve.program import Indices
 from cvxnn.vectors import add_multiple, clear, copy, dot
 
 
 @lean_subroutine
+def _combine(out: Array, shares: Array, rows: Array) -> None:
+    """`out = shares @ rows`, summed in registers."""
+    size = len(out)
+    for at in range(0, size, WIDTH):
+        total = spread(0.0)
+        for j in range(len(rows)):
+            total = total + item(shares, j) * load_first(rows, j * size + at, size - at)
+        store_first(out, at, size - at, total)
+
+
+@lean_subroutine
 def _advance(
-    weights: Parts, columns: Parts, blur: float, row: Array, x: Array, slopes: Array, room: Parts
+    weights: Parts, columns: Parts, blur: float, row: Array, x: Array, slopes: Array, room: tuple[Array, ...]
 ) -> None:
-    """Replace `x` and its `slopes` by those of the next state."""
+    """Replace `x` and its `slopes` by those of the next state.
+
+    The loops are plain, since `vectors` is slow where a few numbers are read straight after being written.
+    """
     units, update, nx, width = weights.units, weights.update, len(x), weights.units.shape[1]
-    joined, bends, mixed, out = room.units[0], room.units[1], room.update, room.readout
-    copy(joined[:nx], x)
-    copy(joined[nx : width - 1], row)
+    joined, bends, mixed, out = room[0][0], room[0][1], room[1], room[2]
+    for j in range(nx):
+        joined[j] = x[j]
+    for j in range(nx, width - 1):
+        joined[j] = item(row, j - nx)
     joined[width - 1] = 1.0
     for h in range(len(units)):
-        p = dot(units[h], joined)
+        p = 0.0
+        for j in range(width):
+            p += units[h, j] * joined[j]
         size = np.sqrt(p * p + blur * blur)
         joined[width + h], bends[h] = (p + size) / 2, 0.5 + 0.5 * p / (size + 1e-300)
     for i in range(nx):
-        x[i] = dot(update[i], joined)
-    for i in range(nx if slopes.shape[1] else 0):
-        into = out[i]
-        clear(into)
-        copy(mixed[0], update[i])
+        p = 0.0
+        for j in range(update.shape[1]):
+            p += update[i, j] * joined[j]
+        x[i] = p
+    if not slopes.shape[1]:
+        return
+    for i in range(nx):
+        for j in range(nx):
+            mixed[i, j] = update[i, j]
         for h in range(len(units)):
             share = update[i, width + h] * bends[h]
-            if share != 0:
-                add_multiple(mixed[0], share, units[h])
-                for j in range(width):
-                    into[np.uint64(columns.units[h, j])] += share * joined[j]
-        for j in range(nx):
-            if mixed[0, j] != 0:
-                add_multiple(into, mixed[0, j], slopes[j])
+            for j in range(nx if share != 0 else 0):
+                mixed[i, j] += share * units[h, j]
+        _combine(out[i], mixed[i], slopes)
+    for i in range(nx):
+        into = out[i]
+        for h in range(len(units)):
+            share = update[i, width + h] * bends[h]
+            for j in range(width if share != 0 else 0):
+                into[np.uint64(columns.units[h, j])] += share * joined[j]
         for j in range(update.shape[1]):
             into[np.uint64(columns.update[i, j])] += joined[j]
     for i in range(nx):
-        copy(slopes[i], out[i])
+        for j in range(slopes.shape[1]):
+            slopes[i, j] = out[i, j]
 
 
 @lean_subroutine
@@ -84,9 +110,7 @@ def sweep(
     nx, ny, size = len(start), len(weights.readout), jacobian.shape[2]
     x, ahead = np.empty(nx), np.empty(nx)
     slopes, slopes_ahead = np.zeros((nx, size)), np.zeros((nx, size))
-    room = Parts(
-        np.empty((2, weights.update.shape[1])), np.empty((1, nx)), np.empty((nx, size)), weights.gain
-    )
+    room = np.empty((2, weights.update.shape[1])), np.empty((nx, nx)), np.empty((nx, size))
     copy(x, start)
     for i in range(nx if size else 0):
         slopes[i, i] = 1.0
