@@ -35,7 +35,7 @@ Name features to time only those; `--checkout` times another copy of cvxnn, and 
   thread, and so has cvxnn there. The free Gurobi takes only small problems; its search stops at 5 s.
 - Some peers do less. `loadtxt` and pandas look for no titles, totals or decimal commas, `KMeans` makes hard
   clusters from one start, and normflows runs only its inverse iteration, in float32. The times of
-  `KMeans` and normflows vary severalfold between runs.
+  `KMeans` and normflows vary severalfold between runs, and those of cvxnn on two torch threads twofold.
 
 | Feature | Size | First | Repeated | MB | Command | MB | Empty cache | Peer |
 |---|---|--:|--:|--:|--:|--:|--:|---|
