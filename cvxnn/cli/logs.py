@@ -51,13 +51,19 @@ def load_log(
     from cvxnn.arrays import fold_name
     from cvxnn.control.fitting.logs import check_order
 
-    table = load_table(arguments, path, columns, gaps=True)
-    if time is None or not (needed or set(map(fold_name, time)) <= set(map(fold_name, table.header))):
-        time = _find_clock(table)
-    if time:
-        unit = next((unit for unit, words in _UNITS.items() if words & _words(time[0])), None)
+    def read(clock: Sequence[str], quiet: bool) -> Table:
+        unit = next((unit for unit, words in _UNITS.items() if words & _words(clock[0])), None)
         options = argparse.Namespace(**vars(arguments) | {"time_unit": arguments.time_unit or unit})
-        table = load_table(options, path, columns, time=time, gaps=True, quiet=True)
+        return load_table(options, path, columns, time=clock, gaps=True, quiet=quiet)
+
+    if time and needed:
+        table = read(time, quiet=False)
+    else:
+        table = load_table(arguments, path, columns, gaps=True)
+        if time is None or not set(map(fold_name, time)) <= set(map(fold_name, table.header)):
+            time = _find_clock(table)
+        if time:
+            table = read(time, quiet=True)
     if table.times is not None:
         check_order(table.times, table.place)
     return table

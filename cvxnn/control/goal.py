@@ -13,6 +13,8 @@ from cvxnn.control.schedules import as_band, as_row, as_schedule
 from cvxnn.errors import InputError
 
 CHANGEABLE = ("input_cost", "output_cost", "set_points", "output_limits", "soft_limits")
+BANDS = {"output_limits": ("hard_lower", "hard_upper"), "soft_limits": ("soft_lower", "soft_upper")}
+"""The arguments that each give two of the `Terms`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +72,8 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
     for label, value in zip(CHANGEABLE, given, strict=True):
         if value is None and base:
             continue
-        if label.endswith("limits"):
-            kind = "soft" if label == "soft_limits" else "hard"
-            parts[f"{kind}_lower"], parts[f"{kind}_upper"] = as_band(value, label, outputs, steps)
+        if label in BANDS:
+            parts.update(zip(BANDS[label], as_band(value, label, outputs, steps), strict=True))
         else:
             names = dynamics.input_names if label == "input_cost" else outputs
             parts[label] = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxnn.arrays import Array, as_count
-from cvxnn.control.goal import CHANGEABLE, Goal, Terms, read_terms
+from cvxnn.control.goal import BANDS, CHANGEABLE, Goal, Terms, read_terms
 from cvxnn.control.mpc import MPC
 from cvxnn.control.report import aligned
 from cvxnn.control.schedules import as_row, as_schedule, as_series
@@ -17,7 +17,6 @@ from cvxnn.errors import InputError
 from cvxnn.progress import progress_bar
 
 MAX_STEPS = 10_000_000
-_BANDS = {"output_limits": ("hard_lower", "hard_upper"), "soft_limits": ("soft_lower", "soft_upper")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +143,7 @@ def run_closed_loop(
     tables = {name: table[:1] for name, table in mpc.terms._asdict().items()}
     for label, data in changes.items():
         given = tuple(data if name == label else None for name in CHANGEABLE)
-        read = read_terms(dynamics, covered(data, label in _BANDS), given, mpc.terms)
+        read = read_terms(dynamics, covered(data, label in BANDS), given, mpc.terms)
         tables |= {
             name: held(new)
             for (name, new), old in zip(read._asdict().items(), mpc.terms, strict=True)
@@ -201,11 +200,11 @@ def run_closed_loop(
 
 
 def _arguments(terms: Terms, labels: Any) -> dict[str, Any]:
-    return {label: _tables(terms, label) if label in _BANDS else getattr(terms, label) for label in labels}
+    return {label: _tables(terms, label) if label in BANDS else getattr(terms, label) for label in labels}
 
 
 def _tables(terms: Terms, label: str) -> tuple[Array, ...]:
-    return tuple(getattr(terms, name) for name in _BANDS.get(label, (label,)))
+    return tuple(getattr(terms, name) for name in BANDS.get(label, (label,)))
 
 
 def _rows(data: Any, band: bool) -> int:
