@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks import invertible_peers as peers
-from cvxnn.cli.output import print_rows
+from cvxnn.cli.shared.output import print_rows
 from cvxnn.invertible import InvertibleResNet, fit_density
 from cvxnn.invertible.spectral import SpectralLayer
 

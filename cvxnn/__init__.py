@@ -7,12 +7,12 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "ConvexModel": "model",
-    "CvxnnError": "errors",
-    "InputError": "errors",
-    "NoSolutionError": "errors",
-    "NotConvexError": "errors",
-    "Result": "result",
-    "Status": "result",
+    "CvxnnError": "_core.errors",
+    "InputError": "_core.errors",
+    "NoSolutionError": "_core.errors",
+    "NotConvexError": "_core.errors",
+    "Result": "_core.result",
+    "Status": "_core.result",
     "Limit": "solve",
     "Problem": "solve",
     "check": "solve",
@@ -23,9 +23,9 @@ _HOMES = {
     "maximize": "solve",
     "minimize": "solve",
     "save_result": "solve",
-    "to_cvxpy": "solve.expression",
+    "to_cvxpy": "solve.external.expression",
 }
-_PACKAGES = ("cluster", "compare", "control", "invertible", "landscape", "nn", "tables")
+_PACKAGES = ("cluster", "compare", "control", "invertible", "landscape", "nn", "plots", "tables")
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
@@ -35,17 +35,18 @@ if TYPE_CHECKING:
     from cvxnn import invertible as invertible
     from cvxnn import landscape as landscape
     from cvxnn import nn as nn
+    from cvxnn import plots as plots
     from cvxnn import tables as tables
-    from cvxnn.errors import CvxnnError as CvxnnError
-    from cvxnn.errors import InputError as InputError
-    from cvxnn.errors import NoSolutionError as NoSolutionError
-    from cvxnn.errors import NotConvexError as NotConvexError
+    from cvxnn._core.errors import CvxnnError as CvxnnError
+    from cvxnn._core.errors import InputError as InputError
+    from cvxnn._core.errors import NoSolutionError as NoSolutionError
+    from cvxnn._core.errors import NotConvexError as NotConvexError
+    from cvxnn._core.result import Result as Result
+    from cvxnn._core.result import Status as Status
     from cvxnn.model import ConvexModel as ConvexModel
     from cvxnn.model import load as load
     from cvxnn.nn import fit as fit
     from cvxnn.nn import from_torch as from_torch
-    from cvxnn.result import Result as Result
-    from cvxnn.result import Status as Status
     from cvxnn.solve import Limit as Limit
     from cvxnn.solve import Problem as Problem
     from cvxnn.solve import check as check
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
     from cvxnn.solve import maximize as maximize
     from cvxnn.solve import minimize as minimize
     from cvxnn.solve import save_result as save_result
-    from cvxnn.solve.expression import to_cvxpy as to_cvxpy
+    from cvxnn.solve.external.expression import to_cvxpy as to_cvxpy
 else:  # hidden from type checkers, which would take a misspelt name for Any
 
     def __getattr__(name: str) -> Any:

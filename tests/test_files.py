@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 import cvxnn
-from cvxnn import InputError, files
-from cvxnn.cli import check, main
+from cvxnn import InputError
+from cvxnn._core import files
+from cvxnn.cli import main
+from cvxnn.cli.commands import check
 from cvxnn.plots.canvas import panels, save_figure
 
 

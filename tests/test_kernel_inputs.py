@@ -13,10 +13,14 @@ import cvxnn
 from benchmarks.control_problems import random_dynamics
 from benchmarks.random_problems import random_weights
 from cvxnn import control, nn
-from cvxnn.files import read_archive, write_archive
-from cvxnn.records import by_reference
-from cvxnn.solve import checker, cutting, interior, passes, receding
-from cvxnn.solve.routes import INTERIOR
+from cvxnn._compiled.records import by_reference
+from cvxnn._core.files import read_archive, write_archive
+from cvxnn.program import checker
+from cvxnn.program import evaluate as passes
+from cvxnn.solve import receding
+from cvxnn.solve.cutting_plane import method as cutting
+from cvxnn.solve.dispatch import INTERIOR
+from cvxnn.solve.interior_point import method as interior
 
 KERNELS = checker.judge, cutting.solve_many, interior.follow_path, passes._forward, receding._carry_over
 

@@ -1,4 +1,4 @@
-"""The `cvxnn` command. Each module beside this one adds its commands, and imports the rest when it runs."""
+"""The `cvxnn` command. Results go to standard output, and bad input ends in one message."""
 
 import argparse
 import atexit
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from cvxnn import __version__
-from cvxnn.errors import CvxnnError, NoSolutionError
+from cvxnn._core.errors import CvxnnError, NoSolutionError
 
 _COMMANDS: tuple[str, ...] = (
     "demo",
@@ -18,7 +18,7 @@ _COMMANDS: tuple[str, ...] = (
     "predict",
     "solve",
     "check",
-    "control",
+    "identify",
     "plan",
     "landscape",
     "cluster",
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"cvxnn {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMANDS:
-        import_module(f"cvxnn.cli.{name}").register(commands)
+        import_module(f"cvxnn.cli.commands.{name}").register(commands)
     arguments = parser.parse_args(argv)
     try:
         code = arguments.run(arguments)

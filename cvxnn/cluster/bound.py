@@ -12,14 +12,14 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
+from cvxnn._core.result import Result, Status
+from cvxnn._core.threads import without_warnings
 from cvxnn.cluster.estimator import SoftKMeans
 from cvxnn.cluster.inputs import as_amount
 from cvxnn.cluster.points import Points
 from cvxnn.cluster.starts import merge_duplicates
-from cvxnn.errors import InputError
-from cvxnn.result import Result, Status
-from cvxnn.threads import without_warnings
 
 MAX_BOUND_ROWS = 500
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from cvxnn.arrays import Array, as_array, as_count
+from cvxnn._core.arrays import Array, as_array, as_count
+from cvxnn._core.errors import InputError
 from cvxnn.cluster.estimator import SoftKMeans
 from cvxnn.cluster.fitting import MAX_ITER, Settings, first_centers, run_start, timed_start
 from cvxnn.cluster.inputs import MAX_GAMMAS, as_gamma
 from cvxnn.cluster.points import Points
-from cvxnn.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cvxnn.jit import subroutine
+from cvxnn._compiled.jit import subroutine
 
 
 @subroutine

@@ -4,7 +4,7 @@ import math
 from time import perf_counter
 from typing import NamedTuple, TypeAlias
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.cluster.points import Points, State
 
 Trace: TypeAlias = list[tuple[float, float]]

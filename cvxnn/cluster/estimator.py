@@ -14,7 +14,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from cvxnn.arrays import Array, as_choice, as_count
+from cvxnn._core.arrays import Array, as_choice, as_count
+from cvxnn._core.errors import InputError
+from cvxnn._core.threads import spread, thread_count
 from cvxnn.cluster.fitting import MAX_ITER, METHODS, Settings, default_gamma, prepare, timed_start
 from cvxnn.cluster.inputs import (
     MAX_CLUSTERS,
@@ -27,8 +29,6 @@ from cvxnn.cluster.inputs import (
 )
 from cvxnn.cluster.points import Points, State
 from cvxnn.cluster.search import neighbours
-from cvxnn.errors import InputError
-from cvxnn.threads import spread, thread_count
 
 
 class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from cvxnn.arrays import Array, as_matrix
+from cvxnn._core.arrays import Array, as_matrix
+from cvxnn._core.errors import InputError
 from cvxnn.cluster import kernels
 from cvxnn.cluster.cost import total_cost
 from cvxnn.cluster.inputs import as_gamma, as_rows, as_weights
 from cvxnn.cluster.points import Points
-from cvxnn.errors import InputError
 
 
 def best_memberships(squared_distances: Any, gamma: float) -> Array:

@@ -6,7 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.cluster.descent import Trace, descend
 from cvxnn.cluster.points import Points
 from cvxnn.cluster.search import Search

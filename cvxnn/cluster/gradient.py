@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.cluster.cost import total_cost
 from cvxnn.cluster.descent import Descent, Trace
 from cvxnn.cluster.exact import best_memberships

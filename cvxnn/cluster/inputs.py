@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array, as_array, as_matrix
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_array, as_matrix
+from cvxnn._core.errors import InputError
 
 MAX_CLUSTERS, MAX_GAMMAS, MAX_MEMBERSHIPS = 10_000, 1_000, 50_000_000
 # Within these sizes no weighted sum of squared distances can overflow.

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
+from cvxnn._compiled.jit import kernel, lean_kernel, lean_subroutine
+from cvxnn._compiled.simd import WIDTH, any_less, gather, if_less, item, load, prefetch, spread, store, total
+from cvxnn._core.arrays import Array
 from cvxnn.cluster.cost import entry_cost
-from cvxnn.jit import kernel, lean_kernel, lean_subroutine
-from cvxnn.lanes import WIDTH, any_less, gather, if_less, item, load, prefetch, spread, store, total
 
 
 @lean_subroutine

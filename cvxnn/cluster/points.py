@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.cluster import kernels
 
 _NO_VALUES, _NO_LABELS, _NO_TABLE = np.empty(0), np.empty(0, np.int32), np.empty((0, 0))

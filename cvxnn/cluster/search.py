@@ -10,12 +10,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from cvxnn.arrays import Array
+from cvxnn._compiled.simd import WIDTH
+from cvxnn._core.arrays import Array
 from cvxnn.cluster.descent import Trace, descend
 from cvxnn.cluster.points import Points, State
 from cvxnn.cluster.starts import kmeans_plus_plus, pick
 from cvxnn.cluster.transfers import transfer
-from cvxnn.lanes import WIDTH
 
 _MAX_ITER = 100
 _POOL = 8

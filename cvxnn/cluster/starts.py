@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.cluster.points import Points
 
 

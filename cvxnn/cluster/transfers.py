@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
-from cvxnn.jit import kernel
-from cvxnn.lanes import WIDTH, any_less, if_less, item, load, spread, store
+from cvxnn._compiled.jit import kernel
+from cvxnn._compiled.simd import WIDTH, any_less, if_less, item, load, spread, store
+from cvxnn._core.arrays import Array
 
 _MOST_ROUNDS = 50
 

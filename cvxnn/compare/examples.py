@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import as_choice
+from cvxnn._core.arrays import as_choice
 from cvxnn.compare.fits import clustering, relu_training
 from cvxnn.compare.programs import control_input, horizon_plan
 from cvxnn.compare.report import Report

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cvxnn._core.result import Result, Status
 from cvxnn.compare.report import Report, timed
-from cvxnn.result import Result, Status
 
 
 def relu_training(

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError, NoSolutionError
+from cvxnn._core.result import Result
 from cvxnn.compare.report import Report, timed
-from cvxnn.errors import InputError, NoSolutionError
 from cvxnn.model import ConvexModel
 from cvxnn.nn.descent import check_batch, descend
-from cvxnn.result import Result
+from cvxnn.program.program import Instance, Program, layer_parts
+from cvxnn.program.scales import objective_scale
 from cvxnn.solve import Problem
-from cvxnn.solve.program import Instance, Program, layer_parts
-from cvxnn.solve.scales import objective_scale
 
 if TYPE_CHECKING:
     from cvxnn.control import MPC
@@ -58,8 +58,8 @@ def horizon_plan(mpc: "MPC", *, starts: int = 16, steps: int = 1000, seed: int =
 
     Both sides are handed the estimated state, and start cold. The controller is left as it was.
     """
-    from cvxnn.control.planner import Planner
-    from cvxnn.control.wording import as_plan
+    from cvxnn.control.mpc.planner import Planner
+    from cvxnn.control.mpc.wording import as_plan
 
     if not hasattr(mpc, "step"):
         raise InputError(f"A cvxnn.control.MPC is needed; got {type(mpc).__name__}.")

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.result import Result
+from cvxnn._core.arrays import Array
+from cvxnn._core.result import Result
 
 T = TypeVar("T")
 

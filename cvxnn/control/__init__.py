@@ -8,9 +8,9 @@ _HOMES = {
     "ClosedLoop": "loop",
     "Dynamics": "dynamics",
     "DynamicsReport": "report",
-    "MPC": "mpc",
-    "Plan": "plan",
-    "fit_dynamics": "fitting.search",
+    "MPC": "mpc.controller",
+    "Plan": "mpc.plan",
+    "fit_dynamics": "identification.search",
     "load_dynamics": "dynamics",
     "run_closed_loop": "loop",
 }
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from cvxnn.control.building import Building as Building
     from cvxnn.control.dynamics import Dynamics as Dynamics
     from cvxnn.control.dynamics import load_dynamics as load_dynamics
-    from cvxnn.control.fitting.search import fit_dynamics as fit_dynamics
+    from cvxnn.control.identification.search import fit_dynamics as fit_dynamics
     from cvxnn.control.loop import ClosedLoop as ClosedLoop
     from cvxnn.control.loop import run_closed_loop as run_closed_loop
-    from cvxnn.control.mpc import MPC as MPC
-    from cvxnn.control.plan import Plan as Plan
+    from cvxnn.control.mpc.controller import MPC as MPC
+    from cvxnn.control.mpc.plan import Plan as Plan
     from cvxnn.control.report import DynamicsReport as DynamicsReport
 else:
 

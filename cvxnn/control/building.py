@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_count
+from cvxnn._core.arrays import Array, as_count
 
 if TYPE_CHECKING:
     from cvxnn.control import MPC, ClosedLoop
-    from cvxnn.control.goal import Terms
+    from cvxnn.control.mpc.goal import Terms
 
 STEPS_A_DAY = 48
 _HOURS = 24 / STEPS_A_DAY

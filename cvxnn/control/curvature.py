@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.model import ConvexModel
 
 AFFINE, CONVEX, CONCAVE, NEITHER = range(4)

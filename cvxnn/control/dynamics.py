@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_count, list_names
+from cvxnn._core.arrays import Array, as_count, list_names
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.control.curvature import WORDS, bends_over
 from cvxnn.control.observer import Noise, Observer
 from cvxnn.control.report import DynamicsReport
 from cvxnn.control.schedules import as_row, as_series
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, read_archive, write_archive
 from cvxnn.model import ConvexModel
 
 FORMAT_VERSION = 1

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_count
-from cvxnn.control.goal import BANDS, CHANGEABLE, Goal, Terms, read_terms
-from cvxnn.control.mpc import MPC
+from cvxnn._core.arrays import Array, as_count
+from cvxnn._core.errors import InputError
+from cvxnn._core.progress import progress_bar
+from cvxnn.control.mpc.controller import MPC
+from cvxnn.control.mpc.goal import BANDS, CHANGEABLE, Goal, Terms, read_terms
 from cvxnn.control.report import aligned
 from cvxnn.control.schedules import as_row, as_schedule, as_series
-from cvxnn.errors import InputError
-from cvxnn.progress import progress_bar
 
 MAX_STEPS = 10_000_000
 

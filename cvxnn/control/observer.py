@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
 from cvxnn.control.schedules import as_series
-from cvxnn.errors import InputError
 from cvxnn.model import ConvexModel
 
 if TYPE_CHECKING:

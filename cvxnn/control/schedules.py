@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
+from cvxnn._core.errors import InputError
 
 
 def as_schedule(data: Any, label: str, names: Sequence[str], steps: int, fill: float | None = 0.0) -> Array:

@@ -1,7 +1,7 @@
 """Residual networks that are invertible by construction (docs/invertible.md)."""
 
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, archive_kind
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, archive_kind
 from cvxnn.invertible.classifier import InvertibleClassifier, fit_classifier
 from cvxnn.invertible.density import Density, DensityReport
 from cvxnn.invertible.fitting import fit_density

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cvxnn.arrays import list_names
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import list_names
+from cvxnn._core.errors import InputError
 from cvxnn.invertible.sine import sin_and_cos, sin_in_place
 
 ActivationLike: TypeAlias = str | nn.Module | type[nn.Module]

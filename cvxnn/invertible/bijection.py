@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cvxnn.arrays import as_array, as_choice, as_count
-from cvxnn.errors import InputError, NoSolutionError
+from cvxnn._core.arrays import as_array, as_choice, as_count
+from cvxnn._core.errors import InputError, NoSolutionError
 from cvxnn.invertible import logdet
 from cvxnn.invertible.inverse import DEFAULT_TOLERANCE, LOCAL_SIZE, MAX_ITERATIONS, Inverse, invert
 from cvxnn.invertible.logdet import Estimate

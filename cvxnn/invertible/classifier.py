@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cvxnn.arrays import as_array, as_count, as_matrix, column_names
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn._core.arrays import as_array, as_count, as_matrix, column_names
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.invertible.bijection import as_shape
 from cvxnn.invertible.layers import Shape
 from cvxnn.invertible.network import InvertibleResNet

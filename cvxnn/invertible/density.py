@@ -11,13 +11,13 @@ import torch
 from scipy.linalg import solve_triangular
 from torch import Tensor
 
-from cvxnn.arrays import Array, as_count, as_matrix
-from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn._core.arrays import Array, as_count, as_matrix
+from cvxnn._core.files import FilePath, read_archive, write_archive
+from cvxnn._core.progress import progress_bar
 from cvxnn.invertible.bijection import MAX_DRAWS
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
 from cvxnn.nn.options import MAX_SEED
-from cvxnn.progress import progress_bar
 
 _PART_CELLS = 2**18  # between updates of the progress bar
 _FAR = 1e15  # standard deviations; their squares must fit in float32

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cvxnn._compiled.jit import kernel
 from cvxnn.invertible.activations import readable
-from cvxnn.jit import kernel
 
 _LANES = 32  # samples eliminated together
 _LARGEST = 96  # beyond this size LAPACK wins

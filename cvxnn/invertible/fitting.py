@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from cvxnn.arrays import Array, as_count, as_matrix, column_names, list_names
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_count, as_matrix, column_names, list_names
+from cvxnn._core.errors import InputError
 from cvxnn.invertible.density import Density, DensityReport, gaussian_log_prob, log_volume, whiten
 from cvxnn.invertible.layers import ResidualBlock
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.seeding import seeded
 from cvxnn.model.convex import default_names
 from cvxnn.nn import train
-from cvxnn.nn.data import Mask
+from cvxnn.nn.fitting.data import Mask
 from cvxnn.nn.options import MAX_SEED, as_device, as_names
 
 MAX_COLUMNS = 256

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cvxnn.errors import InputError, NoSolutionError
+from cvxnn._core.errors import InputError, NoSolutionError
 from cvxnn.invertible.determinants import plus_identity
 from cvxnn.invertible.fixed_point import Indices, Rows, solve_fixed_point
 from cvxnn.invertible.logdet import require_contractions

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.invertible.activations import ACTIVATIONS, ActivationLike, activation_name
 from cvxnn.invertible.bijection import Bijection, as_shape
 from cvxnn.invertible.spectral import (

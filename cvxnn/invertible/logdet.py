@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.invertible.determinants import log_determinants
 from cvxnn.invertible.steps import Affine, Residual, Step, as_columns, from_columns, lengths
 

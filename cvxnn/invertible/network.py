@@ -8,8 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from cvxnn.arrays import as_count
-from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn._core.arrays import as_count
+from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.invertible.activations import ActivationLike, activation_name
 from cvxnn.invertible.bijection import MAX_DRAWS, Bijection, as_shape
 from cvxnn.invertible.layers import (

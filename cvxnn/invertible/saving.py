@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.invertible.seeding import seeded
 
 M = TypeVar("M", bound=nn.Module)

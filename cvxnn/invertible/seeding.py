@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from cvxnn.arrays import as_count
+from cvxnn._core.arrays import as_count
 from cvxnn.nn.options import MAX_SEED
 
 _GENERATOR = threading.RLock()  # all threads share torch's default generator

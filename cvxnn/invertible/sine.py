@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.jit import kernel, subroutine
+from cvxnn._compiled.jit import kernel, subroutine
 
 _F = np.float32
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cvxnn.arrays import as_choice, as_count
-from cvxnn.errors import InputError, NoSolutionError
+from cvxnn._core.arrays import as_choice, as_count
+from cvxnn._core.errors import InputError, NoSolutionError
 from cvxnn.nn.options import MAX_WIDTH
 
 MAX_WEIGHTS = 2**28

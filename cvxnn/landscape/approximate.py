@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cvxnn._core.progress import progress_bar
+from cvxnn._core.result import Status
 from cvxnn.landscape.closed import settle
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.network import NetworkResult, ReluNetwork
@@ -14,8 +16,6 @@ from cvxnn.landscape.problem import GAP, Indices, Problem, as_gap, as_generator,
 from cvxnn.landscape.reduction import reduce_samples
 from cvxnn.landscape.search import Search, start_clock
 from cvxnn.landscape.tree import searchable
-from cvxnn.progress import progress_bar
-from cvxnn.result import Status
 
 
 def approximate_optimum(

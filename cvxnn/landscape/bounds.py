@@ -11,10 +11,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_subroutine
+from cvxnn._compiled.jit import lean_subroutine
+from cvxnn._compiled.records import by_reference
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.problem import Indices, Samples
-from cvxnn.records import by_reference
 
 ZERO = cast(int, np.int64(0))
 """Pass this to subroutines: for a literal 0, numba compiles them a second time."""

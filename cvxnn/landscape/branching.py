@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import ZERO, checked_bound, excludes
 from cvxnn.landscape.cone import ALL_NEURONS, Workspace, aim, solve_cone
 from cvxnn.landscape.kinks import middle_sample

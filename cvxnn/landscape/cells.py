@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_count
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_count
+from cvxnn._core.errors import InputError
 from cvxnn.landscape.closed import interior_point
 from cvxnn.landscape.problem import Inputs, Mask, as_generator, unit_rows
 from cvxnn.landscape.walk import CellGraph, walk_cells

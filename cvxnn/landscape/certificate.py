@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_matrix
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, read_archive, write_archive
-from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._core.arrays import Array, as_matrix
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, read_archive, write_archive
+from cvxnn._core.result import Status
 from cvxnn.landscape.bounds import ZERO, Multipliers, checked_bound, empty_multipliers, excludes
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
 from cvxnn.landscape.problem import Problem, as_gap
@@ -25,7 +26,6 @@ from cvxnn.landscape.tree import (
     searchable,
     start_branch,
 )
-from cvxnn.result import Status
 
 KIND = "relu certificate"
 _VERSION = 1

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import as_count
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn._core.arrays import as_count
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.landscape.network import as_network
 from cvxnn.landscape.passes import Pass
 from cvxnn.landscape.problem import as_positive

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel
+from cvxnn._compiled.jit import lean_kernel
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import Cuts, absorb, checked_bound
 from cvxnn.landscape.cone import ALL_NEURONS, Workspace, solve_cone, workspace
 from cvxnn.landscape.local import Incumbent

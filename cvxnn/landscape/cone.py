@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_subroutine
+from cvxnn._compiled.jit import lean_subroutine
+from cvxnn._compiled.records import by_reference
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import ZERO, Cuts, Multipliers, empty_multipliers
-from cvxnn.records import by_reference
 
 ALL_NEURONS = ZERO - 1
 _PROXIMAL_ROOT = 1e-7

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from cvxnn._core.threads import thread_count, workers
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.passes import Pass
 from cvxnn.landscape.problem import Problem
 from cvxnn.landscape.subtrees import Explorer, Report, Subtree
 from cvxnn.landscape.tree import PATH_BYTES
-from cvxnn.threads import thread_count, workers
 
 SLICE = 20_000_000
 """The usual effort, in estimated nanoseconds, between two looks at the clock."""

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
+from cvxnn._core.progress import progress_bar
+from cvxnn._core.result import Status
 from cvxnn.landscape.cells import Arrangement
 from cvxnn.landscape.network import NetworkResult, as_targets, from_hidden
 from cvxnn.landscape.pricing import CellPricer, Prices, climb
 from cvxnn.landscape.problem import GAP, Inputs, as_gap, as_generator, as_positive, unit_rows
-from cvxnn.progress import progress_bar
-from cvxnn.result import Status
 
 _ADDED = 40
 

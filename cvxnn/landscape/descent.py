@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_count
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_count
+from cvxnn._core.errors import InputError
+from cvxnn._core.progress import progress_bar
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, from_hidden
 from cvxnn.landscape.optimum import global_optimum
 from cvxnn.landscape.problem import Problem, as_generator, as_positive
 from cvxnn.landscape.search import compile_kernels
-from cvxnn.progress import progress_bar
 
 MAX_ACTIVATIONS = 50_000_000
 """Starts times samples times neurons."""

@@ -3,11 +3,11 @@
 import cvxpy as cp
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError, NoSolutionError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError, NoSolutionError
+from cvxnn._core.threads import without_warnings
 from cvxnn.landscape.halfspaces import most_positive
 from cvxnn.landscape.problem import Problem
-from cvxnn.threads import without_warnings
 
 _FAR = 40.0
 """A margin whose cross-entropy is below the rounding of the rest."""

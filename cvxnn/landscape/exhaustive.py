@@ -7,13 +7,13 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
+from cvxnn._core.progress import progress_bar
 from cvxnn.landscape.cells import ALTERNATIVES, Arrangement, rough
 from cvxnn.landscape.closed import design_matrix, fit_closed
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.problem import Candidate, Mask, Problem
-from cvxnn.progress import progress_bar
 
 MAX_TUPLES = 1_000_000
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import NoSolutionError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import NoSolutionError
 from cvxnn.landscape.closed import cell_cuts
 from cvxnn.landscape.problem import Mask, Problem
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_choice, as_matrix
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_choice, as_matrix
+from cvxnn._core.errors import InputError
 from cvxnn.landscape.closed import design_matrix, fit_closed, interior_point
 from cvxnn.landscape.exhaustive import sign_choices
 from cvxnn.landscape.halfspaces import deepest_minimiser, null_basis, wall_matrix

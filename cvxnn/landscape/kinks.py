@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.records import by_reference
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import Cuts, absorb, absorb_sample
 from cvxnn.landscape.problem import Indices, Samples
-from cvxnn.records import by_reference
 
 _TINY = 1e-300
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.problem import Candidate, Problem, Samples
 
 _STEPS = 40

@@ -6,7 +6,7 @@ network is a local minimum exactly when no neuron, moving alone, does better in 
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.cells import Arrangement
 from cvxnn.landscape.closed import design_matrix, fit_closed
 from cvxnn.landscape.network import ReluNetwork

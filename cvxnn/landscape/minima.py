@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import as_count
+from cvxnn._core.arrays import as_count
+from cvxnn._core.progress import progress_bar
 from cvxnn.landscape.cells import Arrangement
 from cvxnn.landscape.closed import design_matrix, fit_closed
 from cvxnn.landscape.exhaustive import cell_tuples, sign_choices
@@ -16,7 +17,6 @@ from cvxnn.landscape.inside import check_width, free_minimiser, genuine_minimum
 from cvxnn.landscape.locality import is_local_minimum
 from cvxnn.landscape.network import ReluNetwork
 from cvxnn.landscape.problem import Candidate, Problem, as_generator, as_positive
-from cvxnn.progress import progress_bar
 
 MAX_TUPLES = 50_000
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_array, as_matrix
-from cvxnn.errors import InputError
-from cvxnn.result import Result
+from cvxnn._core.arrays import Array, as_array, as_matrix
+from cvxnn._core.errors import InputError
+from cvxnn._core.result import Result
 
 if TYPE_CHECKING:
     import torch

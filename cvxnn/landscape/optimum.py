@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import as_choice
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath
+from cvxnn._core.arrays import as_choice
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath
+from cvxnn._core.progress import progress_bar
+from cvxnn._core.result import Status
 from cvxnn.landscape.certificate import Certificate
 from cvxnn.landscape.checkpoint import Checkpoint
 from cvxnn.landscape.closed import settle
@@ -24,8 +26,6 @@ from cvxnn.landscape.passes import MAX_TAPE_BYTES
 from cvxnn.landscape.problem import GAP, Problem, as_gap, as_generator
 from cvxnn.landscape.search import Search, start_clock
 from cvxnn.landscape.tree import MAX_NEURONS, MAX_SIZE, searchable
-from cvxnn.progress import progress_bar
-from cvxnn.result import Status
 
 METHODS = ("search", "exhaustive")
 _ROUNDING = (

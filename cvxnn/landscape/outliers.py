@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
 
 MAX_REACH = 1e10
 """The farthest that a value may lie from its column's median, in typical distances."""

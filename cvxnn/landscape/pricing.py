@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel
+from cvxnn._compiled.jit import lean_kernel
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import ZERO, Cuts, checked_reach
 from cvxnn.landscape.cells import Arrangement
 from cvxnn.landscape.cone import Workspace, aim, solve_cone, workspace

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array, as_count, as_matrix
-from cvxnn.errors import InputError
+from cvxnn._compiled.records import by_reference
+from cvxnn._core.arrays import Array, as_count, as_matrix
+from cvxnn._core.errors import InputError
+from cvxnn._core.result import Status
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_targets, from_hidden
 from cvxnn.landscape.outliers import pull_weights
-from cvxnn.records import by_reference
-from cvxnn.result import Status
 
 Indices: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]

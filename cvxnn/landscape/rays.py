@@ -6,8 +6,8 @@ mask of the cuts on which it lies. Whether a hyperplane crosses the cone is then
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_subroutine
+from cvxnn._compiled.jit import lean_subroutine
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.problem import Indices
 
 CROSSES = -1

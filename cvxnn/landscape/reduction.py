@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_choice, as_count
+from cvxnn._core.arrays import Array, as_choice, as_count
+from cvxnn._core.threads import without_warnings
 from cvxnn.landscape.network import as_targets
 from cvxnn.landscape.problem import Indices, Inputs, as_generator, distinct_rows
-from cvxnn.threads import without_warnings
 
 REDUCTIONS = ("ball", "hashing", "kmeans", "subsets")
 MAX_REPRESENTATIVES = 2000

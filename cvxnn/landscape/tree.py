@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_subroutine
+from cvxnn._compiled.jit import lean_subroutine
+from cvxnn._compiled.records import by_reference
+from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import ZERO, Cuts, absorb_sample
 from cvxnn.landscape.kinks import Kinks, kink_arrays, kink_sides, narrow_kinks
 from cvxnn.landscape.problem import Indices, Problem, Samples
 from cvxnn.landscape.rays import CROSSES, cut_cone, side_of, whole_space
-from cvxnn.records import by_reference
 
 MAX_NEURONS = 24
 MAX_SIZE = 400

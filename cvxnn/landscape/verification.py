@@ -6,14 +6,14 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cvxnn.files import FilePath
+from cvxnn._core.files import FilePath
+from cvxnn._core.result import Status
 from cvxnn.landscape.local import Incumbent
 from cvxnn.landscape.locality import is_local_minimum
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
 from cvxnn.landscape.optimum import run_search
 from cvxnn.landscape.problem import Problem, as_gap, as_generator
 from cvxnn.landscape.search import start_clock
-from cvxnn.result import Status
 
 _TOO_FINE = (
     "The network tells apart samples that differ only in their last digits, which the search does not. "

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.records import by_reference
+from cvxnn._core.arrays import Array
+from cvxnn._core.progress import progress_bar
 from cvxnn.landscape.bounds import ZERO, Cuts, excludes
 from cvxnn.landscape.cone import Workspace, aim, solve_cone, workspace
 from cvxnn.landscape.problem import Indices, Mask
 from cvxnn.landscape.rays import CROSSES, cut_cone, side_of, whole_space
-from cvxnn.progress import progress_bar
-from cvxnn.records import by_reference
 
 _RAYS, _RAY_RANK = 128, 6
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn.arrays import as_array, as_matrix
-from cvxnn.errors import InputError, NotConvexError
+from cvxnn._core.arrays import as_array, as_matrix
+from cvxnn._core.errors import InputError, NotConvexError
 from cvxnn.model.convex import ConvexModel
 
 MAX_PIECES = 10_000

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn.arrays import Array, as_array, as_matrix, list_names, probability
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn._core.arrays import Array, as_array, as_matrix, list_names, probability
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.model import storage
 from cvxnn.model.context import ContextPath
 from cvxnn.model.region import Region
@@ -20,7 +20,7 @@ from cvxnn.model.report import FitReport
 from cvxnn.model.rules import check_model
 
 if TYPE_CHECKING:
-    from cvxnn.nn.thawed import ThawedModel
+    from cvxnn.nn.modules.trainable import ThawedModel
 
 _CHUNK_CELLS = 2**17
 
@@ -122,7 +122,7 @@ class ConvexModel:
 
     def to_torch(self) -> ThawedModel:
         """The same function as a trainable float64 torch module. Its `freeze` gives a model again."""
-        from cvxnn.nn.thawed import ThawedModel
+        from cvxnn.nn.modules.trainable import ThawedModel
 
         return ThawedModel(self)
 

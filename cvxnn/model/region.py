@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
 
 _CHUNK = 65_536
 # In standard deviations: keeps every training row inside, and flat directions open, despite rounding.

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvxnn.arrays import as_choice, list_names
-from cvxnn.errors import InputError, NotConvexError
+from cvxnn._core.arrays import as_choice, list_names
+from cvxnn._core.errors import InputError, NotConvexError
 
 if TYPE_CHECKING:
     from cvxnn.model.convex import ConvexModel

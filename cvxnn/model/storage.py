@@ -7,7 +7,7 @@ import json
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.arrays import Array, as_array
+from cvxnn._core.arrays import Array, as_array
 from cvxnn.model.context import ContextPath
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport

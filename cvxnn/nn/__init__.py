@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.nn.fitting import fit
-from cvxnn.nn.holdout import held_out_rows
-from cvxnn.nn.importing import from_torch
-from cvxnn.nn.networks import ICNN, PICNN
-from cvxnn.nn.scaling import Scaling
+from cvxnn.nn.fitting.fit import fit
+from cvxnn.nn.fitting.holdout import held_out_rows
+from cvxnn.nn.importing.convex import from_torch
+from cvxnn.nn.modules.networks import ICNN, PICNN
+from cvxnn.nn.modules.scaling import Scaling
 from cvxnn.nn.training import History, train
 
 __all__ = [
@@ -23,13 +23,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from cvxnn.nn.argmin import Argmin, UnsolvedItemsError
+    from cvxnn.nn.argmin.layer import Argmin, UnsolvedItemsError
 else:
 
     def __getattr__(name: str) -> Any:
         """The argmin layer imports the solver, which fitting does not need."""
         if name not in ("Argmin", "UnsolvedItemsError"):
             raise AttributeError(f"module 'cvxnn.nn' has no attribute {name!r}")
-        from cvxnn.nn import argmin
+        from cvxnn.nn.argmin import layer as argmin
 
         return getattr(argmin, name)

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from cvxnn.arrays import Array, as_array, as_count
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_array, as_count
+from cvxnn._core.errors import InputError
 
 _MOMENTUM, _MEMORY = 0.8, 0.95
 _MOST_NUMBERS = 50_000_000

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from cvxnn.arrays import as_choice, as_count, find_name
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import as_choice, as_count, find_name
+from cvxnn._core.errors import InputError
 from cvxnn.model.rules import CURVATURES
 
 MAX_COLUMNS = 1_024

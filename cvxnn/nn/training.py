@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cvxnn.arrays import Array, as_count
-from cvxnn.errors import InputError, NoSolutionError
-from cvxnn.nn.layers import to_numpy
+from cvxnn._core.arrays import Array, as_count
+from cvxnn._core.errors import InputError, NoSolutionError
+from cvxnn._core.progress import progress_bar
+from cvxnn._core.threads import thread_pools
+from cvxnn.nn.modules.layers import to_numpy
 from cvxnn.nn.options import MAX_SEED, MAX_STEPS
-from cvxnn.progress import progress_bar
-from cvxnn.threads import thread_pools
 
 F = TypeVar("F", bound=Callable[..., Any])
 

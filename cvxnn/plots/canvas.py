@@ -6,9 +6,9 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, atomic_write
-from cvxnn.threads import without_warnings
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, atomic_write
+from cvxnn._core.threads import without_warnings
 
 BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#777777"
 

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cvxnn.arrays import Array, as_matrix
+from cvxnn._core.arrays import Array, as_matrix
 from cvxnn.cluster import Comparison, SoftKMeans, Sweep
 from cvxnn.plots.canvas import BLUE, GREEN, ORANGE, RED, panels, plain
 

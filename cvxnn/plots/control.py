@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
 from cvxnn.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, panels, plain
 
 if TYPE_CHECKING:
     from cvxnn.control import ClosedLoop, Dynamics, Plan
-    from cvxnn.control.goal import Goal, Terms
+    from cvxnn.control.mpc.goal import Goal, Terms
 
 _COLOURS = {"linear": GREY, "filter": BLUE, "recurrent": GREEN}
 

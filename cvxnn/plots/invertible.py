@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cvxnn.arrays import Array, as_matrix
+from cvxnn._core.arrays import Array, as_matrix
 from cvxnn.plots.canvas import BLUE, GREY, ORANGE, panels, plain
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from cvxnn.arrays import Array, as_matrix
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_matrix
+from cvxnn._core.errors import InputError
 from cvxnn.landscape import DescentComparison, DescentRuns, ReluNetwork, global_optimum, local_minima
 from cvxnn.landscape.network import as_targets
 from cvxnn.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, panels, plain

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cvxnn.arrays import Array, as_matrix
+from cvxnn._core.arrays import Array, as_matrix
+from cvxnn._core.result import Result
 from cvxnn.model import ConvexModel
 from cvxnn.plots.canvas import BLUE, GREY, ORANGE, RED, panels, plain
-from cvxnn.result import Result
 
 _MOST_POINTS = 5000
 _MOST_PANELS = 12

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, panels
 
 if TYPE_CHECKING:

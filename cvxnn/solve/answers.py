@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
-from cvxnn.solve.program import Program
+from cvxnn._core.arrays import Array
+from cvxnn.program.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
+from cvxnn.program.program import Program
 
 NATIVE = "native"
 PROVEN = (OPTIMAL, INFEASIBLE)

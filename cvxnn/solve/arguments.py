@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
+from cvxnn._core.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.solve.columns import Columns
 from cvxnn.solve.statement import MAX_INPUTS, MAX_MAGNITUDE, Statement

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array, as_array, probability
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, read_archive, write_archive
+from cvxnn._core.arrays import Array, as_array, probability
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, read_archive, write_archive
+from cvxnn._core.result import Result, Status
 from cvxnn.model import ContextPath, ConvexModel
-from cvxnn.result import Result, Status
+from cvxnn.program.checker import STATUSES, Verdict, as_fractions, check_candidate
+from cvxnn.program.program import Candidate, Instance
 from cvxnn.solve.arguments import require_model
-from cvxnn.solve.checker import STATUSES, Verdict, as_fractions, check_candidate
 from cvxnn.solve.columns import Columns
-from cvxnn.solve.program import Candidate, Instance
 from cvxnn.solve.statement import Statement, split_quadratic
 
 FORMAT_VERSION = 1

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxnn.arrays import Array, find_name, fold_name
-from cvxnn.errors import NotConvexError
+from cvxnn._core.arrays import Array, find_name, fold_name
+from cvxnn._core.errors import NotConvexError
 from cvxnn.model import ConvexModel
-from cvxnn.solve.program import Indices
+from cvxnn.program.program import Indices
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
+from cvxnn.program.checker import FEASIBLE, INFEASIBLE, judge
+from cvxnn.program.evaluate import new_work
+from cvxnn.program.program import Program
 from cvxnn.solve.answers import Answer
 from cvxnn.solve.certificate import Certificate
-from cvxnn.solve.checker import FEASIBLE, INFEASIBLE, judge
-from cvxnn.solve.passes import new_work
-from cvxnn.solve.program import Program
 from cvxnn.solve.statement import Statement
 
 _LEAVE_DATA = "To search outside the data, where the model is only guessing, give bounds for every input."

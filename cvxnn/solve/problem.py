@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath
+from cvxnn._core.progress import progress_bar
+from cvxnn._core.result import Result
+from cvxnn._core.threads import one_blas_thread, spread
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import as_contexts
-from cvxnn.progress import progress_bar
-from cvxnn.result import Result
+from cvxnn.program.checker import OPTIMAL, STATUSES
+from cvxnn.program.program import Instance
 from cvxnn.solve.answers import Answer, Answers
 from cvxnn.solve.arguments import Limit, as_rows, as_weights, state
 from cvxnn.solve.certificate import TOLERANCE, Certificate, as_tolerance
-from cvxnn.solve.checker import OPTIMAL, STATUSES
+from cvxnn.solve.dispatch import Routes
 from cvxnn.solve.messages import explain, outside_data
-from cvxnn.solve.program import Instance
 from cvxnn.solve.results import Results
-from cvxnn.solve.routes import Routes
 from cvxnn.solve.statement import Statement
-from cvxnn.threads import one_blas_thread, spread
 
 MAX_BATCH = 2_000_000
 # A batch is cut into runs of at most this length whatever the workers, so that they change no answer.
@@ -137,7 +137,7 @@ class Problem:
         self, path: FilePath, context: Any = None, linear_cost: Any = None, *, maximize: bool = False
     ) -> dict[str, str]:
         """Write the problem as an .lp or .mps file for any other solver. Returns each input's column."""
-        from cvxnn.solve.export import export
+        from cvxnn.solve.external.export import export
 
         sign, (contexts, costs) = -1 if maximize else 1, self._read(context, linear_cost)
         if len(contexts) != 1 or len(costs) != 1:

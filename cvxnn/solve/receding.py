@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.jit import lean_kernel
+from cvxnn._compiled.jit import lean_kernel
+from cvxnn._core.arrays import Array
+from cvxnn.program.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, ROUNDING, check_candidate, judge
+from cvxnn.program.evaluate import Work, new_work, push_forward, row_value
+from cvxnn.program.program import Candidate, Indices, Instance, Program
+from cvxnn.program.scales import objective_scale
 from cvxnn.solve.answers import NATIVE, Answer
-from cvxnn.solve.band import new_band
-from cvxnn.solve.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, ROUNDING, check_candidate, judge
-from cvxnn.solve.interior import MOST_STEPS, follow_path
-from cvxnn.solve.iterate import DUAL, SLACK, WEIGHT, Interior, new_interior, smoothed, weigh
-from cvxnn.solve.passes import Work, new_work, push_forward, row_value
-from cvxnn.solve.program import Candidate, Indices, Instance, Program
-from cvxnn.solve.routes import CUTS, INTERIOR, Routes
-from cvxnn.solve.scales import objective_scale
+from cvxnn.solve.dispatch import CUTS, INTERIOR, Routes
+from cvxnn.solve.interior_point.band import new_band
+from cvxnn.solve.interior_point.iterate import DUAL, SLACK, WEIGHT, Interior, new_interior, smoothed, weigh
+from cvxnn.solve.interior_point.method import MOST_STEPS, follow_path
 
 # The last solution lies on the boundary, where an interior method stalls. So it is moved inside.
 _EDGE = 0.15  # of a variable's or a row's range

@@ -6,10 +6,10 @@ from typing import Any, overload
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.result import Result, Status
+from cvxnn._core.arrays import Array
+from cvxnn._core.result import Result, Status
+from cvxnn.program.checker import STATUSES
 from cvxnn.solve.answers import Answer, Answers
-from cvxnn.solve.checker import STATUSES
 
 
 class Results(Sequence[Result]):

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError, NotConvexError
-from cvxnn.solve.builder import ProgramBuilder
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError, NotConvexError
+from cvxnn.program.builder import ProgramBuilder
+from cvxnn.program.program import Program
 from cvxnn.solve.columns import Columns
-from cvxnn.solve.program import Program
 
 MAX_INPUTS = 2048
 MAX_MAGNITUDE = 1e100

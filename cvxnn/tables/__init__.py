@@ -17,7 +17,7 @@
     write_table("out.xlsx", {"predicted": y}, beside=table)  # after the user's own cells; y has n rows
     write_table(None, {"flow": x, "status": words})          # CSV on standard output
 
-Every fault in a file is an `InputError`. Commands use `cvxnn.cli.table_options`.
+Every fault in a file is an `InputError`. Commands use `cvxnn.cli.shared.table_options`.
 """
 
 from cvxnn.tables.options import TableOptions

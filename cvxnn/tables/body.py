@@ -7,8 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from cvxnn.arrays import Array, fold_name
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array, fold_name
+from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import DATE_LIKE, filled, is_number, is_text, parse_column
 from cvxnn.tables.decimal_mark import find_mark, has_marks
 from cvxnn.tables.header import clean_name, numeric_columns

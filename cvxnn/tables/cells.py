@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 
 _MISSING = "- -- --- . ? – — na n/a n.a. n.a <na> nan -nan nat null none missing \\n"
 _ERRORS = "#n/a #na #div/0! #value! #ref! #name? #num! #null! #spill! #calc! #nv #n/d #n/b #wert! #valeur!"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import StoredNumber, parse_number
 from cvxnn.tables.layout import Layout
 

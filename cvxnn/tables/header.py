@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from cvxnn.arrays import fold_name
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import fold_name
+from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import DATE_LIKE, StoredNumber, filled, is_number, is_text, unguard
 from cvxnn.tables.options import MAX_COLUMNS, check_limit
 from cvxnn.tables.source import WIDE_SPACES, Row, Source

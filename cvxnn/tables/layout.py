@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import DATE_LIKE, filled, is_number, is_text
 from cvxnn.tables.header import (
     Header,

@@ -3,8 +3,8 @@
 import io
 from dataclasses import dataclass
 
-from cvxnn.arrays import as_choice, as_count
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import as_choice, as_count
+from cvxnn._core.errors import InputError
 
 MAX_BYTES = 2**31
 MAX_LINE_BYTES = 2**22

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.tables.source import NO_SEPARATOR, SPACES
 
 _SWAP = str.maketrans(".,", ",.")

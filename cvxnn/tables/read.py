@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array, find_name, fold_name, list_names
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath
+from cvxnn._core.arrays import Array, find_name, fold_name, list_names
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath
 from cvxnn.tables.body import Body
 from cvxnn.tables.cells import filled, is_number, is_text, parse_column
 from cvxnn.tables.decimal_mark import find_mark, has_marks

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.tables.table import Table
 from cvxnn.tables.times import zone_of
 from cvxnn.tables.write import cell_value

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn.arrays import Array, find_name
+from cvxnn._core.arrays import Array, find_name
 from cvxnn.tables.layout import Layout
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from itertools import chain, islice
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables.options import MAX_BYTES, MAX_LINE_BYTES, MAX_ROWS, TableOptions, check_limit
 from cvxnn.tables.source import NO_SEPARATOR, SPACES, WIDE_SPACES, Block, Row, Source
 

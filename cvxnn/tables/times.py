@@ -8,8 +8,8 @@ from datetime import date, datetime
 
 import numpy as np
 
-from cvxnn.arrays import Array
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import parse_number
 from cvxnn.tables.options import TIME_UNITS
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 
 _TOTAL = r"(?:grand |sub-? ?)?totals?|sum|summe|gesamt|somme|totale|totaal|suma|итого|[合总總小][计計]"
 _STATISTIC = (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables.body import Body
 from cvxnn.tables.cells import filled
 from cvxnn.tables.options import TableOptions

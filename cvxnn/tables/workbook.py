@@ -7,8 +7,8 @@ from collections.abc import Generator
 from functools import partial
 from typing import IO, Any
 
-from cvxnn.arrays import find_name
-from cvxnn.errors import InputError
+from cvxnn._core.arrays import find_name
+from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import Stored, StoredNumber
 from cvxnn.tables.options import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS, TableOptions, check_limit
 from cvxnn.tables.source import Row, Source

@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from cvxnn.arrays import fold_name
-from cvxnn.errors import InputError
-from cvxnn.files import FilePath, atomic_write
+from cvxnn._core.arrays import fold_name
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import FilePath, atomic_write
 from cvxnn.tables.cells import Stored, StoredNumber, guard, parse_number, spell_number, unguard
 from cvxnn.tables.table import Table, file_stamp
 from cvxnn.tables.write_workbook import write_workbook

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_575, 16_384, 32_767
 _TIME_FORMATS = {

@@ -10,8 +10,8 @@ import pytest
 
 import cvxnn
 from cvxnn.cli import main
-from cvxnn.cli.demo import plant_power
-from cvxnn.cli.formulas import formula
+from cvxnn.cli.commands.demo import plant_power
+from cvxnn.cli.shared.formulas import formula
 
 TODAY = ["--set", "load=0.2", "--set", "Heat=0.25", "--objective", "cost"]
 
@@ -212,8 +212,8 @@ def test_a_limit_on_a_logistic_model_is_a_probability(run, vee):
 def test_the_warm_up_compiles_only_what_can_be_kept(monkeypatch):
     from numba.core.caching import NullCache
 
-    from cvxnn.cli.warm_up import warm_up
-    from cvxnn.solve.cutting import solve_many
+    from cvxnn.cli.shared.warm_up import warm_up
+    from cvxnn.solve.cutting_plane.method import solve_many
 
     assert warm_up("solve") and warm_up("control")
     monkeypatch.setattr(solve_many, "_cache", NullCache())

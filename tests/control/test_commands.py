@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from cvxnn.cli import main
-from cvxnn.cli.logs import load_log
-from cvxnn.cli.table_options import add_table_options
+from cvxnn.cli.shared.logs import load_log
+from cvxnn.cli.shared.table_options import add_table_options
 from cvxnn.tables import write_table
 
 MINUTES = np.r_[:20, 25:45] * 2

@@ -8,15 +8,15 @@ from scipy.signal import lfilter
 
 import cvxnn
 from cvxnn import control
+from cvxnn._core.errors import InputError
+from cvxnn._core.files import write_archive
 from cvxnn.cli import main
-from cvxnn.control.fitting.logs import read_log
-from cvxnn.control.fitting.network import Network
-from cvxnn.control.fitting.rollout import sweep
-from cvxnn.control.fitting.split import Split
-from cvxnn.control.fitting.starts import from_lags
-from cvxnn.control.fitting.training import Fit, trace
-from cvxnn.errors import InputError
-from cvxnn.files import write_archive
+from cvxnn.control.identification.logs import read_log
+from cvxnn.control.identification.network import Network
+from cvxnn.control.identification.rollout import sweep
+from cvxnn.control.identification.split import Split
+from cvxnn.control.identification.starts import from_lags
+from cvxnn.control.identification.training import Fit, trace
 from cvxnn.nn.descent import descend
 from cvxnn.tables import read_table, write_table
 

@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.control_problems import random_dynamics
 from cvxnn import control
-from cvxnn.control.goal import Situation
-from cvxnn.solve.checker import FAILED, check_candidate
-from cvxnn.solve.program import Candidate
+from cvxnn.control.mpc.goal import Situation
+from cvxnn.program.checker import FAILED, check_candidate
+from cvxnn.program.program import Candidate
 
 STEPS, STATES, INPUTS = 3, 2, 2
 

@@ -10,7 +10,7 @@ import torch
 from scipy import stats
 
 from cvxnn import InputError, invertible
-from cvxnn.files import write_archive
+from cvxnn._core.files import write_archive
 from cvxnn.invertible import Density, InvertibleResNet, fit_classifier, fit_density
 
 SMALL = {"blocks": 3, "hidden": (16,)}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from cvxnn import InputError, landscape
+from cvxnn._core.files import read_archive, write_archive
 from cvxnn.cli import main
-from cvxnn.files import read_archive, write_archive
 from cvxnn.landscape import checkpoint
 from tests.landscape.brute_force import teacher
 

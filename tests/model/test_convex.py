@@ -9,7 +9,7 @@ import pytest
 
 import cvxnn
 from benchmarks.random_problems import random_weights
-from cvxnn.files import atomic_write
+from cvxnn._core.files import atomic_write
 from cvxnn.model import Region
 
 

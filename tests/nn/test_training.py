@@ -8,7 +8,7 @@ from scipy.optimize import linprog, minimize
 
 import cvxnn
 from cvxnn.nn import train
-from cvxnn.nn.linear import linear_fit
+from cvxnn.nn.fitting.linear import linear_fit
 
 
 def noisy_plane(rows=200):
@@ -94,7 +94,7 @@ def test_small_fits_take_one_thread_and_leave_every_setting_alone(monkeypatch):
         return torch.get_num_threads()
 
     both, during, before = threading.Barrier(2), [], torch.get_num_threads()
-    monkeypatch.setattr("cvxnn.nn.regression.train", spy)
+    monkeypatch.setattr("cvxnn.nn.fitting.regression.train", spy)
     torch.set_num_threads(3)
     try:
         with ThreadPoolExecutor(2) as pool:

@@ -12,17 +12,17 @@ import pytest
 
 import cvxnn
 from benchmarks.random_problems import random_weights
-from cvxnn import vectors
-from cvxnn.solve import products
-from cvxnn.solve.band import new_band
-from cvxnn.solve.builder import ProgramBuilder
-from cvxnn.solve.checker import OPTIMAL, ROUNDING, check_candidate, judge
-from cvxnn.solve.cutting import solve_many
-from cvxnn.solve.interior import MOST_STEPS, follow_path
-from cvxnn.solve.iterate import DUAL, MOVE, PULL, SLACK, WEIGHT, new_interior
-from cvxnn.solve.passes import new_work
-from cvxnn.solve.pool import new_pool
-from cvxnn.solve.program import Candidate, Instance, layer_parts
+from cvxnn._compiled import vectors
+from cvxnn.program import products
+from cvxnn.program.builder import ProgramBuilder
+from cvxnn.program.checker import OPTIMAL, ROUNDING, check_candidate, judge
+from cvxnn.program.evaluate import new_work
+from cvxnn.program.program import Candidate, Instance, layer_parts
+from cvxnn.solve.cutting_plane.method import solve_many
+from cvxnn.solve.cutting_plane.pool import new_pool
+from cvxnn.solve.interior_point.band import new_band
+from cvxnn.solve.interior_point.iterate import DUAL, MOVE, PULL, SLACK, WEIGHT, new_interior
+from cvxnn.solve.interior_point.method import MOST_STEPS, follow_path
 
 WIDTHS = (1, 7, 8, 9, 33)
 HIDDEN = ((), (1,), (7,), (8, 9), (33, 1), (9, 33, 8), (16, 17))

@@ -9,10 +9,10 @@ import pytest
 import cvxnn
 from benchmarks.lp_peers import DirectLP, Highs
 from benchmarks.random_problems import random_problem, random_weights
-from cvxnn.solve.builder import ProgramBuilder
-from cvxnn.solve.checker import FEASIBLE, OPTIMAL, check_candidate
-from cvxnn.solve.program import Candidate, Instance
-from cvxnn.solve.routes import CUTS, INTERIOR, Routes
+from cvxnn.program.builder import ProgramBuilder
+from cvxnn.program.checker import FEASIBLE, OPTIMAL, check_candidate
+from cvxnn.program.program import Candidate, Instance
+from cvxnn.solve.dispatch import CUTS, INTERIOR, Routes
 
 
 def solve_by(method, problem, **instance):

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables import TableOptions, read_table
 
 CLEAN = [[1.5, 1200.0], [-2.25, 30.0], [4.0, 7.5]]

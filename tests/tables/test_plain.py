@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables import body, layout, read_table, times, write_table
 from cvxnn.tables.source import Block
 

@@ -9,8 +9,8 @@ import openpyxl
 import pytest
 
 import cvxnn
-from cvxnn.cli.table_options import add_table_options, load_table
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
+from cvxnn.cli.shared.table_options import add_table_options, load_table
 from cvxnn.tables import TableOptions, read_table
 
 GAPPY = "Flow,note,Cost\n1,x,2\n,y,3\n4,,5\n6,z,#N/A\nNaN,w,NA\n7\n"
@@ -166,7 +166,7 @@ def test_command_line_options(save, capsys):
 
 def test_a_csv_needs_no_heavy_imports(save):
     script = (
-        "import sys, cvxnn.cli.table_options; assert 'numpy' not in sys.modules\n"
+        "import sys, cvxnn.cli.shared.table_options; assert 'numpy' not in sys.modules\n"
         "from cvxnn.tables import read_table; read_table(sys.argv[1])\n"
         "print({'pandas', 'python_calamine', 'xlsxwriter', 'dateutil', 'scipy', 'torch'} & set(sys.modules))"
     )

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables import TableOptions, read_table
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from cvxnn.errors import InputError
+from cvxnn._core.errors import InputError
 from cvxnn.tables import read_table, write_table
 from cvxnn.tables.write_workbook import write_workbook
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
+from cvxnn._core.result import Result
 from cvxnn.compare.reproductions.shapes import Sample, circles, square_grid
 from cvxnn.compare.reproductions.textbook import train_textbook
 from cvxnn.nn import from_torch
 from cvxnn.nn.descent import Descent, descend
-from cvxnn.result import Result
 from cvxnn.solve import Problem
 
 STARTS = 64

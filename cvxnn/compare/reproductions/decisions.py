@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.nn import Argmin, fit, train
 
 _MACHINES, _SIGNALS, _DAYS, _NEW_DAYS = 4, 4, 500, 2000

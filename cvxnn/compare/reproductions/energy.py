@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.compare.reproductions.shapes import Sample, circles, linear, moons, square_grid
 from cvxnn.nn import ICNN, PICNN, Argmin, train
 

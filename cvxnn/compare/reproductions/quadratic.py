@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 from cvxnn.compare.reproductions.shapes import square_grid
 from cvxnn.compare.reproductions.textbook import train_textbook
 from cvxnn.nn import fit

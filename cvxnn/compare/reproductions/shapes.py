@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnn.arrays import Array
+from cvxnn._core.arrays import Array
 
 
 class Sample(NamedTuple):

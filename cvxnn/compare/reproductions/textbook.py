@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cvxnn.arrays import Array
-from cvxnn.nn.layers import to_numpy
-from cvxnn.progress import progress_bar
+from cvxnn._core.arrays import Array
+from cvxnn._core.progress import progress_bar
+from cvxnn.nn.modules.layers import to_numpy
 
 WIDTH = 200
 

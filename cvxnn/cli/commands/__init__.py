@@ -1,0 +1,1 @@
+"""One module for each command. Each registers its options, and imports the rest when it runs."""

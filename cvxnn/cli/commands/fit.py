@@ -1,0 +1,103 @@
+"""`cvxnn fit`: a table to a model."""
+
+import argparse
+from typing import Any
+
+from cvxnn._core.errors import InputError
+from cvxnn.cli.shared.output import Commands, check_outputs, picture, print_json
+from cvxnn.cli.shared.reports import print_quality, quality
+from cvxnn.cli.shared.table_options import add_table_options, load_table
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "fit", help="fit a convex model to a table", description="Fit a convex model to a table."
+    )
+    add = parser.add_argument
+    columns: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COL"}
+    add("file", metavar="FILE", help="a CSV, TSV, whitespace or xlsx table")
+    add("--target", required=True, help="what to predict, such as a cost", **columns)
+    add("--inputs", required=True, help="the settings that you can choose", **columns)
+    add("--context", default=[], help="conditions that you cannot choose", **columns)
+    add("--out", required=True, metavar="MODEL", help="where to save the model")
+    add(
+        "--curvature",
+        nargs="+",
+        type=str.lower,
+        choices=["convex", "concave", "auto"],
+        default=["convex"],
+        help="convex to minimise (the default), concave to maximise, or auto; once, or for each target",
+    )
+    add("--increasing", default=[], help="inputs that can only raise the targets", **columns)
+    add("--decreasing", default=[], help="inputs that can only lower them", **columns)
+    add("--hidden", nargs="+", type=int, default=[64, 64], metavar="N", help="layer widths (default: 64 64)")
+    add("--loss", type=str.lower, choices=["squared", "absolute", "logistic"], default="squared")
+    add("--leak", type=float, default=0.0, help="the slope of a leaky ReLU left of zero (default: 0)")
+    add("--steps", type=int, metavar="N", help="the most training steps (default: chosen from the data)")
+    add("--seed", type=int, default=0)
+    add("--device", default="cpu", help="a torch device, such as cuda")
+    add("--plot", type=picture, metavar="PICTURE", help="draw predicted against measured")
+    add("--json", action="store_true", help="print the report as JSON")
+    add_table_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from cvxnn._core.arrays import find_name
+
+    check_outputs([arguments.out, arguments.plot], [arguments.file])
+    table = load_table(
+        arguments, arguments.file, [*arguments.inputs, *arguments.context, *arguments.target], gaps=True
+    )
+    for name in table.names:
+        if table.names.count(name) > 1:
+            raise InputError(
+                f"The column {name!r} is named twice. Use it once: as a target, an input or context."
+            )
+    first, last = len(arguments.inputs), len(table.names) - len(arguments.target)
+    inputs, context, targets = table.names[:first], table.names[first:last], table.names[last:]
+    X, C, y = (
+        table.values[:, :first],
+        table.values[:, first:last] if context else None,
+        table.values[:, last:],
+    )
+    monotone: dict[str, str] = {}
+    for direction in ("increasing", "decreasing"):
+        for name in getattr(arguments, direction):
+            if monotone.setdefault(inputs[find_name(name, inputs, "input")], direction) != direction:
+                raise InputError(f"{name!r} cannot be both increasing and decreasing. Keep one.")
+
+    from cvxnn.nn import fit, held_out_rows
+
+    model = fit(
+        X,
+        y,
+        context=C,
+        curvature=arguments.curvature[0] if len(arguments.curvature) == 1 else arguments.curvature,
+        hidden=tuple(arguments.hidden),
+        monotone=monotone,
+        input_names=inputs,
+        context_names=context or None,
+        output_names=targets,
+        **{name: getattr(arguments, name) for name in ("loss", "leak", "steps", "seed", "device")},
+    )
+    model.save(arguments.out)
+    if arguments.json:
+        described = {
+            "model": arguments.out,
+            "inputs": inputs,
+            "context": context,
+            "curvature": model.curvature,
+        }
+        print_json(described | (quality(model) or {}))
+    else:
+        print_quality(model)
+        if model.report and model.report.dropped_rows:
+            print(f"Rows dropped for gaps: {model.report.dropped_rows:,}")
+        print(f"Saved {arguments.out}")
+    if arguments.plot:
+        from cvxnn.plots.canvas import save_figure
+        from cvxnn.plots.model import plot_fit
+
+        save_figure(plot_fit(model, X, y, C, held_out_rows(X, y, C, seed=arguments.seed)), arguments.plot)
+    return 0

@@ -1,0 +1,104 @@
+"""The options that say what a plan aims for, as arguments of `MPC`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from cvxnn._core.errors import InputError
+
+if TYPE_CHECKING:
+    from cvxnn.control import Dynamics
+
+_GOAL = (
+    ("--bound", "INPUT=LOW:HIGH", "an input's range (default: its range in the log)"),
+    ("--rate", "INPUT=SIZE", "an input's largest change in a step"),
+    ("--price", "COL=VALUE", "the cost of one unit of an input or output for one step"),
+    ("--set-point", "OUTPUT=VALUE", "a value to track"),
+    ("--limit", "OUTPUT=LOW:HIGH", "hard limits; leave out either end"),
+    ("--soft-limit", "OUTPUT=LOW:HIGH", "limits that may be broken, at --violation-cost"),
+    ("--violation-cost", "OUTPUT=NUMBER", "the cost of one unit outside the soft limits for one step"),
+    (
+        "--weight",
+        "COL=NUMBER",
+        "on an output's squared miss of its set point (default 1), or an input's square",
+    ),
+    ("--move-weight", "INPUT=NUMBER", "on the square of an input's change"),
+)
+
+
+def add_goal_options(parser: argparse.ArgumentParser) -> None:
+    goal = parser.add_argument_group(
+        "the goal",
+        "Each may be repeated. A VALUE, LOW or HIGH is a number, or a column of the forecast. "
+        "What a row asks of an output holds at the end of that row's step.",
+    )
+    for option, form, text in _GOAL:
+        goal.add_argument(option, action="extend", nargs="+", default=[], metavar=form, help=text)
+
+
+def read_goal(
+    arguments: argparse.Namespace, dynamics: Dynamics, column: Callable[[str], Any]
+) -> dict[str, Any]:
+    """The arguments of `MPC`. `column` gives the values of a column of the forecast."""
+    from cvxnn.cli.shared.formulas import assignments, number, numbers
+
+    inputs, outputs = dynamics.input_names, dynamics.output_names
+
+    def value(text: str, where: str) -> Any:
+        if not text.strip():
+            return None
+        return (
+            column(text)
+            if any(map(str.isalpha, text.lower().replace("e", "", 1))) or text in "eE"
+            else number(text, where)
+        )
+
+    def values(texts: list[str], option: str, names: tuple[str, ...]) -> dict[str, Any]:
+        return {
+            name: value(text or "?", f"{option} {name}")
+            for name, text in assignments(texts, option, names).items()
+        }
+
+    def bands(texts: list[str], option: str, names: tuple[str, ...]) -> dict[str, Any]:
+        found = assignments(texts, option, names)
+        for name, text in found.items():
+            if text.count(":") != 1:
+                raise InputError(f"{option} {name}: write the range as LOW:HIGH; got {text!r}.")
+        return {
+            name: [value(end, f"{option} {name}") for end in text.split(":")] for name, text in found.items()
+        }
+
+    def among(found: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: item for name, item in found.items() if name in names}
+
+    prices, weights = (
+        values(arguments.price, "--price", inputs + outputs),
+        numbers(arguments.weight, "--weight", inputs + outputs),
+    )
+    costs = arguments.violation_cost
+    goal = {
+        "input_bounds": bands(arguments.bound, "--bound", inputs),
+        "rate_limits": numbers(arguments.rate, "--rate", inputs),
+        "input_cost": among(prices, inputs),
+        "output_cost": among(prices, outputs),
+        "set_points": values(arguments.set_point, "--set-point", outputs),
+        "output_limits": bands(arguments.limit, "--limit", outputs),
+        "soft_limits": bands(arguments.soft_limit, "--soft-limit", outputs),
+        "violation_cost": number(costs[0], "--violation-cost")
+        if len(costs) == 1 and "=" not in costs[0]
+        else numbers(costs, "--violation-cost", outputs),
+        "tracking_weight": among(weights, outputs),
+        "input_weight": among(weights, inputs),
+        "move_weight": numbers(arguments.move_weight, "--move-weight", inputs),
+    }
+    if goal["soft_limits"] and not costs:
+        raise InputError(
+            "--soft-limit needs --violation-cost: what one unit outside costs for one step, in "
+            "the prices' units."
+        )
+    aims = set(goal) - {"input_bounds", "rate_limits", "violation_cost", "tracking_weight"}
+    if not any(goal[key] for key in aims):
+        raise InputError("Say what to aim for: give --price, --set-point, --limit or --soft-limit.")
+    return goal

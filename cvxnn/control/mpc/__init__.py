@@ -1,0 +1,1 @@
+"""The predictive controller: from a goal and a state to a checked plan."""

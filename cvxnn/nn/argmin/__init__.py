@@ -1,0 +1,1 @@
+"""The argmin layer: gradients through the optimum."""

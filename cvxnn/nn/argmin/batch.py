@@ -1,0 +1,132 @@
+"""The argmin layer's forward pass: a batch of problems, each solved and proven, or else named."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import NoSolutionError
+from cvxnn.program.checker import INFEASIBLE, OPTIMAL
+from cvxnn.program.program import Program
+from cvxnn.solve.certificate import TOLERANCE, Certificate
+from cvxnn.solve.dispatch import CUTS, Routes
+from cvxnn.solve.messages import explain
+from cvxnn.solve.statement import Statement
+
+
+class UnsolvedItemsError(NoSolutionError):
+    """Some items of a batch have no proven optimum. `indices` lists them."""
+
+    def __init__(self, message: str, indices: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.indices = tuple(indices)
+
+
+class Batch(NamedTuple):
+    """One statement with tables that each have one row, or one for each item. Its own box is not used."""
+
+    statement: Statement
+    sign: int
+    contexts: Array
+    costs: Array
+    lower: Array
+    upper: Array
+
+
+class Live(NamedTuple):
+    """All that the optimum depends on, as float64 tensors in the caller's graph."""
+
+    input_weights: list[Tensor]
+    hidden_weights: list[Tensor]
+    tuning: Tensor
+    contexts: Tensor
+    costs: Tensor
+    lower: Tensor
+    upper: Tensor
+
+
+class Optima(NamedTuple):
+    """The answers, one row for each item, and the rows `terms · columns ≤ sides` besides the bounds."""
+
+    program: Program
+    tunings: Array
+    terms: Array
+    sides: Array
+    row_scales: Array
+    points: Array
+    node_duals: Array
+    row_duals: Array
+
+
+def solve_batch(batch: Batch) -> Optima:
+    """Solve all items as one program over the box that holds them all. Bounds that differ become rows."""
+    given, sign, contexts, costs, lower, upper = batch
+    count, d = max(map(len, batch[2:])), lower.shape[1]
+    if (lower > upper).any():
+        crossed = np.flatnonzero(np.broadcast_to(lower > upper, (count, d)).any(axis=1))
+        raise unsolved(crossed.tolist(), count, "is infeasible. A lower bound lies above its upper bound.")
+    statement, ends = _shared_statement(given, lower, upper)
+    tunings, limits = np.atleast_2d(statement.tunings(contexts)), statement.limits(contexts)
+    limits, varying = limits.repeat(count // len(limits), axis=0), ends.shape[1]
+    first = 1 + varying
+    limits[:, 1:first] = ends
+    routes = Routes(statement.program(sign), bool(contexts.size), TOLERANCE)
+    # Cutting planes end exactly on the active set; the other methods only come near it.
+    routes.plans["auto"] = list(dict.fromkeys([CUTS, *routes.plans["auto"]]))
+    answers = list(routes.solve(costs, tunings, limits, "auto"))
+    if failed := [k for k, answer in enumerate(answers) if answer.status != OPTIMAL]:
+        raise unsolved(failed, count, _why(batch, failed[0]))
+    terms, sides, _ = statement.rows
+    return Optima(
+        routes.program,
+        tunings,
+        terms[varying:],
+        sides[varying:],
+        routes.program.row_scales[first:],
+        np.array([answer.point for answer in answers]).clip(lower, upper),
+        np.array([answer.node_duals for answer in answers]),
+        np.array([answer.row_duals for answer in answers])[:, first:],
+    )
+
+
+def _shared_statement(given: Statement, lower: Array, upper: Array) -> tuple[Statement, Array]:
+    """One over all the boxes, led by a row for each bound that varies; and each item's sides of those."""
+    if (lower == given.lower).all() and (upper == given.upper).all():
+        return given, lower[:, :0]
+    ends = np.hstack(np.broadcast_arrays(upper, -lower))
+    varying = np.flatnonzero(np.ptp(ends, axis=0))
+    unit_rows = np.eye(lower.shape[1], given.terms.shape[1])
+    statement = replace(
+        given,
+        lower=lower.min(axis=0),
+        upper=upper.max(axis=0),
+        terms=np.vstack((np.vstack((unit_rows, -unit_rows))[varying], given.terms)),
+        sides=np.concatenate((np.zeros(len(varying)), given.sides)),
+    )
+    return statement, ends[:, varying]
+
+
+def _why(batch: Batch, item: int) -> str:
+    """Solve one item alone, so that the message speaks of its own bounds."""
+    context, cost, lower, upper = (table[item % len(table)] for table in batch[2:])
+    statement = replace(batch.statement, lower=lower, upper=upper)
+    routes = Routes(statement.program(batch.sign), bool(context.size), TOLERANCE)
+    tables = statement.tunings(context[None]), statement.limits(context[None])
+    (answer,) = routes.solve(cost[None], *tables, "auto")
+    if answer.status == OPTIMAL:
+        return "is unsolved. Its bounds are too unlike the others', so give it a batch of its own."
+    certificate = Certificate(statement, batch.sign, context, cost, answer.node_duals, answer.row_duals)
+    verdict = "infeasible" if answer.status == INFEASIBLE else "unsolved"
+    return f"is {verdict}. {explain(routes.program, certificate, answer)}"
+
+
+def unsolved(indices: list[int], count: int, why: str) -> UnsolvedItemsError:
+    """The error for some items of a batch. `why` goes on from "Item 3"."""
+    listed = ", ".join(map(str, indices[:20])) + ", ..." * (len(indices) > 20)
+    return UnsolvedItemsError(
+        f"No proven optimum for {len(indices)} of {count} items, at index {listed}. Item {indices[0]} {why}",
+        indices,
+    )

@@ -1,0 +1,1 @@
+"""`fit`: from rows of data to a frozen model with its report."""

@@ -1,0 +1,149 @@
+"""The rows given to `fit`: checked, named and cleared of gaps."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cvxnn._core.arrays import Array, as_matrix, column_names, list_names
+from cvxnn._core.errors import InputError
+from cvxnn.model.convex import default_names
+from cvxnn.nn.options import MAX_COLUMNS, as_names
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+MIN_ROWS = 10
+MAX_ROWS = 50_000_000
+MAX_CELLS = 500_000_000
+# Squares of the columns must neither overflow nor vanish.
+_LARGEST = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The complete rows. `points` is `[inputs, context]`; `used` says which of the given rows they are."""
+
+    points: Array
+    targets: Array
+    used: Mask
+    input_names: tuple[str, ...]
+    context_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+
+
+def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, None)) -> Rows:
+    """Check the data. `names` holds the user's input, context and output names, or None for each."""
+    given = {"X": X, "context": context, "y": y}
+    _check_limits({label: _shape(data) for label, data in given.items() if data is not None})
+    if X is None or y is None:
+        raise InputError("fit needs both X, the inputs, and y, the targets; got None.")
+    parts = {"X": as_matrix(X, "X", gaps=True), "y": as_matrix(y, "y", gaps=True)}
+    rows = len(parts["X"])
+    absent = context is None or (isinstance(context, Mapping | list | tuple) and not context)
+    parts["context"] = np.empty((rows, 0)) if absent else as_matrix(context, "context", gaps=True)
+    for label, part in parts.items():
+        if len(part) != rows:
+            raise InputError(
+                f"X has {rows:,} rows but {label} has {len(part):,} (shape {part.shape}). "
+                "Give each one row for every observation."
+            )
+        if not part.shape[1] and label != "context":
+            raise InputError(f"{label} has no columns. Give at least one.")
+    _check_limits({label: part.shape for label, part in parts.items()})
+    _check_order(given)
+    inputs, contexts, outputs = (
+        _names(own, keyword, given[label], default_names(stem, parts[label].shape[1]))
+        for own, keyword, label, stem in zip(
+            names, ("input_names", "context_names", "output_names"), given, "xcy", strict=True
+        )
+    )
+    every = (*inputs, *contexts, *outputs)
+    table = np.concatenate([parts[label] for label in given], axis=1)
+    gaps = np.isnan(table)
+    used = ~gaps.any(axis=1)
+    if used.sum() < MIN_ROWS:
+        worst = int(gaps.sum(axis=0).argmax())
+        cause = f" {every[worst]!r} has {gaps[:, worst].sum():,} gaps: fill them or leave it out."
+        raise InputError(
+            f"fit needs at least {MIN_ROWS} complete rows; got {used.sum()} of {rows:,}."
+            + (" Give more rows." if used.all() else cause)
+        )
+    table = table if used.all() else table[used]
+    for name, size in zip(every, np.maximum(table.max(axis=0), -table.min(axis=0)), strict=True):
+        if size > _LARGEST or 0 < size < 1 / _LARGEST:
+            raise InputError(
+                f"The largest value in {name!r} has size {size:g}, outside 1e-100 to 1e100. "
+                "Change its unit or, if that value marks a gap, write NaN instead."
+            )
+    return Rows(table[:, : -len(outputs)], table[:, -len(outputs) :], used, inputs, contexts, outputs)
+
+
+def _names(chosen: Any, keyword: str, data: Any, default: tuple[str, ...]) -> tuple[str, ...]:
+    own = column_names(data) or default
+    names = as_names(chosen, keyword, own)
+    if own is not default and names != own and sorted(names) == sorted(own):
+        raise InputError(
+            f"{keyword} names columns by position, but the table's order is {list_names(own)}. "
+            f"Reorder the table, and leave {keyword} out."
+        )
+    return names
+
+
+def _shape(data: Any) -> tuple[int, ...]:
+    """The shape as far as it can be known without converting anything."""
+    if isinstance(data, Mapping):
+        return max((_shape(column)[0] for column in data.values()), default=0), len(data)
+    return tuple(getattr(data, "shape", ())) or (len(data) if hasattr(data, "__len__") else 0,)
+
+
+def _check_limits(shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for label, shape in shapes.items():
+        if shape[0] > MAX_ROWS or max(shape[1:], default=0) > MAX_COLUMNS:
+            raise InputError(
+                f"{label} has shape {shape}, but fit takes up to {MAX_ROWS:,} rows and {MAX_COLUMNS:,} "
+                "columns. Give a sample of the rows or fewer columns, with one row for each observation."
+            )
+    if (cells := sum(math.prod(shape) for shape in shapes.values())) > MAX_CELLS:
+        raise InputError(
+            f"The data holds {cells:,} numbers; the limit is {MAX_CELLS:,}. Give a sample of it."
+        )
+
+
+def _check_order(given: Mapping[str, Any]) -> None:
+    """Rows are paired by position, which is a mistake if pandas labels show one table to be shuffled."""
+    indexed = [(label, data.index) for label, data in given.items() if hasattr(data, "iloc")]
+    for label, index in indexed[1:]:
+        first, reference = indexed[0]
+        if not index.equals(reference) and index.isin(reference).all() and reference.isin(index).all():
+            raise InputError(
+                f"{first} and {label} have the same row labels in different orders. Sort them alike, or "
+                "pass .to_numpy() to pair the rows by position."
+            )
+
+
+def check_distinct(rows: Rows) -> None:
+    names = Counter((*rows.input_names, *rows.context_names, *rows.output_names))
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise InputError(
+            f"More than one column of X, context and y is called {list_names(repeated)}. Use each column "
+            "once, or rename with input_names, context_names or output_names."
+        )
+
+
+def check_labels(rows: Rows, training: Mask) -> None:
+    """The logistic loss needs 0 and 1, and some of each to train on."""
+    for name, labels in zip(rows.output_names, rows.targets.T, strict=True):
+        if (other := labels[(labels != 0) & (labels != 1)]).size:
+            raise InputError(
+                f"loss='logistic' needs labels 0 and 1, but {name!r} holds {other[0]:g}. "
+                "Recode the two classes as 0 and 1, or use loss='squared'."
+            )
+        if not np.ptp(labels[training]):
+            raise InputError(
+                f"loss='logistic' needs both classes, but {name!r} is {labels[training][0]:g} in every "
+                "training row. Give more rows of the other class."
+            )

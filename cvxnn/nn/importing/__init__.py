@@ -1,0 +1,1 @@
+"""From a user's torch module to a frozen model."""

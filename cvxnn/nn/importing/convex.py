@@ -1,0 +1,170 @@
+"""From a user's torch module to a frozen model: proving it convex, laying it out, checking the copy."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from cvxnn._core.arrays import as_count
+from cvxnn._core.errors import CvxnnError, InputError, NotConvexError
+from cvxnn.model import ConvexModel
+from cvxnn.nn.importing.tracing import Block, InDouble, Tracer, tensors_in
+from cvxnn.nn.modules.layers import to_numpy
+from cvxnn.nn.modules.networks import ICNN
+from cvxnn.nn.modules.trainable import ThawedModel
+from cvxnn.nn.options import MAX_COLUMNS, as_names
+
+_AGREEMENT = 1e-9
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def from_torch(
+    module: nn.Module,
+    n_inputs: int,
+    *,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+) -> ConvexModel:
+    """A float64 copy of a module that maps (rows, n_inputs) to (rows,) or (rows, outputs), proven convex.
+
+    The module may be written in any way from linear layers, sums, ReLU and leaky ReLU, and may do anything
+    to its weights. It is read in evaluation mode, and left unchanged. Concave outputs are recognised.
+
+    Raises:
+        NotConvexError: Names the layer that breaks a rule of convexity.
+
+    >>> module = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 1))
+    >>> _ = module[2].weight.data.abs_()
+    >>> from_torch(module, n_inputs=2)
+    ConvexModel(inputs=['x1', 'x2'], outputs={'y': 'convex'}, hidden=(8,))
+    """
+    if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise InputError(f"A plain torch.nn.Module is needed; got {type(module).__name__}.")
+    n_inputs = as_count(n_inputs, "n_inputs", 1, MAX_COLUMNS)
+    model = module.freeze() if type(module).forward in _OWN else _traced(module, n_inputs)  # type: ignore[operator]
+    if model.n_inputs != n_inputs:
+        raise InputError(f"n_inputs is {n_inputs}, but the module takes {model.n_inputs}.")
+    return replace(
+        model,
+        input_names=as_names(input_names, "input_names", model.input_names),
+        output_names=as_names(output_names, "output_names", model.output_names),
+    )
+
+
+_OWN = (ICNN.forward, ThawedModel.forward)
+
+
+def _traced(module: nn.Module, n_inputs: int) -> ConvexModel:
+    for name, tensor in module.named_parameters():
+        if tensor.isnan().any():
+            raise InputError(f"{name!r} holds NaN, so the module's training has failed. Train it again.")
+    # Weights that a hook or the last forward pass derived cannot be deep-copied while they hold a graph.
+    held = {
+        id(value): value.detach().to("cpu", torch.float64 if value.is_floating_point() else None, copy=True)
+        for value in tensors_in([vars(layer) for layer in module.modules()])
+        if not isinstance(value, nn.Parameter)
+    }
+    try:
+        twin = copy.deepcopy(module, held)
+        tracer = Tracer(twin.cpu().double().eval().requires_grad_(False), n_inputs)
+        model = _laid_out(_with_one_leak(tracer.blocks), _curvature(tracer))
+        _compare(model, twin)
+    except CvxnnError:
+        raise
+    except Exception as error:  # the user's forward pass may raise anything
+        raise InputError(
+            f"The module does not run on a tensor of shape (rows, {n_inputs}): {error}. Check n_inputs, and "
+            "that forward takes that one tensor."
+        ) from error
+    return model
+
+
+def _curvature(tracer: Tracer) -> list[str]:
+    """Each output's curvature. Units must rise with earlier ones, but a concave output falls with all."""
+    last = len(tracer.blocks) - 1
+    concave = torch.zeros(len(tracer.blocks[last].bias), dtype=torch.bool)
+    if hidden := [matrix for source, matrix in tracer.blocks[last].weights.items() if source]:
+        concave = (torch.cat(hidden, dim=1) <= 0).all(dim=1) & torch.cat(hidden, dim=1).any(dim=1)
+    for index, block in enumerate(tracer.blocks):
+        for source, matrix in block.weights.items():
+            signed = matrix * ~concave[:, None] if index == last else matrix
+            if source and signed.min() < 0:
+                unit, column = divmod(int(signed.argmin()), signed.shape[1])
+                raise NotConvexError(
+                    f"A hidden unit gets the negative weight {float(signed.min()):g} from "
+                    f"{tracer.blame(index, unit, source, column)}, so the module may not be convex. Clamp "
+                    "those weights at 0 after every training step, or pass them through softplus or exp."
+                )
+    return ["concave" if falls else "convex" for falls in concave]
+
+
+def _levels(blocks: list[Block]) -> list[int]:
+    """The earliest layer in which each block can stand. The inputs are at −1, and the outputs come last."""
+    levels = [-1]
+    for block in blocks[1:-1]:
+        levels.append(1 + max((levels[source] for source in block.weights), default=-1))
+    return [*levels, max(levels) + 1]
+
+
+def _with_one_leak(blocks: list[Block]) -> list[Block]:
+    """The same function in plain ReLUs, unless all units share one leak and none skips a layer."""
+    levels, leaks = _levels(blocks), {leak for block in blocks[1:-1] for leak in block.leak.tolist()}
+    skips = any(s and levels[s] < levels[k] - 1 for k, block in enumerate(blocks) for s in block.weights)
+    if len(leaks) <= 1 and 1 not in leaks and not skips:
+        return blocks
+    plain = blocks[:1]
+    for block in blocks[1:]:  # max(p, leak·p) = (1 − leak) relu(p) + leak·p
+        weights, bias = dict(block.weights), block.bias
+        for source, matrix in block.weights.items():
+            if source and (leak := blocks[source].leak).any():
+                weights[source] = weights[source] - matrix * leak
+                bias = bias + (matrix * leak) @ plain[source].bias
+                for earlier, inner in plain[source].weights.items():
+                    weights[earlier] = weights.get(earlier, 0) + (matrix * leak) @ inner
+        plain.append(Block(weights, bias, torch.zeros_like(bias)))
+    return plain
+
+
+def _laid_out(blocks: list[Block], curvature: list[str]) -> ConvexModel:
+    """Blocks as layers. One that is read further on is carried along, as a ReLU passes a ReLU unchanged."""
+    levels, sizes = _levels(blocks), [len(block.bias) for block in blocks]
+    until = levels.copy()
+    for level, block in zip(levels, blocks, strict=True):
+        for source in block.weights:
+            until[source] = max(until[source], level - 1)
+    A, W, b = [], [], []
+    before: list[int] = []
+    for level in range(levels[-1] + 1):
+        members = [k for k in range(1, len(blocks)) if levels[k] <= level <= until[k]]
+        rows = []
+        for k in members:
+            carried = levels[k] < level
+            weights = {k: torch.eye(sizes[k])} if carried else blocks[k].weights
+            parts = [weights.get(s, torch.zeros(sizes[k], sizes[s])).double() for s in (0, *before)]
+            rows.append(torch.column_stack((blocks[k].bias * (not carried), *parts)))
+        bias, inputs, hidden = np.hsplit(to_numpy(torch.cat(rows)), [1, 1 + sizes[0]])
+        A.append(inputs)
+        W.append(hidden)
+        b.append(bias[:, 0])
+        before = members
+    leak = float(blocks[1].leak[0]) if len(blocks) > 2 else 0.0
+    return ConvexModel.from_weights(A, W[1:], b, curvature=curvature, leak=leak)
+
+
+def _compare(model: ConvexModel, module: nn.Module) -> None:
+    """Run both on new rows, near and far, in a batch of another size than the traced one."""
+    for spread in (1e-2, 1.0, 1e2, 1e4):
+        rows = np.random.default_rng(0).normal(size=(64, model.n_inputs)) * spread
+        with torch.no_grad(), InDouble():
+            outputs = module(torch.tensor(rows))
+        theirs = to_numpy(outputs).reshape(len(rows), -1)
+        miss = abs(theirs - model.predict(rows).reshape(theirs.shape)).max()
+        if not miss <= _AGREEMENT * max(1.0, abs(theirs).max()):
+            raise InputError(
+                f"The copy differs from the module by {miss:g}. The module must give each row an output of "
+                "its own, with nothing random and nothing taken from the other rows of the batch."
+            )

@@ -1,0 +1,245 @@
+"""Running a user's module once, and reading off the affine map in front of each activation.
+
+Every torch operation on a value that depends on the inputs must be linear in it, or a known activation. An
+activation's output is swapped for a fresh tensor, so autograd gives the exact matrix between any two.
+The parameters are detached first, which makes `requires_grad` mean "depends on the inputs".
+"""
+
+import inspect
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from cvxnn._core.errors import InputError, NotConvexError
+
+ROWS = 131
+"""Rows in the traced batch, and so units read in each backward pass. Prime, to be unlike any width."""
+
+_NAMES = """
+    add radd iadd sub rsub isub subtract neg negative positive pos sum mean
+    cat concat concatenate hstack stack column_stack getitem split chunk unbind narrow select index_select
+    view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as repeat
+    t T mT transpose permute contiguous clone copy to type type_as double cpu
+    as_tensor atleast_1d atleast_2d pad setitem
+"""
+_LINEAR = set(_NAMES.split())
+_FIXED_WHEN_EVALUATING = {"dropout", "batch_norm"}
+# Where the factors of each product stand among its arguments.
+_PRODUCTS = dict.fromkeys(("mul", "rmul", "imul", "multiply", "matmul", "rmatmul", "mm", "mv"), slice(0, 2))
+_PRODUCTS |= dict.fromkeys(("linear", "bmm", "tensordot"), slice(0, 2))
+_PRODUCTS |= {"addmm": slice(1, 3), "einsum": slice(1, None)}
+_QUOTIENTS = {"div", "truediv", "itruediv", "divide"}
+_ABOUT = {
+    "shape",
+    "size",
+    "dim",
+    "ndim",
+    "ndimension",
+    "numel",
+    "len",
+    "dtype",
+    "device",
+    "layout",
+    "is_cuda",
+}
+_ABOUT |= {"requires_grad", "is_floating_point", "zeros_like", "ones_like", "new_zeros", "new_ones"}
+# These take only a shape or a type from one argument. The slice holds the others.
+_READ = dict.fromkeys(("to", "type_as", "expand_as", "view_as", "reshape_as"), slice(0, 1))
+_READ |= dict.fromkeys(("new_tensor", "new_full", "new_empty", "full_like", "empty_like"), slice(1, None))
+_ALLOWED = "Only linear layers, sums, ReLU and leaky ReLU can be solved exactly."
+
+
+class Block(NamedTuple):
+    """Units `max(p, leak·p)` with `p = Σ weights[s] block[s] + bias`. Block 0 is the inputs."""
+
+    weights: dict[int, Tensor]
+    bias: Tensor
+    leak: Tensor
+
+
+class InDouble(TorchFunctionMode):
+    """Keeps a forward pass in float64, whatever types the module asks for."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.float:
+            return args[0].double()
+        return _widened(self.run(function, _widened(args), _widened(kwargs or {})))
+
+    def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return function(*args, **kwargs)
+
+
+class Tracer(InDouble):
+    """The blocks of a module whose parameters are float64 and detached. The last block is its outputs."""
+
+    def __init__(self, module: nn.Module, n_inputs: int) -> None:
+        super().__init__()
+        self.module = module
+        self._fresh = [torch.zeros(ROWS, n_inputs, dtype=torch.float64, requires_grad=True)]
+        self.blocks = [Block({}, torch.zeros(n_inputs, dtype=torch.float64), torch.ones(n_inputs))]
+        self._before: list[Tensor] = [self._fresh[0]]
+        self._steps: list[tuple[Tensor, str]] = []
+        # The parameter that each tensor last met. Holding the tensor keeps its id from being used again.
+        self._met: dict[int, tuple[Tensor, str]] = {
+            id(tensor): (tensor, repr(name)) for name, tensor in module.named_parameters()
+        }
+        with self:
+            outputs = module(self._fresh[0].clone())
+        if not isinstance(outputs, Tensor):
+            raise InputError(
+                f"The module returns a {type(outputs).__name__}. Wrap it in one that returns a single tensor."
+            )
+        self._add_block(outputs, 1.0)
+
+    def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        tensors = list(tensors_in((args, kwargs)))
+        spelt = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        name = spelt.strip("_")
+        read = tensors_in((args[_READ.get(name, slice(None))], kwargs))
+        varying = [tensor for tensor in read if tensor.requires_grad]
+        if not varying or name in _ABOUT:
+            result = function(*args, **kwargs)
+        elif not torch.is_grad_enabled():
+            raise InputError(
+                f"{self._place()} runs under torch.no_grad, so it cannot be traced. Remove that."
+            )
+        elif name in ("relu", "leaky_relu", "prelu", "clamp", "clamp_min", "clip"):
+            result = self._activate(name, spelt.endswith("_"), args, kwargs, varying)
+        elif name in ("max", "maximum") and len(tensors) == 2 and len(varying) == 1:
+            (floor,) = (tensor for tensor in tensors if not tensor.requires_grad)
+            result = self._add_block(varying[0] - floor, 0.0) + floor
+        else:
+            self._require_linear(name, args, kwargs, varying)
+            result = function(*args, **kwargs)
+            written = tensors_in(args[0] if name == "setitem" else result)
+            if not all(part.requires_grad for part in written):  # such as a cast to whole numbers
+                self._refuse(name)
+        met = [self._met.get(id(tensor)) for tensor in sorted(tensors, key=lambda t: t.requires_grad)]
+        label = next((pair[1] for pair in met if pair), None)
+        if varying and name in {*_PRODUCTS, *_QUOTIENTS, "batch_norm", "neg", "sub", "rsub"}:
+            own = not all(tensor.requires_grad or id(tensor) not in self._met for tensor in tensors)
+            self._steps.append((result, f"{label}, in {self._place()}" if own else self._place(name)))
+            result = result if any(result is tensor for tensor in tensors) else result.clone()
+        if label and isinstance(result, Tensor) and (varying or id(result) not in self._met):
+            self._met[id(result)] = result, label
+        return result
+
+    def _require_linear(self, name: str, args: Any, kwargs: dict[str, Any], varying: list[Tensor]) -> None:
+        if name in _PRODUCTS:
+            named = [value for key, value in kwargs.items() if key != "bias"]
+            factors = [
+                tensor for tensor in tensors_in((args[_PRODUCTS[name]], named)) if tensor.requires_grad
+            ]
+            if len(factors) > 1:
+                sources = [self._met.get(id(tensor), (None, "the inputs"))[1] for tensor in factors]
+                raise NotConvexError(
+                    f"{self._place()} multiplies a value from {sources[0]} by one from {sources[1]}. A "
+                    "product of two values that depend on the inputs is not convex. Add them instead."
+                )
+        elif name not in _LINEAR:
+            only_first = len(varying) == 1 and bool(args) and varying[0] is args[0]
+            fixed = name in _FIXED_WHEN_EVALUATING and kwargs.get("training") is False
+            if not (only_first and (fixed or (name in _QUOTIENTS and not kwargs.get("rounding_mode")))):
+                self._refuse(name)
+
+    def _activate(
+        self, name: str, in_place: bool, args: Any, kwargs: dict[str, Any], varying: list[Tensor]
+    ) -> Tensor:
+        before, second = varying[0], args[1] if len(args) > 1 else None
+        leak: Any = 0.0
+        floor: Any = 0.0
+        if len(varying) > 1 or before is not (args[0] if args else kwargs.get("input")):
+            self._refuse(name)
+        if name in ("leaky_relu", "prelu"):
+            leak = kwargs.get("negative_slope", kwargs.get("weight", 0.01 if second is None else second))
+        elif name != "relu":
+            floor = kwargs.get("min", second)
+            if floor is None or kwargs.get("max", args[2] if len(args) > 2 else None) is not None:
+                self._refuse(f"{name} with an upper end")
+        after = self._add_block(before - floor, leak) + floor
+        return before.copy_(after) if in_place or kwargs.get("inplace") else after
+
+    def _add_block(self, before: Tensor, leak: float | Tensor) -> Tensor:
+        if before.shape[:1] != (ROWS,) or not before.numel():
+            raise InputError(
+                f"For {ROWS} rows of inputs, {self._place()} gives shape {tuple(before.shape)}. Keep "
+                "the rows along the first dimension."
+            )
+        units = before.reshape(ROWS, -1)
+        leaks = torch.as_tensor(leak, dtype=torch.float64).expand(units.shape[1])
+        if not ((leaks >= 0) & (leaks <= 1)).all():
+            raise NotConvexError(
+                f"{self._place()} has a slope left of zero outside [0, 1], so it is not convex and rising. "
+                "Keep the slope in that range."
+            )
+        self.blocks.append(Block(_jacobians(units, self._fresh), units[0].detach().clone(), leaks))
+        self._before.append(units)
+        self._fresh.append(torch.zeros(units.shape, dtype=torch.float64, requires_grad=True))
+        return self._fresh[-1].reshape(before.shape)
+
+    def blame(self, block: int, unit: int, source: int, column: int) -> str:
+        """The first operation that makes one unit fall as an earlier one rises."""
+        target = self._before[block][0, unit]
+        for result, label in self._steps:
+            (reach,) = _gradients(target, [result], None)
+            if reach is not None:
+                (slope,) = _gradients(result, [self._fresh[source]], reach.abs())
+                if slope is not None and slope[0, column] < 0:
+                    return label
+        return f"the sum in front of activation {block}"
+
+    def _refuse(self, name: str) -> NoReturn:
+        raise NotConvexError(f"Cannot import {self._place(name)}. {_ALLOWED} Replace it, and train again.")
+
+    def _place(self, operation: str = "") -> str:
+        """The innermost layer that is running, and the line of the user's code."""
+        names = {id(layer): name for name, layer in self.module.named_modules() if name}
+        layer, line, frame = "", "", inspect.currentframe()
+        while frame and frame.f_code is not Tracer.__init__.__code__:
+            owner, home = frame.f_locals.get("self"), frame.f_globals.get("__name__", "")
+            if not layer and id(owner) in names:
+                layer = f"layer {names[id(owner)]!r} ({type(owner).__name__})"
+            if not line and home.partition(".")[0] != "torch" and home != __name__:
+                line = f" at {os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
+            frame = frame.f_back
+        where = (layer or f"{type(self.module).__name__}.forward") + line
+        return f"the operation {operation!r} in {where}" if operation else where
+
+
+def _gradients(output: Tensor, inputs: list[Tensor], weights: Tensor | None) -> Any:
+    return torch.autograd.grad(output, inputs, weights, retain_graph=True, allow_unused=True)
+
+
+def _jacobians(units: Tensor, sources: list[Tensor]) -> dict[int, Tensor]:
+    """The matrices from each source to the units, leaving out those that are zero. Row i reads unit i."""
+    parts = []
+    for start in range(0, units.shape[1] if units.requires_grad else 0, ROWS):
+        picked = units[:, start : start + ROWS].diagonal()
+        found = _gradients(picked.sum(), sources, None)
+        parts.append([None if rows is None else rows[: len(picked)] for rows in found])
+    matrices = {s: torch.cat(rows) for s, rows in enumerate(zip(*parts, strict=True)) if rows[0] is not None}
+    return {s: matrix for s, matrix in matrices.items() if matrix.any()}
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """The tensors in nested lists, tuples and dictionaries."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.double() if value.is_floating_point() else value
+    if type(value) in (list, tuple):
+        return type(value)(map(_widened, value))
+    if type(value) is dict:
+        return {key: _widened(item) for key, item in value.items()}
+    kind = value.dtype if isinstance(value, type(torch.FloatTensor)) else value
+    return torch.float64 if isinstance(kind, torch.dtype) and kind.is_floating_point else value

@@ -1,0 +1,1 @@
+"""Input convex networks as torch modules."""

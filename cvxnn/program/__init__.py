@@ -1,0 +1,1 @@
+"""The modelling layer: one kind of program, how it is built and evaluated, and its checker."""

@@ -1,0 +1,1 @@
+"""Kelley's cutting planes in the space of the inputs."""

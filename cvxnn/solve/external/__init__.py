@@ -1,0 +1,1 @@
+"""Programs and models for other solvers: through cvxpy, or as files."""

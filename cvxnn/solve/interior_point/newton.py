@@ -1,0 +1,150 @@
+"""One step of the interior-point method: Mehrotra's predictor and corrector.
+
+Holding each ReLU's adjoint fixed during a step leaves equations in the variables and outputs alone
+(`band.py`).
+"""
+
+import numpy as np
+
+from cvxnn._compiled.jit import lean_subroutine
+from cvxnn._compiled.simd import WIDTH, if_less, item, least, load_first, span, spread, store_first
+from cvxnn._compiled.vectors import clear
+from cvxnn._core.arrays import Array
+from cvxnn.program.evaluate import Work, add_row, layer_at, row_value
+from cvxnn.program.products import add_rows
+from cvxnn.program.program import Instance, Program
+from cvxnn.solve.interior_point.band import Band, add_networks, add_newton_step, add_outer, factorise
+from cvxnn.solve.interior_point.iterate import (
+    BEND,
+    DUAL,
+    DUAL_STEP,
+    FORCE,
+    MOVE,
+    PULL,
+    RATIO,
+    SLACK,
+    SLACK_STEP,
+    SLOPE,
+    WEIGHT,
+    Interior,
+)
+
+
+@lean_subroutine
+def linearise(program: Program, instance: Instance, state: Interior, band: Band) -> None:
+    """Set RATIO, SLOPE and BEND, and factorise Newton's equations."""
+    n, d, rows = len(program.leaks), len(program.lower), len(instance.limits)
+    slacks, duals, weights, ratios = (
+        state.pairs[SLACK],
+        state.pairs[DUAL],
+        state.pairs[WEIGHT],
+        state.pairs[RATIO],
+    )
+    for k in range(len(slacks)):
+        ratios[k] = slacks[k] / duals[k]
+    slopes, bends, on_ratios, leaks = state.nodes[SLOPE], state.nodes[BEND], ratios[n:], program.leaks
+    for j in range(n):
+        stiffness = 1 / (ratios[j] + on_ratios[j])
+        slopes[j], bends[j] = leaks[j] + (1 - leaks[j]) * on_ratios[j] * stiffness, weights[j] * stiffness
+    add_networks(program, instance.tuning, slopes, bends, band)
+    for i in range(d):
+        band.diagonal[band.places[i]] += 1 / ratios[i] + 1 / on_ratios[i] if weights[i] else np.inf
+    for row in range(1, rows + len(program.curvatures)):
+        add_outer(
+            program, row, 1 / ratios[2 * n + row] if row < rows else 2 * program.curvatures[row - rows], band
+        )
+    factorise(d, band)
+
+
+@lean_subroutine
+def _longest_step(values: Array, steps: Array) -> float:
+    """The multiple of `steps`, up to 1000, at which one of the positive `values` reaches zero."""
+    worst = spread(-1e-3)
+    for k in range(0, len(values), WIDTH):
+        share = load_first(steps, k, len(values) - k) / load_first(values, k, len(values) - k)
+        worst = if_less(share, worst, share, worst)
+    return -1 / least(worst)
+
+
+@lean_subroutine
+def direct(
+    program: Program, instance: Instance, state: Interior, band: Band, work: Work
+) -> tuple[float, float]:
+    """The steps that follow from PULL, and how much of the primal and of the dual one stays inside."""
+    n, d, pairs, nodes = len(program.leaks), len(program.lower), state.pairs, state.nodes
+    ratios, pulls, slack_steps, dual_steps = pairs[RATIO], pairs[PULL], pairs[SLACK_STEP], pairs[DUAL_STEP]
+    slopes, bends, forces, moves, passed = nodes[SLOPE], nodes[BEND], nodes[FORCE], nodes[MOVE], work.amounts
+    # First how each network's nodes move if its inputs stay.
+    clear(moves)
+    clear(forces)
+    for index in range(len(program.layers)):
+        weight, _, sources, node, width, tune = layer_at(program, index)
+        inputs, leak = band.inputs[index], item(program.leaks, node)
+        hidden = span(program.weights, weight + inputs * width, (sources - inputs) * width)
+        add_rows(span(moves, node, width), passed, span(band.counting, 0, sources - inputs), hidden, False)
+        for j in range(0, width if leak < 1 else 0, WIDTH):
+            at, left = node + j, width - j
+            move, slope = load_first(moves, at, left), load_first(slopes, at, left)
+            off, on = load_first(pulls, at, left), load_first(pulls, n + at, left)
+            store_first(forces, at, left, load_first(bends, at, left) * (move + off - on))
+            gate = load_first(instance.tuning, tune + sources + width + inputs + j, left)
+            store_first(passed, j, left, gate * (slope * move + (slope - leak) * off + (1.0 - slope) * on))
+    for i in range(d):
+        low, high = pairs[DUAL, i] + pulls[i] / ratios[i], pairs[DUAL, n + i] + pulls[n + i] / ratios[n + i]
+        forces[i] = work.adjoints[i] - low + high
+    for row in range(1, len(instance.limits)):
+        k = 2 * n + row
+        add_row(program, row, (pulls[k] + state.misses[row]) / ratios[k], forces)
+    add_newton_step(program, forces, moves, band)
+
+    on_ratios, on_pulls, on_slacks, on_duals = ratios[n:], pulls[n:], slack_steps[n:], dual_steps[n:]
+    zero, one = spread(0.0), spread(1.0)
+    for j in range(0, n, WIDTH):
+        left = n - j
+        off, on = load_first(pulls, j, left), load_first(pulls, n + j, left)
+        off_ratio, on_ratio = load_first(ratios, j, left), load_first(ratios, n + j, left)
+        change = (load_first(moves, j, left) + off - on) / (off_ratio + on_ratio)
+        leaks = load_first(program.leaks, j, left)
+        store_first(dual_steps, j, left, if_less(leaks, one, change, zero))
+        store_first(dual_steps, n + j, left, if_less(leaks, one, zero - change, zero))
+        store_first(slack_steps, j, left, if_less(leaks, one, off - off_ratio * change, zero))
+        store_first(slack_steps, n + j, left, if_less(leaks, one, on + on_ratio * change, zero))
+    for i in range(d):
+        if pairs[WEIGHT, i]:
+            slack_steps[i], on_slacks[i] = moves[i], -moves[i]
+            dual_steps[i], on_duals[i] = (
+                (pulls[i] - moves[i]) / ratios[i],
+                (on_pulls[i] + moves[i]) / on_ratios[i],
+            )
+    for row in range(len(instance.limits)):
+        k = 2 * n + row
+        slack_steps[k] = -state.misses[row] - row_value(program, row, moves) if row else 0.0
+        dual_steps[k] = (pulls[k] - slack_steps[k]) / ratios[k] if row else 0.0
+
+    return _longest_step(pairs[SLACK], slack_steps), _longest_step(pairs[DUAL], dual_steps)
+
+
+@lean_subroutine
+def aim(
+    program: Program, state: Interior, primal: float, dual: float, products: float, count: float
+) -> float:
+    """Set PULL for the corrector, given how far the predictor could go. Returns the share of the gap it
+    left."""
+    n, d, pairs = len(program.leaks), len(program.lower), state.pairs
+    slacks, duals, weights, pulls = pairs[SLACK], pairs[DUAL], pairs[WEIGHT], pairs[PULL]
+    slack_steps, dual_steps = pairs[SLACK_STEP], pairs[DUAL_STEP]
+    predicted = 0.0
+    for k in range(len(slacks)):
+        predicted += weights[k] * (slacks[k] + primal * slack_steps[k]) * (duals[k] + dual * dual_steps[k])
+        pulls[k] = np.inf
+    target, trust = products / count * (predicted / products) ** 3, min(1.0, 2 * primal, 2 * dual)
+    # A ReLU that hardly matters is left as smooth as it is, and not smoothed further.
+    off, on, off_duals, on_duals = slacks[d:], slacks[n + d :], duals[d:], duals[n + d :]
+    off_pulls, on_pulls = pulls[d:], pulls[n + d :]
+    for j in range(n - d):
+        off_pulls[j] = on_pulls[j] = (off[j] * off_duals[j] + on[j] * on_duals[j]) / 2
+    for k in range(len(slacks)):
+        wanted = target / weights[k] if target < pulls[k] * weights[k] else pulls[k]
+        pull = (wanted - trust * slack_steps[k] * dual_steps[k]) / duals[k] - slacks[k]
+        pulls[k] = pull if weights[k] > 0 else 0.0
+    return max(predicted / products, 1e-4)
