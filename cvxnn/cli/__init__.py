@@ -5,27 +5,18 @@ import atexit
 import errno
 import gc
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from cvxnn import __version__
 from cvxnn._core.errors import CvxnnError, NoSolutionError
+from cvxnn.cli import commands as _folder
 
-_COMMANDS: tuple[str, ...] = (
-    "demo",
-    "fit",
-    "predict",
-    "solve",
-    "check",
-    "identify",
-    "plan",
-    "landscape",
-    "cluster",
-    "flow",
-    "compare",
-    "reproduce",
-)
+# In the order of the help: the main job first, then the rest by name.
+_FIRST = ("demo", "fit", "predict", "solve", "check", "identify", "plan")
+_COMMANDS = dict.fromkeys((*_FIRST, *(module.name for module in pkgutil.iter_modules(_folder.__path__))))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
