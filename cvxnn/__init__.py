@@ -15,10 +15,10 @@ _HOMES = {
     "Status": "_core.result",
     "Limit": "solve",
     "Problem": "solve",
-    "check": "solve",
+    "check": "entry",
     "fit": "nn",
     "from_torch": "nn",
-    "load": "model",
+    "load": "entry",
     "load_result": "solve",
     "maximize": "solve",
     "minimize": "solve",
@@ -43,13 +43,13 @@ if TYPE_CHECKING:
     from cvxnn._core.errors import NotConvexError as NotConvexError
     from cvxnn._core.result import Result as Result
     from cvxnn._core.result import Status as Status
+    from cvxnn.entry import check as check
+    from cvxnn.entry import load as load
     from cvxnn.model import ConvexModel as ConvexModel
-    from cvxnn.model import load as load
     from cvxnn.nn import fit as fit
     from cvxnn.nn import from_torch as from_torch
     from cvxnn.solve import Limit as Limit
     from cvxnn.solve import Problem as Problem
-    from cvxnn.solve import check as check
     from cvxnn.solve import load_result as load_result
     from cvxnn.solve import maximize as maximize
     from cvxnn.solve import minimize as minimize

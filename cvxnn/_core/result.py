@@ -1,11 +1,11 @@
-"""The one answer type of every exact solver."""
+"""The one answer type of every exact solver, and the one way in which its certificate is checked."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from cvxnn._core.errors import NoSolutionError
 
@@ -40,7 +40,7 @@ class Result:
         names: The names of the entries along the last axis of `x`.
         message: Why the status is what it is, and what to try.
         notes: What else the user should know, such as an optimum outside the data.
-        certificate: What a checker needs to show `bound` again.
+        certificate: What a checker needs to show `bound` again; a `Verifiable`, or None.
         iterations: The route's own count of work, such as cuts or nodes.
     """
 
@@ -86,3 +86,82 @@ class Result:
             "message": self.message,
             "notes": list(self.notes),
         }
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `check` found. It is true when the result's claims hold.
+
+    Attributes:
+        status: What the certificate shows, whatever the result claims.
+        value: The objective at the result's point, computed afresh.
+        bound: The bound that the certificate gives.
+        allowed_gap: The tolerance, in the objective's units.
+    """
+
+    valid: bool
+    status: Status
+    value: float
+    bound: float
+    allowed_gap: float
+    exact: bool
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+    @classmethod
+    def of(
+        cls,
+        result: Result,
+        status: Status,
+        value: float,
+        bound: float,
+        allowed_gap: float,
+        *,
+        exact: bool = False,
+        sign: int = 1,
+        fault: str = "",
+    ) -> Check:
+        """Hold a result's claims against what a checker found, both in the user's units.
+
+        `sign` is −1 where the result maximises. `fault` says why, where `status` is failed.
+        """
+        gap = abs(value - bound)
+        if result.point is None:
+            fault = "The result has no point, and no proof that there is none."
+            fault *= not (result.status == status and status in (Status.INFEASIBLE, Status.UNBOUNDED))
+        elif status == Status.FAILED:
+            fault = (
+                fault or "The point breaks a bound or a limit, or the certificate does not fit the problem."
+            )
+        elif not abs(result.value - value) <= allowed_gap:
+            fault = f"The result gives the value {result.value:.10g}, but its point gives {value:.10g}."
+        elif not sign * result.bound <= sign * bound + allowed_gap:
+            fault = (
+                f"The result gives the bound {result.bound:.10g}, but its certificate shows only "
+                f"{bound:.10g}."
+            )
+        elif result.status not in (status, Status.FEASIBLE, Status.LIMIT):
+            fault = (
+                f"The result says {result.status}, but the certificate shows {status}, with a gap of "
+                f"{gap:.3g} where {allowed_gap:.3g} is allowed."
+            )
+        shown = {
+            Status.OPTIMAL: f"The point is feasible, and none is better by more than {gap:.3g}.",
+            Status.FEASIBLE: f"The point is feasible, but may miss the best by {gap:.3g}.",
+            Status.INFEASIBLE: "No point meets all the bounds and limits.",
+            Status.UNBOUNDED: "The objective improves without end.",
+        }
+        return cls(not fault, status, value, bound, allowed_gap, exact, fault or shown[status])
+
+
+@runtime_checkable
+class Verifiable(Protocol):
+    """What every job's certificate can do, and all that `cvxnn.check` asks of it."""
+
+    def verify(self, result: Result, *, exact: bool = False, tolerance: float | None = None) -> Check:
+        """Work out the value at the result's point and the bound afresh, and return `Check.of` them.
+
+        A `tolerance` of None is the job's own. A job with no rational checker refuses `exact`.
+        """
