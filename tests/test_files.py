@@ -1,5 +1,6 @@
 """Outputs on a full or read-only disk, and files whose parts are of the wrong kind."""
 
+import io
 import json
 import os
 import subprocess
@@ -82,6 +83,62 @@ def test_read_only_outputs_are_refused_before_any_work(vee, monkeypatch, capsys)
         assert main(["fit", "missing.csv", "--target", "y", "--inputs", "x", "--out", name]) == 2
         assert "read-only" in capsys.readouterr().err
     assert Path("kept").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit log.csv --target y --inputs x --out LOG.csv",
+        "predict model log.csv --out LOG.csv",
+        "solve model --contexts log.csv --out LOG.csv",
+        "identify log.csv --inputs x --outputs y --out LOG.csv",
+        "plan model --history log.csv --out LOG.csv",
+        "cluster log.csv --clusters 2 --out LOG.csv",
+        "flow fit log.csv --out LOG.csv",
+        "flow score model log.csv --out LOG.csv",
+        "landscape solve log.csv --target y --checkpoint LOG.csv",
+    ],
+)
+def test_an_input_under_another_name_is_not_replaced(command, capsys):
+    Path("log.csv").write_text("x,y\n1,2\n")
+    if not Path("LOG.csv").exists():  # a link does here what other file systems do by ignoring case
+        os.link("log.csv", "LOG.csv")
+    assert main(command.split()) == 2
+    assert "would replace a file" in capsys.readouterr().err
+    assert set(contents().values()) == {b"x,y\n1,2\n"}
+
+
+def test_the_file_system_says_whether_two_new_names_are_one_file(monkeypatch):
+    Path("probe").touch()
+    assert files.same_file("new", "./new") and not files.same_file("new", "other")
+    assert files.same_file("new", "NEW") == Path("PROBE").exists()
+    monkeypatch.setattr(Path, "samefile", lambda a, b: os.path.samefile(a, b.with_name(b.name.lower())))
+    assert files.same_file("new", "NEW")
+    assert list(contents()) == ["probe"]
+
+
+def test_a_file_that_a_spreadsheet_holds_is_to_be_closed(vee, monkeypatch, capsys):
+    def held(*_):
+        raise PermissionError(13, "The process cannot access the file")
+
+    Path("held.csv").write_text("old")
+    monkeypatch.setattr(os, "replace", held)
+    with pytest.raises(InputError, match=r"spreadsheet, has it open.*Close it"):
+        vee.save("held.csv")
+    assert contents() == {"held.csv": b"old"}
+    monkeypatch.setattr(files, "open", held, raising=False)
+    assert main(["predict", "no model", "no rows", "--out", "held.csv"]) == 2
+    assert "Close it" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("terminal", "name"), [(False, "ΔT"), (True, r"\u0394T")])
+def test_any_name_can_be_printed_under_a_code_page(terminal, name, monkeypatch):
+    Path("rows.csv").write_text("ΔT\n1\n2\n8\n9\n", encoding="utf-8")
+    printed = io.BytesIO()
+    printed.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed, "cp1252"))
+    assert main(["cluster", "rows.csv", "--clusters", "2"]) == 0
+    assert name in printed.getvalue().decode("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ import json
 import os
 import secrets
 import shutil
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeAlias
 
@@ -36,23 +37,65 @@ _DAMAGE = (
 )
 
 
+def same_file(first: FilePath, second: FilePath) -> bool:
+    """Whether two names lead to one file, or will once it is written. Only the file system knows: it may
+    ignore letter case, accents' encoding or a final dot, and has links."""
+    one, other = Path(os.path.realpath(first)), Path(os.path.realpath(second))
+    with suppress(OSError):
+        if one.exists() or other.exists() or _folded(one.name) != _folded(other.name):
+            return one.samefile(other)
+        one.touch(exist_ok=False)
+        try:
+            return one.samefile(other)
+        finally:
+            one.unlink()
+    return one == other
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold().rstrip(". ")
+
+
+def check_writable(path: FilePath) -> None:
+    """Refuse a name that cannot be written. Call it before long work; it changes no file."""
+    target = os.path.realpath(path)
+    folder, exists = os.path.dirname(target), os.path.exists(target)
+    if (exists and not os.path.isfile(target)) or not os.path.isdir(folder):
+        raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
+    if not os.access(folder, os.W_OK) or (exists and not os.access(target, os.W_OK)):
+        raise InputError(f"Cannot write {path}: it or its folder is read-only. Choose another place.")
+    if exists:
+        with suppress(OSError), _unless_locked(path, "write"):  # the write itself reports any other fault
+            open(target, "r+b").close()
+
+
+@contextmanager
+def _unless_locked(path: FilePath, verb: str) -> Iterator[None]:
+    """Windows reports a file that another program holds as a lack of permission."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(
+            f"Cannot {verb} {path}: another program, such as a spreadsheet, has it open, or you lack "
+            "permission. Close it there and run again, or use another file."
+        ) from error
+
+
 @contextmanager
 def atomic_write(path: FilePath) -> Iterator[IO[bytes]]:
     """Open a binary file that takes the place of `path` only once it is whole."""
     target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise InputError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise InputError(f"Cannot write {path}: it is read-only. Choose another name, or make it writable.")
     draft = target.with_name(f".cvxnn-{secrets.token_hex(6)}.part")
     try:
+        check_writable(path)
         with open(draft, "xb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
         if target.exists():
             shutil.copymode(target, draft)
-        os.replace(draft, target)
+        with _unless_locked(path, "write"):
+            os.replace(draft, target)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Choose a folder that exists, is writable and has room."
@@ -83,7 +126,7 @@ def _open_archive(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, A
     if not os.path.isfile(path):
         raise InputError(f"There is no file {path}. Check the name and the folder.")
     try:
-        with zipfile.ZipFile(path) as archive:
+        with _unless_locked(path, "read"), zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
                 raise InputError(f"{path} unpacks to more than 2 GiB, the limit for cvxnn's files.")
             yield archive, json.loads(archive.read(_HEADER), parse_constant=_refuse_constant)

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import errno
 import gc
+import io
 import os
 import pkgutil
 import sys
@@ -21,6 +22,7 @@ _COMMANDS = dict.fromkeys((*_FIRST, *(module.name for module in pkgutil.iter_mod
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Exits 0 with an answer, 1 when there is none, and 2 on bad input."""
+    _carry_any_text()
     parser = argparse.ArgumentParser(prog="cvxnn", description="Neural networks that can be solved exactly.")
     parser.add_argument("--version", action="version", version=f"cvxnn {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -58,6 +60,14 @@ def run_process() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     sys.exit(main())
+
+
+def _carry_any_text() -> None:
+    """Files and pipes get UTF-8, where Windows would give a code page that lacks a name such as ΔT. A
+    terminal keeps its encoding, and is given escapes for what it cannot show."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def _discard_output() -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxnn._core.arrays import as_choice
 from cvxnn._core.errors import InputError
-from cvxnn._core.files import FilePath
+from cvxnn._core.files import FilePath, check_writable, same_file
 from cvxnn._core.progress import progress_bar
 from cvxnn._core.result import Status
 from cvxnn.landscape.certificate import Certificate
@@ -163,10 +163,8 @@ def run_search(
 def _certificate_path(certificate: bool | FilePath, checkpoint: FilePath | None) -> str | None:
     if isinstance(certificate, bool | None):
         return None
-    path, real = os.fspath(certificate), os.path.realpath(certificate)
-    if os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
-        raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
-    if isinstance(checkpoint, str | os.PathLike) and real == os.path.realpath(checkpoint):
+    check_writable(path := os.fspath(certificate))
+    if isinstance(checkpoint, str | os.PathLike) and same_file(path, checkpoint):
         raise InputError(f"The certificate would replace the checkpoint {path}. Give each a file of its own.")
     return path
 

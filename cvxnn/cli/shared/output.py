@@ -69,17 +69,14 @@ def unused_name(stem: str, suffix: str = "") -> str:
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None] = ()) -> None:
     """Before any work: refuse outputs that cannot be written, or would replace an input or one another."""
-    taken = {os.path.realpath(path) for path in inputs if path}
+    from cvxnn._core.files import check_writable, same_file
+
+    taken = [path for path in inputs if path]
     for path in filter(None, outputs):
-        real = os.path.realpath(path)
-        if real in taken:
+        if any(same_file(path, other) for other in taken):
             raise InputError(
                 f"Writing {path} would replace a file that this command uses. Choose another name."
             )
-        if os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
-            raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
-        if path != "-" and not all(
-            os.access(part, os.W_OK) for part in (os.path.dirname(real), real) if os.path.exists(part)
-        ):
-            raise InputError(f"Cannot write {path}: it or its folder is read-only. Choose another place.")
-        taken.add(real)
+        if path != "-":  # standard output
+            check_writable(path)
+        taken.append(path)
