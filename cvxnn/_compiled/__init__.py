@@ -1,1 +1,1 @@
-"""All that touches numba's compiler: the decorators, vector registers and short loops."""
+"""All that touches numba's compiler: the decorators, the cache, vector registers and short loops."""

@@ -1,19 +1,23 @@
-"""How every numba kernel is compiled: serial, free of the GIL, and cached on disk where possible."""
+"""How every numba kernel is compiled: serial, free of the GIL, and cached on disk where possible.
 
-import zlib
+With NUMBA_DISABLE_JIT=1 all of them run as plain Python, and can be stepped through. With
+NUMBA_BOUNDSCHECK=1 they check every index, and are cached apart from the unchecked ones.
+"""
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.core.typing.templates import infer_global
 
+from cvxnn._compiled.cache import CONFIG, KernelCache
+
 F = TypeVar("F", bound=Callable[..., Any])
+
+PLAIN = bool(CONFIG.DISABLE_JIT)
 
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -24,47 +28,24 @@ _OPTIONS: dict[str, Any] = {
 _SUBROUTINES: list[Any] = []
 
 
-@cache
-def _stamp(package: str) -> int:
-    """A checksum of all the source that a kernel of this top-level package may call."""
-    root = Path(__file__).parents[1]
-    folders = {package, "_compiled", *(("program",) if package in ("solve", "control") else ())}
-    sources = sorted(path for folder in folders for path in (root / folder).rglob("*.py"))
-    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
-
-
 def kernel(function: F, **options: Any) -> F:
     """Compile a function on its first call."""
-    # numba watches only the kernel's own file. With a stamp in the name that it caches under, a change to
-    # a callee recompiles too.
-    function.__qualname__ += f"_{_stamp([*function.__module__.split('.'), ''][1]):08x}"
-    compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+    if PLAIN:
+        return np.errstate(all="ignore")(function)  # compiled code divides by zero in silence too
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in each process instead
-        compiled.enable_caching()
-    return cast(F, compiled)
-
-
-class _Unoptimised(JITCodeLibrary):
-    """A subroutine runs only as a copy inside a kernel, and is optimised there. numba would also optimise it
-    alone, and again within each subroutine that calls it."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-
-class _SubroutineCompiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def subroutine(function: F, body: Callable[..., Any] | None = None, **options: Any) -> F:
     """Let kernels call a function, or `body` in its place. From Python it stays plain Python."""
-    # Unlike register_jitable, this compiles once for all callers.
-    options |= {"no_cpython_wrapper": True, "pipeline_class": _SubroutineCompiler}
-    compiled = numba.njit(**_OPTIONS, **options)(body or function)
-    infer_global(function, numba.typeof(compiled))
-    _SUBROUTINES.append(compiled)  # numba holds it only weakly
+    if not PLAIN:
+        # Unlike register_jitable, this compiles once for all callers.
+        options["no_cpython_wrapper"] = True
+        compiled = numba.njit(**_OPTIONS, **options)(body or function)
+        infer_global(function, numba.typeof(compiled))
+        _SUBROUTINES.append(compiled)  # numba holds it only weakly
     return function
 
 

@@ -6,6 +6,7 @@ takes longer than the work on a small layer, and much of the time to compile.
 
 from typing import Any, TypeVar
 
+import numpy as np
 from llvmlite import ir
 from numba import typeof, types
 from numba.core import cgutils
@@ -14,6 +15,11 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, lower_getattr_generic, models, register_model, typeof_impl, unbox
 
 T = TypeVar("T", bound=type)
+
+
+def record_type(fields: list[tuple[str, type]]) -> np.dtype[Any]:
+    """A structured type whose fields are attributes in plain Python, as they are in compiled code."""
+    return np.dtype((np.record, fields))
 
 
 class _Reference(types.Type):

@@ -1,11 +1,14 @@
 """A numba type for eight float64 values in vector registers, on any processor.
 
 The compiler does not vectorise short loops with several accumulators by itself. Offsets count elements from
-the start of a C-contiguous array of any shape, and nothing here checks bounds.
+the start of a C-contiguous array of any shape, and only NUMBA_BOUNDSCHECK=1 checks them.
+
+Above each helper stands its plain form, in which lanes are an array. It runs under NUMBA_DISABLE_JIT=1.
 """
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,14 +18,12 @@ from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic as _intrinsic
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
+from cvxnn._compiled.jit import PLAIN
 from cvxnn._core.arrays import Array
-
-intrinsic: Any = _intrinsic  # callers leave out the first parameter, which a type checker cannot know
 
 T = TypeVar("T", bound=np.generic)
 
@@ -81,66 +82,88 @@ def _require(kind: Any, *dtypes: Any) -> None:
         )
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, *dtypes: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, args: Any, count: Any, *dtypes: Any) -> Any:
+    """Where `count` elements begin, given the arguments (array, offset, ...)."""
     _require(kind, *dtypes)
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+    array, offset = context.make_array(kind)(context, builder, args[0]), args[1]
+    if context.enable_boundscheck:
+        count = offset.type(count) if isinstance(count, int) else count
+        with builder.if_then(builder.icmp_signed(">", count, count.type(0))):
+            for index in (offset, builder.add(offset, builder.sub(count, count.type(1)))):
+                cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.gep(array.data, [offset])
 
 
-def _vector_at(context: Any, builder: Any, kind: Any, args: Any) -> Any:
-    address = _address(context, builder, kind, args[0], args[1], types.float64)
-    return builder.bitcast(address, _VECTOR.as_pointer())
+def _vector_at(context: Any, builder: Any, kind: Any, args: Any, count: Any) -> Any:
+    """As `_address`, for the lanes before `count`."""
+    if context.enable_boundscheck and not isinstance(count, int):
+        count = builder.select(builder.icmp_signed("<", count, count.type(WIDTH)), count, count.type(WIDTH))
+    return builder.bitcast(_address(context, builder, kind, args, count, types.float64), _VECTOR.as_pointer())
 
 
-@intrinsic
+def _helper(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic that computes what `plain` does. Callers leave out its first parameter."""
+    return lambda definition: plain if PLAIN else intrinsic(definition)
+
+
+def _lanes(offset: int, count: int = WIDTH, stride: int = 1) -> NDArray[np.int64]:
+    return int(offset) + stride * np.arange(min(count, WIDTH))
+
+
+def _padded(values: Any) -> Array:
+    return np.append(values, np.zeros(WIDTH - len(values)))
+
+
+@_helper(lambda value: np.full(WIDTH, float(value)))
 def spread(typing: Any, value: Any) -> Any:
     """One number in every lane."""
     return _LANES(types.float64), lambda context, builder, signature, args: _widen(builder, args[0])
 
 
-@intrinsic
+@_helper(lambda array, offset: array.flat[offset])
 def item(typing: Any, array: Any, offset: Any) -> Any:
     """One element, without the test for a negative index."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args))
+        return builder.load(_address(context, builder, array, args, 1))
 
     return array.dtype(array, types.intp), lower
 
 
-@intrinsic
+@_helper(lambda array, offset: array.take(_lanes(offset)).astype(float))
 def load(typing: Any, array: Any, offset: Any) -> Any:
     """Eight neighbouring elements of a float32 or float64 array."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
-        address = builder.bitcast(_address(context, builder, array, *args), stored.as_pointer())
+        address = builder.bitcast(_address(context, builder, array, args, WIDTH), stored.as_pointer())
         value = builder.load(address, align=1, typ=stored)
         return value if stored == _VECTOR else builder.fpext(value, _VECTOR)
 
     return _LANES(array, types.intp), lower
 
 
-@intrinsic
+@_helper(lambda array, offset, stride: array.take(_lanes(offset, stride=stride)))
 def gather(typing: Any, array: Any, offset: Any, stride: Any) -> Any:
     """Eight elements of a float64 array, `stride` apart."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, value = _address(context, builder, array, args[0], args[1], types.float64), _VECTOR(None)
+        value, place = _VECTOR(None), args[1]
         for lane in range(WIDTH):
+            address = _address(context, builder, array, (args[0], place), 1, types.float64)
             value = builder.insert_element(value, builder.load(address), _INDEX(lane))
-            address = builder.gep(address, [args[2]])
+            place = builder.add(place, args[2])
         return value
 
     return _LANES(array, types.intp, types.intp), lower
 
 
-@intrinsic
+@_helper(lambda array, offset, value: array.put(_lanes(offset), value))
 def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write eight neighbouring elements of a float64 array."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector_at(context, builder, array, args)
-        builder.store(args[2], address, align=1)
+        builder.store(args[2], _vector_at(context, builder, array, args, WIDTH), align=1)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, _LANES), lower
@@ -171,12 +194,12 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-@intrinsic
+@_helper(lambda array, offset, count: _padded(array.take(_lanes(offset, count))))
 def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     """Up to eight elements of a float64 array. Lanes from `count` on are zero, and touch no memory."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector_at(context, builder, array, args)
+        address = _vector_at(context, builder, array, args, args[2])
         slot = cgutils.alloca_once(builder, _VECTOR)
         masked = partial(_call, builder, "llvm.masked.load.v8f64.p0", _VECTOR, address, _INDEX(8))
         _first(
@@ -190,12 +213,12 @@ def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     return _LANES(array, types.intp, types.intp), lower
 
 
-@intrinsic
+@_helper(lambda array, offset, count, value: array.put(_lanes(offset, count), value))
 def store_first(typing: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
     """Write the lanes before `count` to a float64 array."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector_at(context, builder, array, args)
+        address = _vector_at(context, builder, array, args, args[2])
         masked = partial(
             _call, builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), args[3], address, _INDEX(8)
         )
@@ -207,9 +230,9 @@ def store_first(typing: Any, array: Any, offset: Any, count: Any, value: Any) ->
 
 def aligned_zeros(*shape: int) -> Array:
     """Zeros that start on a cache line, so that no load of a row of whole registers straddles two."""
-    room = np.zeros(math.prod(shape) + WIDTH - 1)
-    start = -room.__array_interface__["data"][0] // room.itemsize % WIDTH
-    return room[start : start + math.prod(shape)].reshape(shape)
+    buffer = np.zeros(math.prod(shape) + WIDTH - 1)
+    start = -buffer.__array_interface__["data"][0] // buffer.itemsize % WIDTH
+    return buffer[start : start + math.prod(shape)].reshape(shape)
 
 
 def span(array: NDArray[T], offset: Any, length: Any) -> NDArray[T]:
@@ -223,29 +246,30 @@ type_callable(span)(lambda context: lambda array, offset, length: array.copy(ndi
 @lower_builtin(span, types.Array, types.Integer, types.Integer)
 def _span(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     _keep_loops(builder)
-    _require(kind := signature.return_type)
+    kind = signature.return_type
     whole, view = (
         context.make_array(signature.args[0])(context, builder, args[0]),
         context.make_array(kind)(context, builder),
     )
     size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype)))
-    populate_array(view, builder.gep(whole.data, [args[1]]), [args[2]], [size], size, whole.meminfo)
+    start = _address(context, builder, signature.args[0], args, args[2])
+    populate_array(view, start, [args[2]], [size], size, whole.meminfo)
     return impl_ret_borrowed(context, builder, kind, view._getvalue())
 
 
-@intrinsic
+@_helper(lambda array, offset: None)
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Ask for an element to be brought into the cache. Harmless beyond the array's end."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        address = builder.bitcast(_address(context, builder, array, args, 0), cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INDEX(0), _INDEX(3), _INDEX(1))
         return context.get_dummy_value()
 
     return types.none(array, types.intp), lower
 
 
-@intrinsic
+@_helper(lambda a, b, then, otherwise: np.where(a < b, then, otherwise))
 def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then if a < b else otherwise`, lane by lane."""
 
@@ -255,7 +279,7 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES, _LANES), lower
 
 
-@intrinsic
+@_helper(np.abs)
 def magnitude(typing: Any, value: Any) -> Any:
     """The absolute value, lane by lane."""
     return _LANES(_LANES), lambda context, builder, signature, args: _call(
@@ -263,7 +287,7 @@ def magnitude(typing: Any, value: Any) -> Any:
     )
 
 
-@intrinsic
+@_helper(lambda a, b: bool(np.any(a < b)))
 def any_less(typing: Any, a: Any, b: Any) -> Any:
     """Whether a < b in some lane."""
 
@@ -285,13 +309,13 @@ def _fold(combine: Any) -> Any:
     return types.float64(_LANES), lower
 
 
-@intrinsic
+@_helper(np.sum)
 def total(typing: Any, value: Any) -> Any:
     """The sum of the lanes."""
     return _fold(lambda builder, a, b: builder.fadd(a, b))
 
 
-@intrinsic
+@_helper(lambda *four: np.tile(np.sum(four, axis=1), 2))
 def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The sum of each argument's lanes, in the first four lanes. Cheaper than four sums."""
 
@@ -306,7 +330,7 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES, _LANES), lower
 
 
-@intrinsic
+@_helper(np.min)
 def least(typing: Any, value: Any) -> Any:
     """The smallest of the lanes."""
     return _fold(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))

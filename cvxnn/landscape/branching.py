@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.records import record_type
 from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import ZERO, checked_bound, excludes
 from cvxnn.landscape.cone import ALL_NEURONS, Workspace, aim, solve_cone
@@ -13,7 +14,7 @@ from cvxnn.landscape.kinks import middle_sample
 from cvxnn.landscape.local import forward, total_loss
 from cvxnn.landscape.tree import Tape, Tree, descend, next_child, rule_out, start_branch
 
-STATE = np.dtype(
+STATE = record_type(
     [
         ("depth", np.int64),  # of the next node to judge; -1 when the tree is finished
         ("built", np.int64),  # the path's nodes exist down to this depth

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.records import record_type
 from cvxnn._core.arrays import Array, as_matrix
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
@@ -30,7 +31,7 @@ from cvxnn.landscape.tree import (
 KIND = "relu certificate"
 _VERSION = 1
 _FINISHED, _PAUSED, _BROKEN = 0, 1, 2
-_CURSOR = np.dtype([(name, np.int64) for name in ("depth", "code", "value", "nodes")] + [("bound", float)])
+_CURSOR = record_type([(name, np.int64) for name in ("depth", "code", "value", "nodes")] + [("bound", float)])
 
 
 @dataclass(frozen=True, eq=False)

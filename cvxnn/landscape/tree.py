@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn._compiled.jit import lean_subroutine
-from cvxnn._compiled.records import by_reference
+from cvxnn._compiled.records import by_reference, record_type
 from cvxnn._core.arrays import Array
 from cvxnn.landscape.bounds import ZERO, Cuts, absorb_sample
 from cvxnn.landscape.kinks import Kinks, kink_arrays, kink_sides, narrow_kinks
@@ -25,7 +25,7 @@ _MAX_RAYS = {1: 2, 2: 4, 3: 32, 4: 64, 5: 96}
 PATH_BYTES = 2**27
 _NEVER = 2**31 - 1
 
-_LEVEL = np.dtype(
+_LEVEL = record_type(
     [
         (name, np.int64)
         for name in (
