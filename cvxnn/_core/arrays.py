@@ -4,14 +4,26 @@ import difflib
 import unicodedata
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cvxnn._core.errors import InputError
 
 Array: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+class Frame(Protocol):
+    """A pandas or polars DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Columns: TypeAlias = ArrayLike | Frame | Mapping[str, ArrayLike]
+"""Rows of numbers as users give them."""
 
 
 def fold_name(name: str) -> str:
@@ -49,15 +61,58 @@ def column_names(data: Any) -> tuple[str, ...] | None:
     if isinstance(data, Mapping):
         return tuple(map(str, data))
     labels = list(data.columns) if hasattr(data, "columns") else [getattr(data, "name", None)]
-    return tuple(map(str, labels)) if any(isinstance(label, str) for label in labels) else None
+    return tuple(map(str, labels)) if any(isinstance(label, str) and label for label in labels) else None
+
+
+def row_labels(data: Any, label: str) -> Any:
+    """The pandas index of a Series or DataFrame, or the one that the Series in a mapping share, or None."""
+    if not isinstance(data, Mapping):
+        return data.index if hasattr(data, "iloc") else None
+    return shared_labels({f"{label} column {name!r}": row_labels(data[name], label) for name in data})
+
+
+def shared_labels(indexes: Mapping[str, Any]) -> Any:
+    """The longest of some pandas indexes. Rows are paired by position, so the others must begin it."""
+    given = sorted(
+        ((name, own) for name, own in indexes.items() if own is not None), key=lambda p: -len(p[1])
+    )
+    for name, own in given[1:]:
+        if not same_labels(own, given[0][1][: len(own)]):
+            raise InputError(
+                f"{given[0][0]} and {name} have different indices, so their rows may not belong together. "
+                "Join them in one DataFrame, or give arrays to pair them by position."
+            )
+    return given[0][1] if given else None
+
+
+def same_labels(one: Any, other: Any) -> bool:
+    """Whether two pandas indexes agree. The same instants in two time zones do."""
+    zoned = all(getattr(index, "tz", None) for index in (one, other))
+    return bool(one.equals(other.tz_convert(one.tz) if zoned else other))
+
+
+def unmasked(data: Any) -> Any:
+    """A masked array, or a list of them, with NaN in its masked cells. Anything else as it is."""
+    if isinstance(data, np.ma.MaskedArray):
+        gap = np.array("NaT", data.dtype) if data.dtype.kind in "mM" else np.nan
+        cells = data.data if data.dtype.kind in "biufcmM" else data.data.astype(object)
+        return np.where(np.ma.getmaskarray(data), gap, cells)
+    if isinstance(data, list | tuple) and any(
+        issubclass(kind, np.ma.MaskedArray) for kind in {*map(type, data)}
+    ):
+        return [unmasked(item) for item in data]
+    return data
 
 
 def as_array(data: Any, label: str, *, gaps: bool = False) -> Array:
-    """Any shape of real numbers as float64, copied only if need be. NaN passes only with `gaps`."""
+    """Any shape of real numbers as float64, copied only if need be. NaN passes only with `gaps`.
+
+    A masked cell is NaN.
+    """
     if hasattr(data, "detach"):
         data = data.detach().cpu().double()
     try:
-        raw = np.asarray(data)
+        raw = data if type(data) is np.ndarray else np.asarray(unmasked(data))
     except (TypeError, ValueError) as error:
         raise InputError(f"{label} must be numbers in rows of equal length ({error}).") from None
     if raw.dtype.kind in "cmM":
@@ -104,6 +159,8 @@ def as_matrix(data: Any, label: str, names: Sequence[str] | None = None, *, gaps
     if own is not None and (names is not None or isinstance(data, Mapping)):
         keys = list(data if isinstance(data, Mapping) else data.columns)
         picked = [find_name(name, own, f"{label} column") for name in (own if names is None else names)]
+        if isinstance(data, Mapping):
+            row_labels({keys[i]: data[keys[i]] for i in picked}, label)
         columns = [as_array(data[keys[i]], f"{label} column {own[i]!r}", gaps=gaps) for i in picked]
         lengths = {len(column) for column in columns if column.ndim}
         if not columns or len(lengths) > 1 or any(column.ndim > 1 for column in columns):

@@ -9,16 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, as_count, list_names
+from cvxnn._core.arrays import Array, Columns, as_array, as_count, list_names, row_labels, shared_labels
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
+from cvxnn._core.marks import Ranges, refuse_marks
 from cvxnn.control.curvature import WORDS, bends_over
 from cvxnn.control.observer import Noise, Observer
 from cvxnn.control.report import DynamicsReport
 from cvxnn.control.schedules import as_row, as_series
 from cvxnn.model import ConvexModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_FORMAT_1_NAMES = {"noise/surprise": "noise/innovation_covariance", "noise/spread": "noise/covariance"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +34,8 @@ class Dynamics:
         step_seconds: The time between rows, if the log had times.
         report: What `fit_dynamics` measured.
         linear: The linear model of the same log, when a curved one was kept.
+        logged: What the log covered; see `ranges`.
+        same_row: The outputs that answer within their own row of a log, a history or `simulate`.
     """
 
     model: ConvexModel
@@ -43,14 +47,20 @@ class Dynamics:
     step_seconds: float | None = None
     report: DynamicsReport | None = None
     linear: Dynamics | None = None
+    logged: Ranges | None = None
+    same_row: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         nx, ny = self.n_states, len(self.output_names)
         arrays = [self.readout, self.baseline, *(vars(self.noise).values() if self.noise else ())]
         shapes = [(ny, nx), (ny,), (nx, ny), (ny, ny), (nx,), (nx, nx)][: len(arrays)]
         fits = [array.shape for array in arrays] == shapes and (self.noise is not None or nx == ny)
+        model, width = self.model, self.model.n_inputs + self.model.n_context - nx + ny
         if not (
             fits
+            and (self.noise is None or not (len(model.hidden) > 1 or model.n_context or model.leak))
+            and all(ends.shape == (width,) for ends in self.logged or ())
+            and set(self.same_row) <= set(self.output_names)
             and 0 < self.n_inputs <= self.model.n_inputs - nx
             and all(np.isfinite(a).all() for a in arrays)
         ):
@@ -102,59 +112,98 @@ class Dynamics:
         bends = bends_over(self.model, self.readout, 4 * self.n_states)[1]
         return {name: WORDS[bend] for name, bend in zip(self.output_names, bends, strict=True)}
 
+    @cached_property
+    def ranges(self) -> Ranges:
+        """What the log covered, over the inputs, disturbances and outputs. Infinite where unknown."""
+        nx, ny, region = self.n_states, len(self.output_names), self.model.region
+        if self.logged or region is None:
+            return self.logged or Ranges.unknown(self.n_inputs + len(self.disturbance_names) + ny)
+        states = Ranges(region.lower, region.upper)
+        outputs = Ranges.unknown(ny) if self.noise else states.part(slice(nx))
+        return Ranges(*map(np.concatenate, zip(states.part(slice(nx, None)), outputs, strict=True)))
+
+    @cached_property
+    def input_range(self) -> Ranges:
+        return self.ranges.part(slice(self.n_inputs))
+
+    @cached_property
+    def disturbance_range(self) -> Ranges:
+        return self.ranges.part(slice(self.n_inputs, -len(self.output_names)))
+
+    @cached_property
+    def output_range(self) -> Ranges:
+        return self.ranges.part(slice(-len(self.output_names), None))
+
     def advance(self, state: Array, inputs: Array, disturbances: Array) -> Array:
         """The next state, for checked arrays with the same leading dimensions."""
         joined, split = np.concatenate((state, inputs, disturbances), axis=-1), self.model.n_inputs
         return self.model.forward(joined[..., :split], joined[..., split:])
 
-    def estimate_state(self, past_inputs: Any, past_outputs: Any, past_disturbances: Any = None) -> Array:
+    def estimate_state(
+        self, past_inputs: Columns | None, past_outputs: Columns, past_disturbances: Columns | None = None
+    ) -> Array:
         """The state just after the last row of `past_inputs`.
 
-        Row k of each log belongs to one instant. `past_outputs` may have one row more, measured now, and may
-        hold NaN where a measurement is missing.
+        Row k of each log belongs to one instant. `past_outputs` may have one row more, measured now. NaN and
+        marks such as −999 are gaps.
         """
         return Observer.after(self, past_inputs, past_outputs, past_disturbances).state
 
     def simulate(
         self,
-        inputs: Any,
-        disturbances: Any = None,
+        inputs: Columns,
+        disturbances: Columns | None = None,
         *,
-        past_inputs: Any = None,
-        past_outputs: Any = None,
-        past_disturbances: Any = None,
-        state: Any = None,
+        past_inputs: Columns | None = None,
+        past_outputs: Columns | None = None,
+        past_disturbances: Columns | None = None,
+        state: Columns | None = None,
     ) -> Array:
-        """The outputs (rows, outputs) of a free run from a history or a state. Row k depends on rows before
-        k."""
+        """The outputs (rows, outputs) of a free run from a history or a state.
+
+        Row k depends on the rows before k, and for the outputs in `same_row` on row k too.
+        """
         moves = as_series(inputs, "inputs", self.input_names)
         weather = as_series(disturbances, "disturbances", self.disturbance_names, len(moves))
+        shared_labels(
+            {"inputs": row_labels(inputs, "inputs"), "disturbances": row_labels(disturbances, "disturbances")}
+        )
+        refuse_marks(moves, self.input_names, "inputs, row {}".format, self.input_range)
+        refuse_marks(weather, self.disturbance_names, "disturbances, row {}".format, self.disturbance_range)
         if (state is None) == (past_outputs is None):
             raise InputError("Say where the run starts: give past_inputs and past_outputs, or else state.")
-        if state is None:
-            x = self.estimate_state(past_inputs, past_outputs, past_disturbances)
+        states = np.empty((len(moves) + 1, self.n_states))
+        if past_outputs is None:
+            states[0] = as_row(state, "state", self.state_names, None)
         else:
-            x = as_row(state, "state", self.state_names, None)
-        states = np.empty((len(moves), self.n_states))
+            states[0] = self.estimate_state(past_inputs, past_outputs, past_disturbances)
         for k in range(len(moves)):
-            states[k], x = x, self.advance(x, moves[k], weather[k])
-        return states @ self.readout.T + self.baseline
+            states[k + 1] = self.advance(states[k], moves[k], weather[k])
+        outputs = states @ self.readout.T + self.baseline
+        return np.where(np.isin(self.output_names, self.same_row), outputs[1:], outputs[:-1])
 
-    def _to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The header and arrays of the dynamics' file, for files that hold dynamics among other things."""
         model, weights = self.model.to_archive()
-        header = {name: getattr(self, name) for name in ("n_inputs", "output_names", "step_seconds")}
+        header = {
+            name: getattr(self, name) for name in ("n_inputs", "output_names", "step_seconds", "same_row")
+        }
         header |= {"model": model, "report": self.report and asdict(self.report), "linear": None}
         arrays = {"readout": self.readout, "baseline": self.baseline} | _under("model/", weights)
         if self.noise:
             arrays |= _under("noise/", vars(self.noise))
+        if self.logged:
+            arrays |= _under("logged/", self.logged._asdict())
         if self.linear:
-            header["linear"], inner = replace(self.linear, linear=None)._to_archive()
+            header["linear"], inner = replace(self.linear, linear=None).to_archive()
             arrays |= _under("linear/", inner)
         return header, arrays
 
     @classmethod
-    def _from_archive(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        noise = _within("noise/", arrays)
+    def from_archive(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        """The reverse of `to_archive`, for every version of the format."""
+        arrays = {_FORMAT_1_NAMES.get(name, name): array for name, array in arrays.items()}
+        noise, logged = _within("noise/", arrays), _within("logged/", arrays)
         return cls(
             ConvexModel.from_archive(header["model"], _within("model/", arrays)),
             as_count(header["n_inputs"], "n_inputs", 1, 10_000),
@@ -164,18 +213,20 @@ class Dynamics:
             Noise(*(noise[field.name].astype(float) for field in fields(Noise))) if noise else None,
             header["step_seconds"] and float(header["step_seconds"]),
             header["report"] and DynamicsReport.from_header(header["report"]),
-            header["linear"] and cls._from_archive(header["linear"], _within("linear/", arrays)),
+            header["linear"] and cls.from_archive(header["linear"], _within("linear/", arrays)),
+            Ranges(*(as_array(logged[name], name) for name in Ranges._fields)) if logged else None,
+            tuple(map(str, header.get("same_row", ()))),
         )
 
     def save(self, path: FilePath) -> None:
         """Write the dynamics to one file, atomically. `load_dynamics` reads it back."""
-        write_archive(path, "dynamics", FORMAT_VERSION, *self._to_archive())
+        write_archive(path, "dynamics", FORMAT_VERSION, *self.to_archive())
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read what `save` wrote. No code in the file is ever run."""
         with read_archive(path, "dynamics", FORMAT_VERSION) as (header, arrays):
-            return cls._from_archive(header, arrays)
+            return cls.from_archive(header, arrays)
 
     def __repr__(self) -> str:
         weather = f", disturbances=[{list_names(self.disturbance_names)}]" if self.disturbance_names else ""

@@ -5,8 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
+from cvxnn._core.arrays import (
+    Array,
+    as_array,
+    as_matrix,
+    column_names,
+    find_name,
+    list_names,
+    row_labels,
+    unmasked,
+)
 from cvxnn._core.errors import InputError
+from cvxnn._core.marks import Place, Ranges, refuse_marks
+from cvxnn.control.clock import as_seconds, breaks, holds_times
 
 
 def as_schedule(data: Any, label: str, names: Sequence[str], steps: int, fill: float | None = 0.0) -> Array:
@@ -35,12 +46,15 @@ def as_schedule(data: Any, label: str, names: Sequence[str], steps: int, fill: f
             )
         table[:] = _first(values, label, steps) if values.ndim == 2 else values
         return table
-    columns = [column for _, column in data.items()]
+    columns = (
+        [data[key] for key in data.columns] if hasattr(data, "columns") else [v for _, v in data.items()]
+    )
     if fill is None:
         pairs = [(i, find_name(name, own, f"{label} column")) for i, name in enumerate(names)]
     else:
         pairs = [(find_name(name, names, f"name for {label}"), k) for k, name in enumerate(own)]
         table[:] = fill
+    row_labels({own[k]: columns[k] for _, k in pairs}, label)
     for i, k in pairs:
         place = f"{label}[{own[k]!r}]"
         values = _numbers(columns[k], place, fill)
@@ -48,6 +62,32 @@ def as_schedule(data: Any, label: str, names: Sequence[str], steps: int, fill: f
             raise InputError(f"{place} has shape {values.shape}. Give a number, or one for each step.")
         table[:, i] = _first(values, place, steps) if values.ndim else values
     return table
+
+
+def as_forecast(data: Any, names: Sequence[str], steps: int, known: Ranges, step: float | None) -> Array:
+    """The disturbances ahead. A mark such as −999 is an error, and so is an index of times that skips."""
+    table = as_schedule(data, "disturbances", names, steps, None)
+    if data is None or not names:
+        return table
+    refuse_marks(table, names, _row_of("disturbances"), known)
+    if step and not isinstance(data, np.ndarray) and holds_times(index := row_labels(data, "disturbances")):
+        times = as_seconds(index[:steps], "The index of disturbances")
+        if len(wrong := np.flatnonzero(breaks(times, step))):
+            raise InputError(
+                f"{_row_of('disturbances')(wrong[0] + 1)} is not one step of {step:g} s after the row "
+                "before. Resample the forecast."
+            )
+    return table
+
+
+def unmarked(table: Array, label: str, names: Sequence[str]) -> Array:
+    """A schedule of prices, set points or limits, unless it holds a mark such as −999."""
+    refuse_marks(table, names, _row_of(label))
+    return table
+
+
+def _row_of(label: str) -> Place:
+    return lambda row: f"{label}, row {row} (counting from 0)"
 
 
 def _labels(data: Any) -> tuple[str, ...] | None:
@@ -60,6 +100,7 @@ def _labels(data: Any) -> tuple[str, ...] | None:
 def _numbers(data: Any, label: str, fill: float | None) -> Array:
     if fill is None or abs(fill) < np.inf:
         return as_array(data, label)
+    data = unmasked(data)
     cells = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
     absent = np.equal(cells, None) | (cells == fill) if cells.dtype == object else cells == fill  # type: ignore[call-overload]
     return np.where(absent, fill, as_array(np.where(absent, 0, cells), label))
@@ -90,6 +131,9 @@ def as_band(data: Any, label: str, names: Sequence[str], steps: int) -> tuple[Ar
     ends = pairs[0] if not isinstance(data, Mapping) else [{k: v[i] for k, v in data.items()} for i in (0, 1)]
     lower = as_schedule(ends[0], f"the lower end of {label}", names, steps, -np.inf)
     upper = as_schedule(ends[1], f"the upper end of {label}", names, steps, np.inf)
+    # A limit as far out as −9999 or 9999 is a common way to say that there is none.
+    unmarked(lower.clip(0), f"the lower end of {label}", names)
+    unmarked(upper.clip(None, 0), f"the upper end of {label}", names)
     if (lower > upper).any():
         step, i = np.argwhere(lower > upper)[0]
         raise InputError(

@@ -191,7 +191,7 @@ def test_many_short_runs_are_runs_or_are_refused_as_ambiguous():
 
 @pytest.mark.parametrize("field", ["errors", "leads", "rows", "notes"])
 def test_a_null_in_a_saved_report_is_damage(heated, field, tmp_path):
-    header, arrays = heated[2]._to_archive()
+    header, arrays = heated[2].to_archive()
     report = header["report"]
     nulls = {
         "errors": {report["chosen"]: [[None]] * len(report["leads"])},

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cvxnn._core.arrays import Array
+from cvxnn._core.marks import Ranges
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.identification.logs import Log
 from cvxnn.control.identification.network import Parts
@@ -75,4 +76,5 @@ def freeze(fit: Fit, runs: list[Array], log: Log, center: Array, spread: Array) 
         log.output_names,
         noise,
         log.step_seconds,
+        logged=Ranges(*(extreme(np.concatenate(log.runs), axis=0) for extreme in (np.min, np.max))),
     )

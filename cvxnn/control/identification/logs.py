@@ -1,20 +1,17 @@
 """Users' logs as unbroken runs of evenly spaced rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, list_names
+from cvxnn._core.arrays import Array, as_matrix, column_names, list_names, same_labels
 from cvxnn._core.errors import InputError
+from cvxnn._core.marks import describe_marks, find_marks
+from cvxnn.control.clock import as_seconds, breaks, check_order, holds_times, usual_step
 from cvxnn.model.convex import default_names
 
-# A step within this share of the usual one is jitter. A longer one is a gap.
-_JITTER = 0.5
-# Jitter averages out. Over this many rows, the mean step stays within this share of the usual one.
-_STRETCH, _DRIFT = 50, 0.15
-# A reading that leaves by this many times its column's range and comes straight back is a sensor's fault.
-_SPIKE = 10
 SHORTEST_RUN, MOST_OUTPUTS = 4, 12
 
 
@@ -57,12 +54,15 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
     tables, clocks, skips = [], [], []
     for k, (*parts, clock) in enumerate(zip(*groups.values(), strict=True)):
         where = f" of run {k}" * (len(groups["inputs"]) > 1)
+        (*parts, stamps), index = _aligned([*parts, clock if hasattr(clock, "iloc") else None], where)
+        clock = clock if stamps is None else stamps
         blocks = {
             label + where: as_matrix(part, label + where, own, gaps=True)
             for label, part, own in zip(groups, parts, names, strict=False)
             if own
         }
-        clock = _seconds(_index_of(parts, "Mm") if clock is None else clock, f"times{where}")
+        clock = index if clock is None and holds_times(index) else clock
+        clock = None if clock is None else as_seconds(clock, f"times{where}")
         lengths = {
             label: len(block)
             for label, block in (blocks | ({} if clock is None else {"times": clock})).items()
@@ -74,9 +74,9 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
             check_order(clock, lambda row, where=where: f"Row {row}{where} (counting from 0)")  # type: ignore[misc]
         tables.append(np.hstack(list(blocks.values())))
         clocks.append(clock)
-        skips.append(clock is None and _skips(_index_of(parts, "iuf")))
+        skips.append(clock is None and _skips(index))
     step = usual_step([clock for clock in clocks if clock is not None])
-    runs, notes = [], _blank_spikes(tables, every, len(names[0]))
+    runs, notes = [], _blank_marks(tables, every)
     for table, clock, skipped in zip(tables, clocks, skips, strict=True):
         whole = np.asarray(~np.isnan(table).any(axis=1))
         cuts = (whole[1:] != whole[:-1]) | skipped
@@ -95,30 +95,13 @@ def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
     return Log(runs, names[0], names[1], names[2], step, notes)
 
 
-def _blank_spikes(tables: list[Array], names: list[str], first: int) -> list[str]:
-    """Make marks such as −999 missing, from column `first` on, and say so. One would ruin a least-squares
-    fit."""
-    notes = []
-    for j in range(first, len(names)):
-        pooled = np.concatenate([table[:, j] for table in tables])
-        known = pooled[~np.isnan(pooled)]
-        low, high = np.quantile(known, [0.05, 0.95]) if len(known) else (0, 0)
-        if low == high:
-            continue
-        far, found = _SPIKE * (high - low), []
-        for table in tables:
-            rows = np.flatnonzero(~np.isnan(table[:, j]))
-            new = np.diff(table[rows, j], prepend=np.nan) != 0  # a repeated reading counts once
-            levels = table[rows[new], j]
-            wild = (levels < low - far) | (levels > high + far)
-            sudden = ~(abs(np.diff(levels, prepend=np.nan, append=np.nan)) < far)
-            sudden[1:-1] &= wild[:-1] != wild[1:]
-            spikes = rows[(wild & sudden[:-1] & sudden[1:])[new.cumsum() - 1]]
-            found += table[spikes, j].tolist()
-            table[spikes, j] = np.nan
-        if found:
-            notes.append(f"Spikes in {names[j]!r}, such as {found[0]:g}, were taken as missing values.")
-    return notes
+def _blank_marks(tables: list[Array], names: list[str]) -> list[str]:
+    """Make marks such as −999 missing, and say so. One would ruin a least-squares fit."""
+    pooled = np.concatenate(tables)
+    marks = find_marks(pooled)
+    for table, own in zip(tables, np.split(marks, np.cumsum(list(map(len, tables)))), strict=False):
+        table[own] = np.nan
+    return describe_marks(pooled, marks, names)
 
 
 def _is_several(data: Any) -> bool:
@@ -148,78 +131,36 @@ def _are_short_runs(inputs: Any, outputs: Any, disturbances: Any, times: Any) ->
     return True
 
 
-def _index_of(parts: list[Any], kinds: str) -> Any:
-    """The first pandas index whose type is of one of NumPy's `kinds`."""
-    indexes = (getattr(part, "index", None) for part in parts)
-    return next((one for one in indexes if getattr(getattr(one, "dtype", None), "kind", "?") in kinds), None)
+def _aligned(parts: list[Any], where: str) -> tuple[list[Any], Any]:
+    """The parts with their pandas rows paired by label, and those labels. A label that one lacks is a gap."""
+    columns = [one for part in parts for one in (part.values() if isinstance(part, Mapping) else [part])]
+    indexes = [column.index for column in columns if hasattr(column, "iloc")]
+    if all(same_labels(indexes[0], index) for index in indexes[1:]):
+        return parts, indexes[0] if indexes else None
+    pairable = all(hasattr(column, "iloc") or column is None for column in columns)
+    if pairable and all(
+        index.is_unique and holds_times(index) == holds_times(indexes[0]) for index in indexes
+    ):
+        shared = reduce(lambda one, other: one[one.isin(other)], indexes)
+        if 2 * len(shared) >= min(map(len, indexes)):
+            shared = shared.sort_values() if any(i.is_monotonic_increasing for i in indexes) else shared
+            return [_at(part, shared) for part in parts], shared
+    raise InputError(
+        f"The columns{where} have different indices, and their rows cannot be paired by them. Join them in "
+        "one DataFrame, or give arrays to pair them by position."
+    )
+
+
+def _at(part: Any, labels: Any) -> Any:
+    if isinstance(part, Mapping):
+        return {name: part[name].reindex(labels) for name in part}
+    return None if part is None else part.reindex(labels)
 
 
 def _skips(index: Any) -> Any:
     """Where a numeric index shows that rows were taken out, as by `dropna`, or that a new table begins."""
-    if index is None or len(index) < 2:
+    if index is None or len(index) < 2 or index.dtype.kind not in "iuf":
         return False
     numbers = np.asarray(index, float)
     step = np.median(np.diff(numbers))
     return step > 0 and breaks(numbers, step)
-
-
-def _seconds(times: Any, label: str) -> Array | None:
-    if times is None:
-        return None
-    zoned = getattr(getattr(times, "dtype", None), "tz", None)  # pandas gives those as UTC
-    raw = np.asarray(times, "datetime64[ns]" if zoned else None)
-    first = raw.flat[0] if raw.size else 0
-    if raw.dtype.kind in "mM":
-        zero = np.datetime64(0, "s") if raw.dtype.kind == "M" else np.timedelta64(0, "s")
-        raw = (raw - zero) / np.timedelta64(1, "s")
-    elif not isinstance(first, int | float | np.number):
-        from cvxnn.tables.times import parse_times
-
-        raw = parse_times([str(cell) for cell in raw.ravel()], None, lambda row: f"{label}, row {row}")[0]
-    return as_array(raw, label, gaps=True).ravel()
-
-
-def check_order(times: Array, place: Callable[[int], str]) -> None:
-    """Refuse a time that repeats or goes back. `place` names a row."""
-    known = np.flatnonzero(~np.isnan(times))
-    steps = np.diff(times[known])
-    if len(wrong := np.flatnonzero(steps <= 0)):
-        first = wrong[0]
-        if steps[first] == 0:
-            fault = "repeats the time of the row before. Remove or merge repeated rows"
-        else:
-            fault = (
-                f"is {-steps[first]:g} s earlier than the row before. Sort the rows by "
-                "time, or give separate runs"
-            )
-        raise InputError(
-            f"{place(int(known[first + 1]))} {fault}. Times in UTC avoid the change from summer time."
-        )
-
-
-def usual_step(clocks: list[Array]) -> float | None:
-    """The mean time between rows, gaps aside."""
-    steps = np.concatenate([[], *map(np.diff, clocks)])
-    steps = steps[~np.isnan(steps)]
-    if not len(steps):
-        return None
-    middle = np.quantile(steps, 0.5, method="lower")
-    regular = steps[abs(steps - middle) <= _JITTER * middle]
-    if (steps < (1 - _JITTER) * middle).mean() > 0.1:
-        raise InputError(
-            f"The rows are not evenly spaced: the usual step is {middle:g} s, but many are "
-            "under half of that. "
-            "Resample the log to one step."
-        )
-    means = np.array([part.mean() for part in np.array_split(regular, max(1, len(regular) // _STRETCH))])
-    if (abs(means / np.quantile(means, 0.5, method="lower") - 1) > _DRIFT).mean() > 0.05:
-        raise InputError(
-            f"The rows are {means.min():.3g} s apart in one part of the log and {means.max():.3g} s in "
-            "another. Resample it to one step."
-        )
-    return float(regular.mean())
-
-
-def breaks(times: Array, step: float) -> np.ndarray:
-    """For each pair of neighbouring rows, whether they are not one step apart."""
-    return ~(abs(np.diff(times) - step) <= _JITTER * step)

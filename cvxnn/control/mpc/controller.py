@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, as_choice, as_count, list_names
 from cvxnn._core.errors import InputError
+from cvxnn._core.marks import first_mark, refuse_marks
 from cvxnn.control.curvature import WORDS
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.mpc.goal import Situation, Terms, read_goal, read_terms, used
@@ -18,7 +20,7 @@ from cvxnn.control.mpc.planner import METHODS, Planner
 from cvxnn.control.mpc.stage import Stage, Usual, usual_states
 from cvxnn.control.mpc.wording import as_plan
 from cvxnn.control.observer import Observer
-from cvxnn.control.schedules import as_row, as_schedule, as_series
+from cvxnn.control.schedules import as_forecast, as_row, as_series
 from cvxnn.solve.certificate import TOLERANCE, as_tolerance
 
 MAX_HORIZON = 5_000
@@ -183,13 +185,21 @@ class MPC:
         started, dynamics = time.perf_counter(), self.dynamics
         changes = input_cost, output_cost, set_points, output_limits, soft_limits
         terms = read_terms(dynamics, self.horizon, changes, self.terms)
-        weather = as_schedule(disturbances, "disturbances", dynamics.disturbance_names, self.horizon, None)
+        weather = as_forecast(
+            disturbances,
+            dynamics.disturbance_names,
+            self.horizon,
+            dynamics.disturbance_range,
+            dynamics.step_seconds,
+        )
         deadline = started + (self.time_limit if time_limit is None else _as_seconds(time_limit))
         previous = (
             None
             if previous_input is None
             else as_row(previous_input, "previous_input", dynamics.input_names, None)
         )
+        if previous is not None and first_mark(previous[None], dynamics.input_range):
+            previous = None
         if (state is None) == (measured is None and past_outputs is None):
             raise InputError(
                 "Say where the plan starts: give state, or measured, or past_inputs and past_outputs."
@@ -206,6 +216,8 @@ class MPC:
         shape = self._shape if self.terms.matches(terms) else shape_of(self.goal, terms)
         planner = self._planner(terms, shape, self._growth(terms, shape, now))
         plan = as_plan(planner.solve(terms, now, solver or self.solver, deadline))
+        if observer and observer.message:
+            plan = replace(plan, message=f"{plan.message} {observer.message}".strip())
         self._observer, self._weather, self._failed = observer, weather[0], plan.point is None
         self._applied = None if plan.point is None else plan.point[0].copy()
         return plan
@@ -215,6 +227,12 @@ class MPC:
         if past_inputs is not None and len(
             past := as_series(past_inputs, "past_inputs", self.dynamics.input_names)
         ):
+            refuse_marks(
+                past[-1:],
+                self.dynamics.input_names,
+                lambda _: "The last of past_inputs",
+                self.dynamics.input_range,
+            )
             return past[-1]
         if self._failed and (np.isfinite(self.goal.rates).any() or self.goal.move_weight.any()):
             raise InputError(_NO_PLAN)

@@ -10,7 +10,7 @@ from cvxnn._core.arrays import Array, list_names
 from cvxnn._core.errors import InputError
 from cvxnn.control.curvature import CONCAVE, CONVEX, NEITHER, WORDS, Bends, bends_over, broken_rule
 from cvxnn.control.dynamics import Dynamics
-from cvxnn.control.schedules import as_band, as_row, as_schedule
+from cvxnn.control.schedules import as_band, as_row, as_schedule, unmarked
 
 CHANGEABLE = ("input_cost", "output_cost", "set_points", "output_limits", "soft_limits")
 BANDS = {"output_limits": ("hard_lower", "hard_upper"), "soft_limits": ("soft_lower", "soft_upper")}
@@ -67,7 +67,9 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
         prices = (
             base[0] if given[0] is None else as_schedule(given[0], "input_cost", dynamics.input_names, steps)
         )
-        return Terms(prices, *base[1:])
+        return Terms(
+            prices if given[0] is None else unmarked(prices, "input_cost", dynamics.input_names), *base[1:]
+        )
     outputs, parts = dynamics.output_names, base._asdict() if base else {}
     for label, value in zip(CHANGEABLE, given, strict=True):
         if value is None and base:
@@ -77,6 +79,7 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
         else:
             names = dynamics.input_names if label == "input_cost" else outputs
             parts[label] = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)
+            unmarked(parts[label], label, names)
     gaps = np.isinf(parts["set_points"])
     if given[2] is not None and (gaps.any(axis=0) != gaps.all(axis=0)).any():
         raise InputError(
