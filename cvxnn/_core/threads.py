@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -16,6 +16,14 @@ from cvxnn._core.arrays import as_count
 from cvxnn._core.errors import InputError
 
 T = TypeVar("T")
+
+
+class DaskClient(Protocol):
+    def get_executor(self, **options: Any) -> Executor: ...
+
+
+Workers: TypeAlias = Executor | DaskClient | None
+"""What users may give as `executor`."""
 
 
 def thread_count(threads: int | None) -> int:
@@ -26,7 +34,7 @@ def thread_count(threads: int | None) -> int:
 
 
 @contextmanager
-def workers(executor: Any, threads: int | None) -> Iterator[Executor]:
+def workers(executor: Workers, threads: int | None) -> Iterator[Executor]:
     """The user's `concurrent.futures` executor or Dask client, left open; or else a pool of threads."""
     if executor is None:
         pool = ThreadPoolExecutor(thread_count(threads))
@@ -44,7 +52,9 @@ def workers(executor: Any, threads: int | None) -> Iterator[Executor]:
         )
 
 
-def spread(task: Callable[[Any], T], parts: Iterable[Any], executor: Any, threads: int | None) -> Iterator[T]:
+def spread(
+    task: Callable[[Any], T], parts: Iterable[Any], executor: Workers, threads: int | None
+) -> Iterator[T]:
     """`task` of each part, in order. For an executor, both must be picklable."""
     if executor is None and thread_count(threads) == 1:
         yield from map(task, parts)

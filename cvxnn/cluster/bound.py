@@ -9,14 +9,17 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
-from cvxnn._core.result import Result, Status
+from cvxnn._core.limits import check_time_limit
+from cvxnn._core.result import Check, Result, Status
 from cvxnn._core.threads import without_warnings
 from cvxnn.cluster.estimator import SoftKMeans
+from cvxnn.cluster.exact import objective
 from cvxnn.cluster.inputs import as_amount
 from cvxnn.cluster.points import Points
 from cvxnn.cluster.starts import merge_duplicates
@@ -41,6 +44,29 @@ def check_bound(X: Array, weights: Array, clusters: int, multipliers: Array) -> 
     return max(float(bound - np.finfo(float).eps * rounding), 0.0)
 
 
+class RelaxationCertificate(dict[str, Any]):
+    """The arguments of `check_bound`, with the γ and the tolerance of the result."""
+
+    def __init__(self, gamma: float, tol: float, **arguments: Any) -> None:
+        super().__init__(arguments)
+        self.gamma, self.tol = gamma, tol
+
+    def verify(self, result: Result, *, exact: bool = False, tolerance: float | None = None) -> Check:
+        """What `cvxnn.check` calls."""
+        if exact:
+            raise InputError("A clustering's bound is checked in float64, with a margin. Drop exact.")
+        value = objective(self["X"], result.x, self.gamma, sample_weight=self["weights"])
+        bound = check_bound(**self) if len(self["X"]) > self["clusters"] else 0.0
+        bound += self.gamma * self["weights"].sum() / self["clusters"]
+        allowed = (
+            max(self.tol if tolerance is None else as_amount(tolerance, "tolerance", 1.0), 1e-12) * value
+        )
+        status = Status.OPTIMAL if value - bound <= allowed else Status.FEASIBLE
+        return Check.of(
+            result, status if len(result.x) == self["clusters"] else Status.FAILED, value, bound, allowed
+        )
+
+
 def _costs(X: Array, q: Array) -> Array:
     return np.outer(q, q) * cdist(X, X, "sqeuclidean") / 2
 
@@ -60,7 +86,8 @@ def _multipliers(points: Points, hard: float, accuracy: float, time_limit: float
     problem = cp.Problem(cp.Minimize(cp.sum(cp.multiply(capped / unit, M))), constraints)
     try:
         with without_warnings:  # the solution may be inaccurate
-            problem.solve(solver="SCS", eps_abs=accuracy, eps_rel=accuracy, time_limit_secs=time_limit)
+            seconds = min(max(time_limit, 1e-3), 1e9)  # SCS takes 0 for no limit
+            problem.solve(solver="SCS", eps_abs=accuracy, eps_rel=accuracy, time_limit_secs=seconds)
     except cp.SolverError:
         return np.zeros((n, n)), 0, False
     multipliers = np.zeros((n, n))
@@ -71,7 +98,12 @@ def _multipliers(points: Points, hard: float, accuracy: float, time_limit: float
 
 
 def lower_bound(
-    model: SoftKMeans, X: Any, sample_weight: Any = None, *, tol: float = 1e-4, time_limit: float = 60.0
+    model: SoftKMeans,
+    X: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    tol: float = 1e-4,
+    time_limit: float | None = 60.0,
 ) -> Result:
     """How far a fitted model's objective on X can be from the global optimum. For at most 500 distinct rows.
 
@@ -83,7 +115,7 @@ def lower_bound(
     >>> print(lower_bound(SoftKMeans(2, gamma=0.0).fit(X), X).status)
     optimal
     """
-    tol, time_limit = as_amount(tol, "tol", 1.0), as_amount(time_limit, "time_limit", 1e9)
+    tol, time_limit = as_amount(tol, "tol", 1.0), check_time_limit(time_limit)
     given = model._new_points(X, sample_weight)
     points, centers, gamma = merge_duplicates(given), model._centers(), model.gamma_
     if len(points) > MAX_BOUND_ROWS:
@@ -98,7 +130,7 @@ def lower_bound(
     if len(rows) > clusters and hard:
         if clusters > 1:
             accuracy = min(max(tol / 100, 1e-9), 1e-4)
-            multipliers, iterations, finished = _multipliers(points, hard, accuracy, max(time_limit, 1e-3))
+            multipliers, iterations, finished = _multipliers(points, hard, accuracy, time_limit)
         bound = check_bound(rows, weights, clusters, multipliers)
     bound = min(bound + gamma * points.mass / clusters, value)
     if value - bound <= tol * value:
@@ -115,6 +147,8 @@ def lower_bound(
         "SCS",
         names=tuple(getattr(model, "feature_names_in_", ())),
         message=message,
-        certificate={"X": rows, "weights": weights, "clusters": clusters, "multipliers": multipliers},
+        certificate=RelaxationCertificate(
+            gamma, tol, X=rows, weights=weights, clusters=clusters, multipliers=multipliers
+        ),
         iterations=iterations,
     )

@@ -1,16 +1,16 @@
 """The methods side by side from one start, and the closed form over a range of γ."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from cvxnn._core.arrays import Array, as_array, as_count
 from cvxnn._core.errors import InputError
 from cvxnn.cluster.estimator import SoftKMeans
 from cvxnn.cluster.fitting import MAX_ITER, Settings, first_centers, run_start, timed_start
-from cvxnn.cluster.inputs import MAX_GAMMAS, as_gamma
+from cvxnn.cluster.inputs import MAX_GAMMAS, RandomState, as_gamma
 from cvxnn.cluster.points import Points
 
 
@@ -63,15 +63,15 @@ class Comparison:
 
 
 def compare(
-    X: Any,
+    X: ArrayLike,
     n_clusters: int,
     gamma: float | None = None,
     *,
-    sample_weight: Any = None,
-    init: Any = "k-means++",
+    sample_weight: ArrayLike | None = None,
+    init: str | ArrayLike = "k-means++",
     steps: int = 1000,
     tol: float = 1e-6,
-    random_state: Any = None,
+    random_state: RandomState = None,
     threads: int | None = None,
 ) -> Comparison:
     """Run every method from the same centres, the gradient methods for at most `steps` steps.
@@ -146,12 +146,12 @@ class Sweep:
 
 
 def sweep_gamma(
-    X: Any,
+    X: ArrayLike,
     n_clusters: int,
-    gammas: Any = None,
+    gammas: ArrayLike | None = None,
     *,
-    sample_weight: Any = None,
-    random_state: Any = None,
+    sample_weight: ArrayLike | None = None,
+    random_state: RandomState = None,
     threads: int | None = None,
 ) -> Sweep:
     """Fit at the least γ, and follow that solution as γ rises.

@@ -14,7 +14,7 @@ _SLOW = 0.3
 _HOPE = 30.0
 
 
-class Descent(NamedTuple):
+class Endpoint(NamedTuple):
     """Where a descent ended. `converged` is false if it ran out of iterations or gave up."""
 
     state: State
@@ -31,7 +31,7 @@ def descend(
     *,
     rival: float = math.inf,
     trace: Trace | None = None,
-) -> Descent:
+) -> Endpoint:
     """Iterate until the residual is at most `tol`, or rounding hides all progress.
 
     Where progress is slow, a step goes on past the weighted means (Nesterov's momentum). It is kept only if
@@ -60,8 +60,8 @@ def descend(
         if trace is not None:
             trace.append((perf_counter(), state.objective))
         if done or state.objective - _HOPE * (earlier.objective - state.objective) > rival:
-            return Descent(state, iteration, done)
-    return Descent(state, max_iter, False)
+            return Endpoint(state, iteration, done)
+    return Endpoint(state, max_iter, False)
 
 
 def _fill_empty(points: Points, state: State, gamma: float) -> State:

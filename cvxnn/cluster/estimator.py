@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array, vstack
 from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -16,10 +16,11 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from cvxnn._core.arrays import Array, as_choice, as_count
 from cvxnn._core.errors import InputError
-from cvxnn._core.threads import spread, thread_count
+from cvxnn._core.threads import Workers, spread, thread_count
 from cvxnn.cluster.fitting import MAX_ITER, METHODS, Settings, default_gamma, prepare, timed_start
 from cvxnn.cluster.inputs import (
     MAX_CLUSTERS,
+    RandomState,
     as_amount,
     as_gamma,
     as_rows,
@@ -73,12 +74,12 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         *,
         gamma: float | None = None,
         method: str = "closed_form",
-        init: Any = "k-means++",
+        init: str | ArrayLike = "k-means++",
         n_init: int = 1,
         search: float | None = None,
         max_iter: int | None = None,
         tol: float = 1e-4,
-        random_state: Any = None,
+        random_state: RandomState = None,
         threads: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -92,7 +93,14 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.random_state = random_state
         self.threads = threads
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, executor: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        executor: Workers = None,
+    ) -> Self:
         """Find the centres for the rows of X, shape (n, D). A weight of 2 counts a row twice.
 
         The `n_init` starts run on threads, or on a `concurrent.futures` executor or Dask client.
@@ -101,7 +109,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _fit(self, X: Any, sample_weight: Any, executor: Any = None) -> str:
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, executor: Workers = None) -> str:
         """Fit, and return what there is to warn of."""
         starts = as_count(self.n_init, "n_init", 1, 1_000_000)
         points, distinct, settings = self._set_up(X, sample_weight)
@@ -120,21 +128,21 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self._n_features_out = points.clusters
         return _degeneracy(state, points, distinct, settings.gamma)
 
-    def predict(self, X: Any) -> NDArray[np.int32]:
+    def predict(self, X: ArrayLike) -> NDArray[np.int32]:
         """The nearest centre of each row, which is also its largest membership. Shape (n,)."""
         points = self._new_points(X)
         labels = np.empty(len(points), np.int32)
         self._sweep(points, labels=labels)
         return labels
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: ArrayLike) -> Array:
         """The best memberships for the fitted centres, shape (n, Z). Rows add up to 1, with exact zeros."""
         points = self._new_points(X)
         memberships = np.zeros((len(points), points.clusters))
         self._sweep(points, memberships=memberships)
         return memberships
 
-    def sparse_memberships(self, X: Any) -> csr_array:
+    def sparse_memberships(self, X: ArrayLike) -> csr_array:
         """`predict_proba` as a sparse array, in memory that grows only with its non-zeros."""
         points, centers = self._new_points(X), self._centers()
 
@@ -146,14 +154,16 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         with points.threaded(thread_count(self.threads)):
             return vstack(points.map_blocks(part), format="csr")
 
-    def transform(self, X: Any) -> NDArray[Any]:
+    def transform(self, X: ArrayLike) -> NDArray[Any]:
         """The distance from each row to each centre, shape (n, Z)."""
         X = self._new_points(X).X
         return cdist(X, self._centers()).astype(
             np.float32 if X.dtype == np.float32 else np.float64, copy=False
         )
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Minus the objective of the fitted centres on X."""
         return -self._sweep(self._new_points(X, sample_weight)).objective
 
@@ -173,7 +183,9 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         check_values(X, fitting=fitting)
         return X
 
-    def _set_up(self, X: Any, sample_weight: Any, descents: int = 0) -> tuple[Points, Points, Settings]:
+    def _set_up(
+        self, X: ArrayLike, sample_weight: ArrayLike | None, descents: int = 0
+    ) -> tuple[Points, Points, Settings]:
         """The rows as given, the rows to fit, and the checked parameters.
 
         `descents` is how many gradient runs the caller will hold at once.
@@ -217,7 +229,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _centers(self) -> Array:
         return np.array(self.cluster_centers_, np.float64, order="C")
 
-    def _new_points(self, X: Any, sample_weight: Any = None) -> Points:
+    def _new_points(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Points:
         check_is_fitted(self, "cluster_centers_")
         X = self._checked(X, fitting=False)
         if X.shape[1] != self.cluster_centers_.shape[1]:

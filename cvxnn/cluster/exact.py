@@ -1,8 +1,7 @@
 """The objective and the membership step on their own, for centres and distances from anywhere."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from cvxnn._core.arrays import Array, as_matrix
@@ -13,7 +12,7 @@ from cvxnn.cluster.inputs import as_gamma, as_rows, as_weights
 from cvxnn.cluster.points import Points
 
 
-def best_memberships(squared_distances: Any, gamma: float) -> Array:
+def best_memberships(squared_distances: ArrayLike, gamma: float) -> Array:
     """For each row d² of shape (Z,), the s on the simplex that minimises s·d² + γ‖s‖².
 
     That is the projection of −d²/(2γ) onto the simplex. With γ = 0 the first of the nearest takes all.
@@ -36,7 +35,11 @@ def best_memberships(squared_distances: Any, gamma: float) -> Array:
 
 
 def objective(
-    X: Any, centers: Any, gamma: float, memberships: Any = None, sample_weight: Any = None
+    X: ArrayLike,
+    centers: ArrayLike,
+    gamma: float,
+    memberships: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Σ_i w_i Σ_j (s_ij‖x_i − c_j‖² + γ·s_ij²), at the given memberships (n, Z) or else at the best ones.
 

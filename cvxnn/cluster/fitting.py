@@ -9,7 +9,7 @@ import numpy as np
 from cvxnn._core.arrays import Array
 from cvxnn.cluster.descent import Trace, descend
 from cvxnn.cluster.points import Points
-from cvxnn.cluster.search import Search
+from cvxnn.cluster.search import LocalSearch
 from cvxnn.cluster.starts import kmeans_plus_plus, merge_duplicates, sample
 
 METHODS = ("closed_form", "gradient", "projected_gradient")
@@ -67,7 +67,7 @@ def first_centers(points: Points, rng: np.random.Generator) -> Array:
     return kmeans_plus_plus(_stand_in(points, 0.0, rng), rng)
 
 
-def _relocated(search: Search, centers: Array, effort: float) -> Array:
+def _relocated(search: LocalSearch, centers: Array, effort: float) -> Array:
     search.allow(effort * max(_SEARCH_WORK, _SEARCH_SWEEPS * search.points.sweep_work))
     patience = effort * (4 + math.log2(len(centers)))
     return search.relocate(search.record(search.settle(centers)), patience).centers
@@ -80,7 +80,7 @@ def default_gamma(points: Points, threads: int) -> float:
     """
     rng = np.random.default_rng(0)
     with _stand_in(points, 0.0, rng).threaded(threads) as few:
-        centers = _relocated(Search(few, 0.0, 2e-2, rng), kmeans_plus_plus(few, rng), 0.5)
+        centers = _relocated(LocalSearch(few, 0.0, 2e-2, rng), kmeans_plus_plus(few, rng), 0.5)
         state = descend(few, centers, 0.0, 10, 1e-2).state
     return state.distortion / (few.mass * points.X.shape[1])
 
@@ -91,8 +91,8 @@ def _searched(points: Points, settings: Settings, rng: np.random.Generator, trac
         centers = kmeans_plus_plus(few, rng) if settings.init is None else settings.init
         if few is not points:
             # Fine detail on a sample is noise: only the coarse layout is worth a search.
-            return _relocated(Search(few, gamma, 1e-2, rng), centers, effort)
-        search = Search(few, gamma, 1e-4, rng)
+            return _relocated(LocalSearch(few, gamma, 1e-2, rng), centers, effort)
+        search = LocalSearch(few, gamma, 1e-4, rng)
         centers = _relocated(search, centers, effort)
         search.allow(effort * _SEARCH_WORK)
         if few.clusters > 1 and effort * _SEARCH_WORK > _SEARCH_SWEEPS * few.sweep_work:

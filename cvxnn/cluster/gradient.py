@@ -1,21 +1,20 @@
 """The same objective by gradient descent in torch: on softmax logits, or projected onto the simplex."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from cvxnn._core.arrays import Array
 from cvxnn.cluster.cost import total_cost
-from cvxnn.cluster.descent import Descent, Trace
+from cvxnn.cluster.descent import Endpoint, Trace
 from cvxnn.cluster.exact import best_memberships
 from cvxnn.cluster.fitting import first_centers
 from cvxnn.cluster.points import Points
+from cvxnn.nn.descent import Iterate, adam_iterates, cosine_schedule
 
 _CHECK_EVERY = 10
 # Softmax gradients shrink exponentially, and with Adam's usual long memory old ones would drown the new.
@@ -24,7 +23,7 @@ _CENTER_RATE, _LOGIT_RATE = 0.1, 1.0
 _FIRST_RANGE, _LOGIT_RANGE = 10.0, 16.0
 
 
-class _Problem:
+class _ScaledData:
     """The data in units where a point lies about 1 from its first centre, so that one step size suits all."""
 
     def __init__(self, points: Points, centers: Array, gamma: float) -> None:
@@ -51,34 +50,30 @@ class _Problem:
         return (-excess / (self.gamma + 1 / self.X.shape[1])).clamp(min=-_FIRST_RANGE)
 
 
-def _softmax_steps(problem: _Problem, steps: int) -> Iterator[tuple[Any, Tensor]]:
+def _softmax_iterates(problem: _ScaledData, logits: Tensor, steps: int) -> Iterator[Iterate]:
     """Adam on centres and logits together, with rates that fall along a cosine."""
-    logits = problem.first_logits().requires_grad_()
-    values = problem.centers, logits
-    rates = _CENTER_RATE / math.sqrt(problem.X.shape[1]), _LOGIT_RATE
-    # torch's functional Adam, because building an optimiser object imports its compiler, which takes seconds.
-    moments: list[tuple[Any, Any, Any, Any]] = [
-        ([torch.zeros_like(v)], [torch.zeros_like(v)], [], [torch.zeros(())]) for v in values
-    ]
-    for step in range(steps + 1):
-        memberships = logits.softmax(dim=-1)
-        cost = problem.cost(memberships, problem.squares())
-        yield cost.tolist(), memberships.detach()
-        decay = (1 + math.cos(math.pi * step / steps)) / 2
-        gradients = torch.autograd.grad(cost.sum(), values)
-        with torch.no_grad():
-            # Only differences matter, so the top logit is held. Adam would raise it as fast as any rival.
-            gradients[1].scatter_(-1, logits.argmax(dim=-1, keepdim=True), 0.0)
-            for value, gradient, moment, rate in zip(values, gradients, moments, rates, strict=True):
-                adam(
-                    [value], [gradient], *moment, foreach=False, amsgrad=False, beta1=_MEMORY, beta2=_MEMORY,
-                    lr=rate * decay, weight_decay=0.0, eps=1e-30, maximize=False,
-                )  # fmt: skip
-            # Logits that ran further apart would leave a point no way back to another cluster.
-            logits.sub_(logits.amax(dim=-1, keepdim=True)).clamp_(min=-_LOGIT_RANGE)
+    # Only differences matter, so the top logit is held. Adam would raise it as fast as any rival.
+    shown = logits.detach()
+    logits.requires_grad_().register_hook(lambda slope: slope.scatter(-1, shown.argmax(-1, True), 0.0))
+    return adam_iterates(
+        lambda: problem.cost(logits.softmax(dim=-1), problem.squares()),
+        [problem.centers, logits],
+        [_CENTER_RATE / math.sqrt(problem.X.shape[1]), _LOGIT_RATE],
+        cosine_schedule(steps),
+        betas=(_MEMORY, _MEMORY),
+        epsilon=1e-30,
+        # Logits that ran further apart would leave a point no way back to another cluster.
+        project=lambda: logits.sub_(logits.amax(dim=-1, keepdim=True)).clamp_(min=-_LOGIT_RANGE),
+    )
 
 
-def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
+def _softmax_steps(problem: _ScaledData, steps: int) -> Iterator[tuple[float, Callable[[], Tensor]]]:
+    logits = problem.first_logits()
+    for now in _softmax_iterates(problem, logits, steps):
+        yield now.values.item(), lambda: logits.detach().softmax(dim=-1)
+
+
+def _projected_steps(problem: _ScaledData) -> Iterator[tuple[float, Callable[[], Tensor]]]:
     """A projected step in the memberships, then one in the centres. Both are at most 1/L, so descend."""
     memberships = problem.first_logits().softmax(dim=1)
     rates = 1 / (2 * (problem.gamma + 0.1) * problem.weights[:, None])
@@ -86,7 +81,7 @@ def _projected_steps(problem: _Problem) -> Iterator[tuple[float, Tensor]]:
     while True:
         squares = problem.squares()
         cost = problem.cost(memberships.requires_grad_(), squares)
-        yield cost.item(), memberships.detach()
+        yield cost.item(), memberships.detach
         (gradient,) = torch.autograd.grad(cost, memberships, retain_graph=True)
         # The nearest point of the simplex to v minimises −v·s + ‖s‖²/2.
         memberships = torch.from_numpy(
@@ -103,21 +98,22 @@ def descend_from_many(
     """Softmax descent from a batch of k-means++ starts: the seconds, and each run's least objective yet."""
     centers = np.array([first_centers(points, rng) for _ in range(starts)])
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
-        problem, began = _Problem(points, centers, gamma), perf_counter()
-        trace = np.array([(perf_counter() - began, *costs) for costs, _ in _softmax_steps(problem, steps)])
-    return trace[:, 0], np.minimum.accumulate(trace[:, 1:]) * problem.scale
+        problem = _ScaledData(points, centers, gamma)
+        iterates = _softmax_iterates(problem, problem.first_logits(), steps)
+        seconds, least = zip(*((now.seconds, now.least.tolist()) for now in iterates), strict=True)
+    return np.array(seconds), np.array(least) * problem.scale
 
 
 def descend_by_gradient(
     points: Points, centers: Array, gamma: float, max_iter: int, tol: float, *, projected: bool, trace: Trace
-) -> tuple[Descent, Array]:
+) -> tuple[Endpoint, Array]:
     """Descend from `centers`; return where that ended, and the method's own memberships.
 
     Stops once the two closed-form steps together could save no more than `tol`² of the distortion, which for
     exact memberships is the closed form's own rule.
     """
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
-        problem = _Problem(points, centers, gamma)
+        problem = _ScaledData(points, centers, gamma)
         steps = _projected_steps(problem) if projected else _softmax_steps(problem, max_iter)
         iteration = 0
         while True:
@@ -127,5 +123,5 @@ def descend_by_gradient(
                 state = points.sweep(problem.centers.detach().numpy() * problem.unit + problem.origin, gamma)
                 done = cost * problem.scale - state.objective + state.gain <= tol**2 * state.distortion
                 if done or iteration == max_iter:
-                    return Descent(state, iteration, done), memberships.numpy()
+                    return Endpoint(state, iteration, done), memberships().numpy()
             iteration += 1

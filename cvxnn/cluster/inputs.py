@@ -2,13 +2,15 @@
 
 import math
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cvxnn._core.arrays import Array, as_array, as_matrix
 from cvxnn._core.errors import InputError
+
+RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 MAX_CLUSTERS, MAX_GAMMAS, MAX_MEMBERSHIPS = 10_000, 1_000, 50_000_000
 # Within these sizes no weighted sum of squared distances can overflow.
@@ -53,7 +55,7 @@ def check_values(X: NDArray[Any], label: str = "X", *, fitting: bool = False) ->
         )
 
 
-def as_rows(data: Any, label: str, columns: int | None = None) -> Array:
+def as_rows(data: ArrayLike, label: str, columns: int | None = None) -> Array:
     """At least one row of usable numbers, shape (n, columns)."""
     rows = as_matrix(data, label)
     if not rows.size or columns not in (None, rows.shape[1]):
@@ -62,7 +64,7 @@ def as_rows(data: Any, label: str, columns: int | None = None) -> Array:
     return np.require(rows, requirements=["C", "W"])
 
 
-def as_weights(sample_weight: Any, rows: int) -> Array | None:
+def as_weights(sample_weight: ArrayLike | None, rows: int) -> Array | None:
     """One non-negative weight a row, or None for equal weights of 1."""
     if sample_weight is None:
         return None

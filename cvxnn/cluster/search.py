@@ -30,7 +30,7 @@ def neighbours(centers: Array) -> tuple[Array, NDArray[np.intp]]:
     return distances[:, 1], np.where(own, indices[:, 0], indices[:, 1])
 
 
-class Search:
+class LocalSearch:
     """A search on a few thousand weighted points. Descents stop at a residual of `tol`."""
 
     def __init__(self, points: Points, gamma: float, tol: float, rng: np.random.Generator) -> None:

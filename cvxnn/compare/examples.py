@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from cvxnn._core.arrays import as_choice
+from cvxnn._core.report import Report
 from cvxnn.compare.fits import clustering, relu_training
 from cvxnn.compare.programs import control_input, horizon_plan
-from cvxnn.compare.report import Report
 
 
 def example(job: str, **run: Any) -> Report:

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
+from cvxnn._core.limits import as_generator, check_seed
+from cvxnn._core.report import Report, timed
 from cvxnn._core.result import Result, Status
-from cvxnn.compare.report import Report, timed
 
 
 def relu_training(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     neurons: int = 1,
     *,
     bias: bool = True,
@@ -19,20 +20,32 @@ def relu_training(
     time_limit: float | None = 60,
     starts: int = 64,
     steps: int = 2000,
+    threads: int | None = None,
     seed: int = 0,
+    progress: bool | None = None,
 ) -> Report:
     """The global optimum of a one-hidden-layer ReLU network beside full-batch Adam."""
     from cvxnn.landscape import compare_descent
 
-    shape = {"bias": bias, "output_bias": output_bias}
-    found = compare_descent(
-        X, y, neurons, starts=starts, steps=steps, seed=seed, time_limit=time_limit, **shape
-    )
-    return Report("ReLU training", found.optimum, found.seconds, *found.runs.trace)
+    options: dict[str, Any] = {
+        "time_limit": time_limit,
+        "threads": threads,
+        "seed": seed,
+        "progress": progress,
+    }
+    return compare_descent(
+        X, y, neurons, bias=bias, output_bias=output_bias, starts=starts, steps=steps, **options
+    ).report
 
 
 def clustering(
-    X: Any, n_clusters: int, gamma: float | None = None, *, starts: int = 32, steps: int = 500, seed: int = 0
+    X: ArrayLike,
+    n_clusters: int,
+    gamma: float | None = None,
+    *,
+    starts: int = 32,
+    steps: int = 500,
+    seed: int = 0,
 ) -> Report:
     """The closed form with its search, beside Adam on softmax memberships from k-means++ starts.
 
@@ -44,9 +57,10 @@ def clustering(
     from cvxnn.nn.descent import check_batch
 
     check_batch(starts, steps)
-    model = SoftKMeans(n_clusters, gamma=gamma, tol=1e-8, random_state=seed)
+    state = seed if check_seed(seed) < 2**32 else as_generator(seed)  # scikit-learn's seeds are shorter
+    model = SoftKMeans(n_clusters, gamma=gamma, tol=1e-8, random_state=state)
     points, distinct, settings = model._set_up(X, None, descents=starts)
-    trace = descend_from_many(points, settings.gamma, starts, steps, np.random.default_rng(seed))
+    trace = descend_from_many(points, settings.gamma, starts, steps, as_generator(seed))
     SoftKMeans(n_clusters, gamma=settings.gamma, search=0.01, random_state=0).fit(X)  # pays for compilation
     _, seconds = timed(lambda: model.fit(X))
     if len(distinct) <= MAX_BOUND_ROWS:

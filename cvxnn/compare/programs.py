@@ -1,18 +1,19 @@
 """The control input and the horizon plan: one program, solved exactly and descended in torch."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError, NoSolutionError
+from cvxnn._core.report import Report, timed
 from cvxnn._core.result import Result
-from cvxnn.compare.report import Report, timed
 from cvxnn.model import ConvexModel
 from cvxnn.nn.descent import check_batch, descend
 from cvxnn.program.program import Instance, Program, layer_parts
@@ -28,8 +29,8 @@ _MOST_RAISES = 8
 
 def control_input(
     problem: Problem | ConvexModel,
-    context: Any = None,
-    linear_cost: Any = None,
+    context: ArrayLike | Mapping[str, float] | None = None,
+    linear_cost: ArrayLike | Mapping[str, float] | None = None,
     *,
     maximize: bool = False,
     solver: str = "auto",

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Real
-from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from cvxnn._core.arrays import as_array, as_choice, as_count
@@ -158,7 +158,7 @@ class Bijection(nn.Module):
             value.view(lead), error.view(lead), bias, method, self.certified
         )
 
-    def as_batch(self, x: Any, shape: tuple[int, ...] | None = None) -> tuple[Tensor, torch.Size]:
+    def as_batch(self, x: ArrayLike, shape: tuple[int, ...] | None = None) -> tuple[Tensor, torch.Size]:
         """Samples as (n, *shape) in the module's precision and on its device, and their leading axes."""
         shape = shape or self.shape
         x = x if isinstance(x, Tensor) else torch.tensor(as_array(x, "The input").copy())

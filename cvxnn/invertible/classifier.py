@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -53,12 +53,12 @@ class InvertibleClassifier(nn.Module):
         self.network = InvertibleResNet(padded, **network)
         self.head = nn.Linear(math.prod(self.network.shape), count)
 
-    def _padded(self, x: Any) -> Tensor:
+    def _padded(self, x: ArrayLike) -> Tensor:
         named = self.names and column_names(x)
         batch, lead = self.network.as_batch(as_matrix(x, "X", self.names) if named else x, self.shape)
         return functional.pad(batch.reshape(lead + self.shape), (0, self.network.shape[-1] - self.shape[-1]))
 
-    def features(self, x: Any) -> Tensor:
+    def features(self, x: ArrayLike) -> Tensor:
         """What the linear layer sees. If the model has column names, named columns are matched by them."""
         return self.network(self._padded(x))
 
@@ -66,18 +66,18 @@ class InvertibleClassifier(nn.Module):
         """The input that has these features. The options are those of `InvertibleResNet.inverse`."""
         return self.network.inverse(features, **options)[..., : self.shape[-1]]
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: ArrayLike) -> Tensor:
         return self.head(self.features(x).flatten(-len(self.network.shape)))
 
     @torch.no_grad()
-    def predict_proba(self, x: Any) -> NDArray[Any]:
+    def predict_proba(self, x: ArrayLike) -> NDArray[Any]:
         """The probability of each of `classes`, shape (n, classes)."""
         logits = self(x)
         if not logits.isfinite().all():
             raise InputError("The input holds values that are not finite, or far too large. Remove them.")
         return logits.softmax(-1).numpy(force=True)
 
-    def predict(self, x: Any) -> NDArray[Any]:
+    def predict(self, x: ArrayLike) -> NDArray[Any]:
         """The likeliest label of each sample."""
         return self.classes[self.predict_proba(x).argmax(-1)]
 
@@ -97,8 +97,8 @@ class InvertibleClassifier(nn.Module):
 
 
 def fit_classifier(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
     steps: int = 600,
     batch_size: int = 64,

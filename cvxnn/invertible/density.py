@@ -4,20 +4,21 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 from torch import Tensor
 
 from cvxnn._core.arrays import Array, as_count, as_matrix
 from cvxnn._core.files import FilePath, read_archive, write_archive
+from cvxnn._core.limits import check_seed
 from cvxnn._core.progress import progress_bar
 from cvxnn.invertible.bijection import MAX_DRAWS
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
-from cvxnn.nn.options import MAX_SEED
 
 _PART_CELLS = 2**18  # between updates of the progress bar
 _FAR = 1e15  # standard deviations; their squares must fit in float32
@@ -46,7 +47,7 @@ class Density:
     factor: Array  # the Cholesky factor of the covariance
     report: DensityReport
 
-    def log_prob(self, X: Any, *, progress: bool | None = False) -> Array:
+    def log_prob(self, X: ArrayLike, *, progress: bool | None = False) -> Array:
         """The exact log-density of each row in nats, shape (n,). Named columns are matched by name."""
         white = whiten(as_matrix(X, "X", self.names), self.center, self.factor)
         near = (np.abs(white) < _FAR).all(axis=1)
@@ -56,14 +57,14 @@ class Density:
         )
         return values - log_volume(self.factor)
 
-    def gaussian_log_prob(self, X: Any) -> Array:
+    def gaussian_log_prob(self, X: ArrayLike) -> Array:
         """`log_prob` under the Gaussian with the training rows' mean and covariance, for comparison."""
         return gaussian_log_prob(as_matrix(X, "X", self.names), self.center, self.factor)
 
     def sample(self, n: int, seed: int | None = None, *, progress: bool | None = False) -> Array:
         """Draw `n` rows, shape (n, columns). The same seed gives the same rows."""
         n = as_count(n, "The number of rows", 0, MAX_DRAWS // len(self.names))
-        random = np.random.default_rng(None if seed is None else as_count(seed, "seed", 0, MAX_SEED))
+        random = np.random.default_rng(None if seed is None else check_seed(seed))
         white = _by_parts(
             self.flow.inverse, random.standard_normal((n, len(self.names))), "Sampling", progress
         )

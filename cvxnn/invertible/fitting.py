@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, as_count, as_matrix, column_names, list_names
+from cvxnn._core.arrays import Array, as_matrix, column_names, list_names
 from cvxnn._core.errors import InputError
+from cvxnn._core.limits import check_seed
 from cvxnn.invertible.density import Density, DensityReport, gaussian_log_prob, log_volume, whiten
 from cvxnn.invertible.layers import ResidualBlock
 from cvxnn.invertible.network import InvertibleResNet
@@ -20,7 +21,7 @@ from cvxnn.invertible.seeding import seeded
 from cvxnn.model.convex import default_names
 from cvxnn.nn import train
 from cvxnn.nn.fitting.data import Mask
-from cvxnn.nn.options import MAX_SEED, as_device, as_names
+from cvxnn.nn.options import as_device, as_names
 
 MAX_COLUMNS = 256
 MIN_ROWS = 20
@@ -29,7 +30,7 @@ _DEPENDENT = 1e-7  # the share of a column's spread that must be left once the e
 
 
 def fit_density(
-    X: Any,
+    X: ArrayLike,
     *,
     names: Sequence[str] | None = None,
     steps: int | None = None,
@@ -55,7 +56,7 @@ def fit_density(
     """
     rows, complete, names = _complete_rows(X, names)
     device = as_device(device)
-    held = _hold_out(rows, complete, validation, as_count(seed, "seed", 0, MAX_SEED))
+    held = _hold_out(rows, complete, validation, check_seed(seed))
     center, factor = _gaussian(rows[~held], names)
     training, held_out = (
         torch.from_numpy(whiten(part, center, factor)).float().to(device)
@@ -129,7 +130,7 @@ class _HeldOutCheck:
         return loss
 
 
-def _complete_rows(X: Any, names: Sequence[str] | None) -> tuple[Array, Mask, tuple[str, ...]]:
+def _complete_rows(X: ArrayLike, names: Sequence[str] | None) -> tuple[Array, Mask, tuple[str, ...]]:
     rows = as_matrix(X, "X", gaps=True)
     if not 1 <= rows.shape[1] <= MAX_COLUMNS:
         raise InputError(f"A density takes 1 to {MAX_COLUMNS} columns; got {rows.shape[1]}. Choose some.")

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from cvxnn._core.arrays import as_count
-from cvxnn.nn.options import MAX_SEED
+from cvxnn._core.limits import check_seed
 
 _GENERATOR = threading.RLock()  # all threads share torch's default generator
 
@@ -16,5 +15,5 @@ _GENERATOR = threading.RLock()  # all threads share torch's default generator
 def seeded(seed: int) -> Iterator[None]:
     """Within this block modules are built on the CPU from `seed`. torch's random numbers are left alone."""
     with _GENERATOR, torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(as_count(seed, "seed", 0, MAX_SEED))
+        torch.default_generator.manual_seed(check_seed(seed))
         yield

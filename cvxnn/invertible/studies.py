@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from cvxnn._core.arrays import Array, as_choice, as_count
+from cvxnn._core.limits import MAX_SEED
 from cvxnn._core.progress import progress_bar
 from cvxnn.invertible.classifier import fit_classifier
 from cvxnn.invertible.density import Density
@@ -18,7 +19,6 @@ from cvxnn.invertible.fitting import fit_density
 from cvxnn.invertible.inverse import solve_block
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.steps import Residual, swap_layout
-from cvxnn.nn.options import MAX_SEED
 
 SHAPES = ("two moons", "rings", "checkerboard")
 BOUNDS = (0.5, 0.7, 0.9, None)

@@ -7,15 +7,15 @@
 """
 
 from cvxnn.landscape.approximate import approximate_optimum
-from cvxnn.landscape.cells import count_cells, estimate_cells, list_cells, sample_cells
-from cvxnn.landscape.certificate import Certificate
-from cvxnn.landscape.decay import weight_decay_optimum
+from cvxnn.landscape.cells.arrangement import count_cells, estimate_cells, list_cells, sample_cells
+from cvxnn.landscape.cells.inside import CellFit, fit_cell
+from cvxnn.landscape.cells.minima import GenuineShare, LocalMinimum, genuine_share, local_minima
+from cvxnn.landscape.decay.lasso import weight_decay_optimum
 from cvxnn.landscape.descent import DescentComparison, DescentRuns, compare_descent, gradient_descent
-from cvxnn.landscape.inside import CellFit, fit_cell
-from cvxnn.landscape.minima import GenuineShare, LocalMinimum, genuine_share, local_minima
+from cvxnn.landscape.heuristics.reduction import Representatives, reduce_samples
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
 from cvxnn.landscape.optimum import global_optimum
-from cvxnn.landscape.reduction import Representatives, reduce_samples
+from cvxnn.landscape.proof.certificate import Certificate
 from cvxnn.landscape.verification import Verification, verify
 
 __all__ = [

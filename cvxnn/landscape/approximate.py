@@ -3,31 +3,31 @@
 import math
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from cvxnn._core.limits import as_generator, check_time_limit
 from cvxnn._core.progress import progress_bar
 from cvxnn._core.result import Status
-from cvxnn.landscape.closed import settle
-from cvxnn.landscape.local import Incumbent
+from cvxnn.landscape.branch_bound.search import BranchAndBound, start_clock
+from cvxnn.landscape.heuristics.incumbent import Incumbent
+from cvxnn.landscape.heuristics.reduction import reduce_samples
 from cvxnn.landscape.network import NetworkResult, ReluNetwork
-from cvxnn.landscape.problem import GAP, Indices, Problem, as_gap, as_generator, as_positive
-from cvxnn.landscape.reduction import reduce_samples
-from cvxnn.landscape.search import Search, start_clock
-from cvxnn.landscape.tree import searchable
+from cvxnn.landscape.problem import GAP, Indices, TrainingProblem, as_gap
+from cvxnn.landscape.proof.tree import searchable
 
 
 def approximate_optimum(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     neurons: int = 1,
     *,
     method: str = "kmeans",
     size: int | None = None,
     bias: bool = True,
     output_bias: bool = False,
-    time_limit: float = 10,
+    time_limit: float | None = 10,
     gap: float = GAP,
     seed: int = 0,
     progress: bool | None = None,
@@ -44,16 +44,16 @@ def approximate_optimum(
 
     The other arguments are those of `global_optimum`.
     """
-    problem, gap, rng = Problem(X, y, neurons, bias, output_bias), as_gap(gap), as_generator(seed)
-    seconds = as_positive(time_limit, "time_limit", 1e9)
+    problem, gap, rng = TrainingProblem(X, y, neurons, bias, output_bias), as_gap(gap), as_generator(seed)
+    seconds = check_time_limit(time_limit)
     incumbent = Incumbent(problem, rng, start_clock(seconds))
     size = min(max(10 * problem.size, 50), 500) if size is None else size
     few = reduce_samples(problem.inputs.X, problem.y, size, method, seed=seed)
-    small = Problem(few.X, few.y, neurons, bias, output_bias, few.counts)
+    small = TrainingProblem(few.X, few.y, neurons, bias, output_bias, few.counts)
     bound = problem.safe_bound(problem.scatter)
     with progress_bar("Approximating", 3, progress, "stage") as bar:
         try:
-            search = Search(Incumbent(small, rng, time.perf_counter() + seconds / 4), 1e-3)
+            search = BranchAndBound(Incumbent(small, rng, time.perf_counter() + seconds / 4), 1e-3)
             search.run()
             _pass_on_interrupt(search)
             bar.update()
@@ -61,8 +61,8 @@ def approximate_optimum(
             while method == "subsets" and (size := 4 * size) < len(order):
                 stage = _on_subset(incumbent, order[:size], network, incumbent.deadline)
                 network = stage.problem.network(stage.best)
-            incumbent.descend(problem.candidate(network))
-            settle(incumbent)
+            incumbent.descend(problem.whitened(network))
+            incumbent.settle()
             bar.update()
             if searchable(problem):
                 for better in _bounds(incumbent, order, gap):
@@ -74,16 +74,16 @@ def approximate_optimum(
     return problem.result(network, bound, gap, Status.FEASIBLE, message, solver=f"{method} reduction")
 
 
-def _pass_on_interrupt(search: Search) -> None:
+def _pass_on_interrupt(search: BranchAndBound) -> None:
     if search.interrupted:
         raise KeyboardInterrupt
 
 
 def _on_subset(whole: Incumbent, rows: Indices, network: ReluNetwork, deadline: float) -> Incumbent:
     """The incumbent of some samples' own problem, after descent from a network."""
-    part = Problem.of(whole.problem.inputs.X[rows], whole.problem.y[rows], network)
+    part = TrainingProblem.of(whole.problem.inputs.X[rows], whole.problem.y[rows], network)
     incumbent = Incumbent(part, whole.rng, deadline)
-    incumbent.descend(part.candidate(network))
+    incumbent.descend(part.whitened(network))
     return incumbent
 
 
@@ -91,7 +91,7 @@ def _solve_block(whole: Incumbent, rows: Indices, network: ReluNetwork, seconds:
     """A lower bound on some samples' least loss, in the user's units."""
     # A block overfits by about this share of its loss, so a finer proof would add little.
     gap = min(whole.problem.size / len(rows), 0.2)
-    search = Search(_on_subset(whole, rows, network, time.perf_counter() + seconds), gap)
+    search = BranchAndBound(_on_subset(whole, rows, network, time.perf_counter() + seconds), gap)
     search.run()
     _pass_on_interrupt(search)
     return search.problem.safe_bound(search.bound)
@@ -129,6 +129,6 @@ def _bounds(incumbent: Incumbent, order: Indices, gap: float) -> Iterator[float]
             yield float(bounds.sum())
         blocks = [np.concatenate(pair) for pair in zip(blocks[::2], blocks[1::2], strict=True)]
         bounds = bounds[::2] + bounds[1::2]
-    search = Search(incumbent, gap)
+    search = BranchAndBound(incumbent, gap)
     search.run()
     yield incumbent.problem.safe_bound(search.bound)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_count
 from cvxnn._core.errors import InputError
+from cvxnn._core.limits import as_generator, check_time_limit
 from cvxnn._core.progress import progress_bar
+from cvxnn._core.report import Report, timed
+from cvxnn.landscape.branch_bound.search import compile_kernels
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, from_hidden
 from cvxnn.landscape.optimum import global_optimum
-from cvxnn.landscape.problem import Problem, as_generator, as_positive
-from cvxnn.landscape.search import compile_kernels
+from cvxnn.landscape.problem import TrainingProblem, as_positive
 
 MAX_ACTIVATIONS = 50_000_000
 """Starts times samples times neurons."""
@@ -44,8 +46,8 @@ class DescentRuns:
 
 
 def gradient_descent(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     neurons: int = 1,
     *,
     bias: bool = True,
@@ -62,11 +64,12 @@ def gradient_descent(
     The learning rate falls to zero along a cosine, over `steps` or `time_limit`, whichever ends first.
     """
     import torch
-    from torch.optim.adam import adam  # the class Adam would import torch's compiler, which takes a second
 
-    problem, rng = Problem(X, y, neurons, bias, output_bias), as_generator(seed)
+    from cvxnn.nn.descent import Iterate, adam_iterates, cosine_schedule
+
+    problem, rng = TrainingProblem(X, y, neurons, bias, output_bias), as_generator(seed)
     starts, steps = as_count(starts, "starts", 1, 100_000), as_count(steps, "steps", 1, 10**9)
-    seconds = math.inf if time_limit is None else as_positive(time_limit, "time_limit")
+    seconds = check_time_limit(time_limit)
     rate, inputs, neurons = as_positive(learning_rate, "learning_rate", 1e3), problem.inputs, problem.neurons
     if starts * neurons * max(len(problem.y), _PATH_POINTS * inputs.X.shape[1]) > MAX_ACTIVATIONS:
         raise InputError(f"{starts:,} starts are too many for one batch of this problem. Use fewer starts.")
@@ -79,30 +82,26 @@ def gradient_descent(
     hidden, outer = initial(inputs.X.shape[1], neurons, problem.rank), initial(neurons, 1, neurons)
     constant = initial(neurons, 1) if output_bias else torch.zeros(starts, 1, dtype=torch.float64)
     free = [hidden, outer, constant][: 2 + problem.output_bias]
-    means, squares = ([torch.zeros_like(each) for each in free] for _ in range(2))
-    counts = [torch.zeros((), dtype=torch.float32) for _ in free]
-    snapshots: list[Array] = []
-    times, losses = list[float](), list[Array]()
-    began, step, done = time.perf_counter(), 0, 0.0
-    with progress_bar("Descending", steps, progress, "step") as bar, torch.enable_grad():
-        while done < 1:
-            if done >= (len(snapshots) / _PATH_POINTS) ** 3:
-                snapshots.append((hidden * outer.mT).detach().numpy())
-            errors = (outer @ torch.relu(hidden @ rows))[:, 0] + constant - targets
-            if len(times) < len(snapshots):
-                times.append(time.perf_counter() - began)
-                losses.append(problem.scale**2 * errors.detach().square().sum(dim=1).numpy())
-            gradients = torch.autograd.grad(errors.square().sum() / len(targets), free)
-            adam(
-                [each.detach() for each in free], [each.contiguous() for each in gradients], means, squares,
-                [], counts, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
-                lr=rate * (1 + math.cos(math.pi * done)) / 2, maximize=False,
-            )  # fmt: skip
-            step += 1
-            done = max(step / steps, (time.perf_counter() - began) / seconds)
-            bar.update()
-    elapsed = time.perf_counter() - began
-    scaled = problem.scale * np.stack([*snapshots, (hidden * outer.mT).detach().numpy()], axis=1)
+
+    def mean_squares() -> torch.Tensor:
+        return ((outer @ torch.relu(hidden @ rows))[:, 0] + constant - targets).square().mean(dim=1)
+
+    snapshots, times, losses = list[Array](), list[float](), list[Array]()
+
+    def keep(now: Iterate) -> None:
+        snapshots.append((hidden * outer.mT).detach().numpy())
+        times.append(now.seconds)
+        losses.append(problem.scale**2 * len(targets) * now.least.numpy())
+
+    iterates = adam_iterates(mean_squares, free, [rate] * len(free), cosine_schedule(steps, seconds))
+    with progress_bar("Descending", steps, progress, "step") as bar:
+        for step, now in enumerate(iterates):
+            due = (len(snapshots) / _PATH_POINTS) ** 3  # the early steps are the long ones
+            if due < 1 and step < steps and (step >= due * steps or now.seconds >= due * seconds):
+                keep(now)
+            bar.update(step - bar.n)
+    keep(now)
+    scaled = problem.scale * np.stack(snapshots, axis=1)
     paths = inputs.to_original(scaled.reshape(-1, problem.rank)).reshape(*scaled.shape[:3], -1)
     ends = (each.detach().numpy() for each in (hidden, problem.scale * outer[:, 0], problem.scale * constant))
     networks = tuple(
@@ -110,8 +109,7 @@ def gradient_descent(
         for w, z, c in zip(*ends, strict=True)
     )
     values = np.array([network.loss(inputs.X, problem.y) for network in networks])
-    trace = np.array([*times, elapsed]), np.minimum.accumulate([*losses, values])
-    return DescentRuns(networks, values, paths, step, elapsed, trace)
+    return DescentRuns(networks, values, paths, step, now.seconds, (np.array(times), np.array(losses)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,35 +117,43 @@ class DescentComparison:
     """Gradient runs beside the search.
 
     Attributes:
-        optimum: The search's result. Unless it is optimal, runs are measured against the best known loss.
+        optimum: The search's result, which runs are measured against even if it is not optimal.
         seconds: The search's time.
         runs: The gradient runs, with their own time.
-        excess: Each run's loss above the optimum.
-        success_rate: The share of runs whose excess is within the tolerance.
+        tolerance: The report's `threshold`.
     """
 
     optimum: NetworkResult
     seconds: float
     runs: DescentRuns
-    excess: Array = field(repr=False)
-    success_rate: float
+    tolerance: float
+
+    @property
+    def report(self) -> Report:
+        """The same in the form of `cvxnn.compare`, which says what counts as success."""
+        return Report("ReLU training", self.optimum, self.seconds, *self.runs.trace, threshold=self.tolerance)
+
+    @property
+    def excess(self) -> Array:
+        """Each run's least loss above the optimum."""
+        return self.report.excess[-1]
+
+    @property
+    def success_rate(self) -> float:
+        """The share of runs whose excess is within the tolerance."""
+        return self.report.success_rate
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain Python values."""
-        return {
-            "starts": len(self.excess),
-            "success_rate": self.success_rate,
-            "least_excess": float(self.excess.min()),
-            "median_excess": float(np.median(self.excess)),
-            "worst_excess": float(self.excess.max()),
-            "descent_seconds": self.runs.seconds,
-            "search_seconds": self.seconds,
-        }
+        figures = self.report.to_dict()["descent"]
+        names = "starts", "success_rate", "least_excess", "median_excess", "worst_excess"
+        times = {"descent_seconds": self.runs.seconds, "search_seconds": self.seconds}
+        return {name: figures[name] for name in names} | times
 
 
 def compare_descent(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     neurons: int = 1,
     *,
     bias: bool = True,
@@ -161,16 +167,12 @@ def compare_descent(
 ) -> DescentComparison:
     """Run `gradient_descent` and `global_optimum`, which takes any further arguments, on one problem.
 
-    A run succeeds if its loss is within `tolerance` of the optimum, as a share of the optimum plus a
-    thousandth of the loss of predicting a constant.
+    A run succeeds within `tolerance` times the size of the optimum, as in `cvxnn.compare.Report`.
     """
     tolerance = as_positive(tolerance, "tolerance")
     shared: dict[str, Any] = {"bias": bias, "output_bias": output_bias, "seed": seed, "progress": progress}
     runs = gradient_descent(X, y, neurons, starts=starts, steps=steps, **shared)
     compile_kernels()
-    began = time.perf_counter()
-    optimum = global_optimum(X, y, neurons, **shared, **search)
-    seconds, targets = time.perf_counter() - began, Problem(X, y, neurons, bias, output_bias).y
-    excess = runs.values - min(optimum.value, runs.values.min())
-    slack = tolerance * (optimum.value + 1e-3 * len(targets) * (targets.var() or targets[0] ** 2))
-    return DescentComparison(optimum, seconds, runs, excess, float(np.mean(excess <= slack)))
+    return DescentComparison(
+        *timed(lambda: global_optimum(X, y, neurons, **shared, **search)), runs, tolerance
+    )

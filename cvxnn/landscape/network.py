@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_array, as_matrix
 from cvxnn._core.errors import InputError
@@ -14,6 +15,9 @@ from cvxnn._core.result import Result
 
 if TYPE_CHECKING:
     import torch
+    from sklearn.neural_network import MLPRegressor
+
+NetworkLike: TypeAlias = "ReluNetwork | torch.nn.Module | MLPRegressor | Mapping[str, Any] | Sequence[Any]"
 
 _FIELDS = ("weights", "biases", "output_weights", "output_bias")
 _ACCEPTED = (
@@ -73,7 +77,18 @@ class ReluNetwork:
         parts = (getattr(self, name) for name in _FIELDS)
         return np.concatenate([np.ravel(part) for part in parts if part is not None])
 
-    def preactivations(self, X: Any) -> Array:
+    def with_parameters(self, parameters: Array) -> ReluNetwork:
+        """The network of this shape whose `parameters` are the given ones."""
+        parts = {name: getattr(self, name) for name in _FIELDS if getattr(self, name) is not None}
+        if np.shape(parameters) != self.parameters.shape:
+            raise InputError(
+                f"The network has {self.parameters.size} parameters; got shape {np.shape(parameters)}."
+            )
+        pieces = np.split(parameters, np.cumsum([np.size(part) for part in parts.values()])[:-1])
+        pieces[0] = pieces[0].reshape(self.weights.shape)
+        return replace(self, **dict[str, Any](zip(parts, pieces, strict=True)))
+
+    def preactivations(self, X: ArrayLike) -> Array:
         """What enters each ReLU, shape (n, neurons)."""
         rows = as_matrix(X, "X")
         if rows.shape[1] != self.weights.shape[1]:
@@ -83,11 +98,11 @@ class ReluNetwork:
             )
         return rows @ self.weights.T + (0.0 if self.biases is None else self.biases)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike) -> Array:
         """The outputs, shape (n,)."""
         return np.maximum(self.preactivations(X), 0.0) @ self.output_weights + (self.output_bias or 0.0)
 
-    def loss(self, X: Any, y: Any) -> float:
+    def loss(self, X: ArrayLike, y: ArrayLike) -> float:
         """The sum of squared errors."""
         predicted = self.predict(X)
         return float(np.sum((predicted - as_targets(y, len(predicted))) ** 2))
@@ -128,7 +143,7 @@ def from_hidden(hidden: Array, output_weights: Array, bias: bool, output_bias: f
     return ReluNetwork(weights, biases, output_weights, output_bias)
 
 
-def as_targets(y: Any, count: int) -> Array:
+def as_targets(y: ArrayLike, count: int) -> Array:
     """One target for each of `count` samples."""
     targets = as_matrix(y, "y")
     if targets.shape != (count, 1):
@@ -139,7 +154,7 @@ def as_targets(y: Any, count: int) -> Array:
     return targets[:, 0]
 
 
-def as_network(network: Any) -> ReluNetwork:
+def as_network(network: NetworkLike) -> ReluNetwork:
     """Read weights, a torch Linear–ReLU–Linear module or a scikit-learn `MLPRegressor`."""
     if isinstance(network, ReluNetwork):
         return network

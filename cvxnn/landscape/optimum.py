@@ -6,26 +6,27 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import as_choice
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, check_writable, same_file
+from cvxnn._core.limits import as_generator
 from cvxnn._core.progress import progress_bar
 from cvxnn._core.result import Status
-from cvxnn.landscape.certificate import Certificate
-from cvxnn.landscape.checkpoint import Checkpoint
-from cvxnn.landscape.closed import settle
-from cvxnn.landscape.crew import hire
-from cvxnn.landscape.exhaustive import walk_all
-from cvxnn.landscape.local import Incumbent
+from cvxnn._core.threads import Workers
+from cvxnn.landscape.branch_bound.checkpoint import Checkpoint
+from cvxnn.landscape.branch_bound.passes import MAX_TAPE_BYTES
+from cvxnn.landscape.branch_bound.scheduler import open_scheduler
+from cvxnn.landscape.branch_bound.search import BranchAndBound, start_clock
+from cvxnn.landscape.cells.exhaustive import walk_all
+from cvxnn.landscape.heuristics.incumbent import Incumbent
 from cvxnn.landscape.network import NetworkResult
-from cvxnn.landscape.passes import MAX_TAPE_BYTES
-from cvxnn.landscape.problem import GAP, Problem, as_gap, as_generator
-from cvxnn.landscape.search import Search, start_clock
-from cvxnn.landscape.tree import MAX_NEURONS, MAX_SIZE, searchable
+from cvxnn.landscape.problem import GAP, TrainingProblem, as_gap
+from cvxnn.landscape.proof.certificate import Certificate
+from cvxnn.landscape.proof.tree import MAX_NEURONS, MAX_SIZE, searchable
 
 METHODS = ("search", "exhaustive")
 _ROUNDING = (
@@ -35,8 +36,8 @@ _ROUNDING = (
 
 
 def global_optimum(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     neurons: int = 1,
     *,
     bias: bool = True,
@@ -47,7 +48,7 @@ def global_optimum(
     certificate: bool | FilePath = False,
     checkpoint: FilePath | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: Workers = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> NetworkResult:
@@ -74,7 +75,7 @@ def global_optimum(
     >>> round(global_optimum([0, 1, 2], [-1, 2, 2], neurons=1).value, 9)
     1.8
     """
-    problem, gap = Problem(X, y, neurons, bias, output_bias), as_gap(gap)
+    problem, gap = TrainingProblem(X, y, neurons, bias, output_bias), as_gap(gap)
     exhaustive = as_choice(method, "method", METHODS) == "exhaustive"
     if exhaustive and (certificate or checkpoint is not None or executor is not None):
         raise InputError(
@@ -101,16 +102,19 @@ def run_search(
     certificate: bool | FilePath,
     checkpoint: FilePath | None,
     threads: int | None,
-    executor: Any,
+    executor: Workers,
     progress: bool | None,
     enough: Callable[[], bool] = lambda: False,
 ) -> NetworkResult:
     """Run a search with a progress bar until it ends or `enough` says so, and judge what it found."""
-    path, search = _certificate_path(certificate, checkpoint), Search(incumbent, gap, bool(certificate))
+    path, search = (
+        _certificate_path(certificate, checkpoint),
+        BranchAndBound(incumbent, gap, bool(certificate)),
+    )
     problem, began = search.problem, time.perf_counter()
     seconds, units = incumbent.deadline - began, problem.scale**2
     with (
-        hire(problem, executor, threads) as crew,
+        open_scheduler(problem, executor, threads) as scheduler,
         progress_bar("Searching", round(seconds, 1) if seconds < np.inf else None, progress, "s") as bar,
     ):
         saved = None if checkpoint is None else Checkpoint(checkpoint, search)
@@ -124,13 +128,13 @@ def run_search(
                 saved.save_if_due()
             return enough()
 
-        search.run(watch, crew)
+        search.run(watch, scheduler)
     finished, message = search.finished, _why_open(search)
     if not finished:
-        settle(incumbent)
+        incumbent.settle()
     notes = []
-    if crew.failure:
-        notes.append(f"The executor failed ({crew.failure}), so the search went on in this process.")
+    if scheduler.failure:
+        notes.append(f"The executor failed ({scheduler.failure}), so the search went on in this process.")
     if saved:
         saved.save()
         if saved.failure:
@@ -169,7 +173,7 @@ def _certificate_path(certificate: bool | FilePath, checkpoint: FilePath | None)
     return path
 
 
-def _why_open(search: Search) -> str:
+def _why_open(search: BranchAndBound) -> str:
     if search.finished:
         return _ROUNDING
     if not searchable(search.problem):

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cvxnn._compiled.records import by_reference
 from cvxnn._core.arrays import Array, as_count, as_matrix
@@ -37,7 +37,7 @@ class Samples(NamedTuple):
     tolerance: float
 
 
-class Candidate(NamedTuple):
+class WhitenedNetwork(NamedTuple):
     """A network in whitened coordinates: f(x) = Σ signs[j] relu(w[j]·x) + c, and theta = (w, c)."""
 
     signs: Array
@@ -52,9 +52,10 @@ class Inputs:
             input comes sorted.
         groups: For each given sample, its row in `rows`.
         tolerance: Samples this close to a degenerate position count as being in it.
+        rounding: How far rounding alone may have moved a normal.
     """
 
-    def __init__(self, X: Any, bias: bool, far_samples: bool = True) -> None:
+    def __init__(self, X: ArrayLike, bias: bool, far_samples: bool = True) -> None:
         self.X, self.bias = as_matrix(X, "X"), bool(bias)
         if not self.X.size:
             raise InputError(f"X has shape {self.X.shape}. Give at least one sample and one input.")
@@ -71,6 +72,7 @@ class Inputs:
         kept = values > max(1e-10, noise) * values[0]
         stretch = values[0] / values[kept].min() if kept.any() else 1.0
         self.tolerance = float(np.clip(noise * stretch, 1e-10, 1e-6))
+        self.rounding = min(noise * stretch, self.tolerance / 4)
         axes = axes[kept] * np.sign(axes[kept] @ np.sqrt(np.arange(2.0, len(scale) + 2)))[:, None]
         self.whiten = (axes * scale).T * (math.sqrt(len(self.X)) / values[kept])
         if not bias and not kept.any():
@@ -103,11 +105,17 @@ class Inputs:
         return np.column_stack([weights, hidden[:, -1] - weights @ self.centre]) if self.bias else weights
 
 
-class Problem:
+class TrainingProblem:
     """Inputs, targets and an architecture. Inside, targets have mean square 1 and losses follow suit."""
 
     def __init__(
-        self, X: Any, y: Any, neurons: int, bias: bool, output_bias: bool, counts: Array | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        neurons: int,
+        bias: bool,
+        output_bias: bool,
+        counts: Array | None = None,
     ) -> None:
         self.inputs = inputs = Inputs(X, bias)
         self.y = as_targets(y, len(inputs.X))
@@ -136,7 +144,7 @@ class Problem:
         self.samples = Samples(inputs.rows, inputs.normals, targets, merged, inputs.tolerance)
 
     @classmethod
-    def of(cls, X: Any, y: Any, network: ReluNetwork) -> Problem:
+    def of(cls, X: ArrayLike, y: ArrayLike, network: ReluNetwork) -> TrainingProblem:
         """The problem of training a network of this one's shape."""
         return cls(X, y, network.neurons, network.biases is not None, network.output_bias is not None)
 
@@ -144,22 +152,22 @@ class Problem:
         """The neurons' weights in `theta`, shape (neurons, rank)."""
         return theta[: self.neurons * self.rank].reshape(self.neurons, self.rank)
 
-    def predict(self, candidate: Candidate) -> Array:
+    def predict(self, candidate: WhitenedNetwork) -> Array:
         """A candidate's outputs on the distinct samples."""
         active = np.maximum(self.samples.rows @ self.hidden(candidate.theta).T, 0.0)
         return active @ candidate.signs + (candidate.theta[-1] if self.output_bias else 0.0)
 
-    def loss(self, candidate: Candidate) -> float:
+    def loss(self, candidate: WhitenedNetwork) -> float:
         """A candidate's loss, in inner units."""
         return self.scatter + float(
             self.samples.counts @ (self.predict(candidate) - self.samples.targets) ** 2
         )
 
-    def zero(self) -> Candidate:
+    def zero(self) -> WhitenedNetwork:
         """The network whose neurons are all zero."""
-        return Candidate(np.ones(self.neurons), np.zeros(self.size))
+        return WhitenedNetwork(np.ones(self.neurons), np.zeros(self.size))
 
-    def network(self, candidate: Candidate) -> ReluNetwork:
+    def network(self, candidate: WhitenedNetwork) -> ReluNetwork:
         """A candidate in the user's units, with output weights of ±1."""
         hidden = self.inputs.to_original(self.hidden(candidate.theta) * self.scale)
         constant = self.offset + self.scale * candidate.theta[-1] if self.output_bias else None
@@ -170,11 +178,11 @@ class Problem:
         rows = self.samples.rows[self.inputs.groups]
         return np.linalg.lstsq(rows, network.preactivations(self.inputs.X))[0].T.astype(float)
 
-    def candidate(self, network: ReluNetwork) -> Candidate:
+    def whitened(self, network: ReluNetwork) -> WhitenedNetwork:
         """The inverse of `network`."""
         hidden = self.directions(network) * np.abs(network.output_weights)[:, None]
         constant = [(network.output_bias or 0.0) - self.offset] if self.output_bias else []
-        return Candidate(
+        return WhitenedNetwork(
             np.where(network.output_weights < 0, -1.0, 1.0), np.append(hidden, constant) / self.scale
         )
 
@@ -237,9 +245,12 @@ def as_gap(gap: Any) -> float:
     return as_positive(gap, "gap", 0.5)
 
 
-def as_generator(seed: Any) -> np.random.Generator:
-    """The random numbers of a whole-number seed."""
-    return np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1))
+def refuse_exact(exact: bool) -> None:
+    """There is no rational checker for ReLU networks."""
+    if exact:
+        raise InputError(
+            "A ReLU certificate is checked in float64, to a tolerance. Drop --exact (or exact=True)."
+        )
 
 
 def _check_size(values: Array, label: str) -> None:

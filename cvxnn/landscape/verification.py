@@ -6,14 +6,18 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from cvxnn._core.files import FilePath
+from cvxnn._core.limits import as_generator
 from cvxnn._core.result import Status
-from cvxnn.landscape.local import Incumbent
-from cvxnn.landscape.locality import is_local_minimum
-from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_network
+from cvxnn._core.threads import Workers
+from cvxnn.landscape.branch_bound.search import start_clock
+from cvxnn.landscape.cells.locality import is_local_minimum
+from cvxnn.landscape.heuristics.incumbent import Incumbent
+from cvxnn.landscape.network import NetworkLike, NetworkResult, ReluNetwork, as_network
 from cvxnn.landscape.optimum import run_search
-from cvxnn.landscape.problem import Problem, as_gap, as_generator
-from cvxnn.landscape.search import start_clock
+from cvxnn.landscape.problem import TrainingProblem, as_gap
 
 _TOO_FINE = (
     "The network tells apart samples that differ only in their last digits, which the search does not. "
@@ -59,16 +63,16 @@ class Verification:
 
 
 def verify(
-    X: Any,
-    y: Any,
-    network: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    network: NetworkLike,
     *,
     time_limit: float | None = 60,
     gap: float = 1e-6,
     certificate: bool | FilePath = False,
     checkpoint: FilePath | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: Workers = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Verification:
@@ -87,12 +91,12 @@ def verify(
     ('suboptimal', 5.0, 1.8)
     """
     given, gap = as_network(network), as_gap(gap)
-    problem = Problem.of(X, y, given)
+    problem = TrainingProblem.of(X, y, given)
     value = given.loss(problem.inputs.X, problem.y)
     incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
     began = time.perf_counter()
     early = began + (6.0 if time_limit is None else time_limit / 10)
-    start = problem.candidate(given)
+    start = problem.whitened(given)
     incumbent.offer(start)
     incumbent.descend(start)
 

@@ -1,9 +1,10 @@
-"""Projected gradient descent from many starts at once: what the exact solvers are compared with."""
+"""Adam from many starts at once: the one baseline that every exact method is compared with."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +13,62 @@ from torch import Tensor
 
 from cvxnn._core.arrays import Array, as_array, as_count
 from cvxnn._core.errors import InputError
+from cvxnn._core.limits import as_generator
 
-_MOMENTUM, _MEMORY = 0.8, 0.95
 _MOST_NUMBERS = 50_000_000
+
+
+class Iterate(NamedTuple):
+    """Each start's value now and its least so far, and the time that the whole batch has taken."""
+
+    values: Tensor
+    least: Tensor
+    seconds: float
+
+
+@torch.enable_grad()
+def adam_iterates(
+    objective: Callable[[], Tensor],
+    parameters: Sequence[Tensor],
+    lengths: Sequence[float | Tensor],
+    schedule: Iterable[float],
+    *,
+    betas: tuple[float, float] = (0.9, 0.999),
+    epsilon: float = 1e-8,
+    project: Callable[[], object] = lambda: None,
+) -> Iterator[Iterate]:
+    """Move the parameters in place, and yield at the start and after each step, one for each rate.
+
+    With m and v the unbiased running means of a gradient and of its square, a step is
+    `x ← project(x − rate·length·m / (√v + ε))` (Kingma and Ba, 2015, algorithm 1). torch's own Adam takes no
+    step length by entry, and building one imports torch's compiler, which takes a second.
+    """
+    moments = [(torch.zeros_like(x), torch.zeros_like(x)) for x in parameters]
+    began, values = time.perf_counter(), objective()
+    least = values.detach()
+    yield Iterate(least, least, time.perf_counter() - began)
+    for step, rate in enumerate(schedule, 1):
+        gradients = torch.autograd.grad(values, parameters, torch.ones_like(values))
+        first, second = ((1 - beta) / (1 - beta**step) for beta in betas)
+        with torch.no_grad():
+            for x, gradient, length, (mean, square) in zip(
+                parameters, gradients, lengths, moments, strict=True
+            ):
+                root = square.lerp_(gradient.square(), second).sqrt().add_(epsilon)
+                x.addcdiv_(mean.lerp_(gradient, first) * length, root, value=-rate)
+            project()
+        values = objective()
+        least = torch.fmin(least, values.detach())
+        yield Iterate(values.detach(), least, time.perf_counter() - began)
+
+
+def cosine_schedule(steps: int, seconds: float = math.inf) -> Iterator[float]:
+    """Rates that fall from 1 to 0 over so many steps or seconds, whichever end first."""
+    began = time.perf_counter()
+    for step in range(steps):
+        if (spent := time.perf_counter() - began) >= seconds:
+            return
+        yield (1 + math.cos(math.pi * max(step / steps, spent / seconds))) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +99,6 @@ def check_batch(starts: int, steps: int, size: int = 1) -> None:
             )
 
 
-@torch.enable_grad()
 def descend(
     objective: Callable[[Tensor], Tensor],
     lower: ArrayLike,
@@ -78,31 +131,29 @@ def descend(
     count: Any = np.shape(starts)[0] if np.ndim(starts) else starts
     check_batch(count, steps, ends[0].size * (steps + 1 if paths else 1))
     if np.ndim(starts) == 0:
-        starts = np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1)).uniform(
-            *ends, (count, *ends[0].shape)
-        )
+        starts = as_generator(seed).uniform(*ends, (count, *ends[0].shape))
     points = as_array(starts, "starts")
     if points.shape[1:] != ends[0].shape:
         raise InputError(
             f"starts has shape {points.shape}. Give a count, or points of shape {ends[0].shape}."
         )
     low, high, x = (torch.tensor(array, dtype=dtype) for array in (*ends, np.clip(points, *ends)))
-    mean, square, width, tiny = torch.zeros_like(x), torch.zeros_like(x), high - low, torch.finfo(dtype).tiny
-    least, best = x.new_full((len(x),), torch.inf), x
-    seconds, values, visited = np.empty(steps + 1), x.new_empty(steps + 1, len(x)), []
-    began = time.perf_counter()
-    for step, rate in enumerate(np.geomspace(*rates, steps + 1).tolist()):
-        value = objective(x.requires_grad_()).reshape(len(x))
-        (gradient,) = torch.autograd.grad(value.sum(), x)
-        x, value = x.detach(), value.detach()
-        better = value < least
-        values[step] = least = torch.where(better, value, least)
-        best = torch.where(better.reshape(-1, *[1] * low.ndim), x, best)
-        seconds[step] = time.perf_counter() - began
+    best, visited = x.clone(), []
+    iterates = adam_iterates(
+        lambda: objective(x).reshape(len(x)),
+        [x.requires_grad_()],
+        [high - low],
+        np.geomspace(*rates, steps + 1)[:-1].tolist(),
+        betas=(0.8, 0.95),
+        epsilon=torch.finfo(dtype).tiny,
+        project=lambda: x.clamp_(low, high),
+    )
+    seconds, values = np.empty(steps + 1), np.empty((steps + 1, len(x)))
+    for step, now in enumerate(iterates):
+        seconds[step], values[step] = now.seconds, now.least.numpy()
+        best = torch.where((now.values == now.least).reshape(-1, *[1] * low.ndim), x.detach(), best)
         if paths:
-            visited.append(x)
-        mean.lerp_(gradient, (1 - _MOMENTUM) / (1 - _MOMENTUM ** (step + 1)))
-        square.lerp_(gradient.square(), (1 - _MEMORY) / (1 - _MEMORY ** (step + 1)))
-        x = x.addcdiv(mean * width, square.sqrt().add_(tiny), value=-rate).clamp_(low, high)
-    trail = torch.stack(visited).double().numpy() if paths else None
-    return Descent(seconds, values.double().numpy(), best.detach().double().numpy(), trail)
+            visited.append(x.detach().clone())
+    return Descent(
+        seconds, values, best.double().numpy(), torch.stack(visited).double().numpy() if paths else None
+    )

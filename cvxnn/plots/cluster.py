@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_matrix
 from cvxnn.cluster import Comparison, SoftKMeans, Sweep
@@ -25,7 +26,7 @@ _RUNS = {
 
 def plot_clusters(
     model: SoftKMeans,
-    X: Any,
+    X: ArrayLike,
     *,
     names: Sequence[str] | None = None,
     comparison: Comparison | None = None,

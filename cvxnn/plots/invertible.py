@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_matrix
 from cvxnn.plots.canvas import BLUE, GREY, ORANGE, panels, plain
@@ -21,7 +22,7 @@ _POINTS = 2000
 _MOST_COLUMNS = 12
 
 
-def plot_density(density: Density, X: Any = None, samples: Array | None = None) -> Figure:
+def plot_density(density: Density, X: ArrayLike | None = None, samples: Array | None = None) -> Figure:
     """The fit's progress, then samples beside the rows `X`: in the first two columns, and up to 12 singly."""
     samples = density.sample(_POINTS, seed=0) if samples is None else samples
     sets = [("samples", samples, ORANGE)]

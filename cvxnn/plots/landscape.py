@@ -1,13 +1,13 @@
 """Pictures of the ReLU loss landscape."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_matrix
 from cvxnn._core.errors import InputError
@@ -29,7 +29,12 @@ def check_plane(X: Array, bias: bool) -> None:
 
 
 def plot_arrangement(
-    X: Any, y: Any, *, bias: bool = True, runs: DescentRuns | None = None, names: Sequence[str] | None = None
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    bias: bool = True,
+    runs: DescentRuns | None = None,
+    names: Sequence[str] | None = None,
 ) -> Figure:
     """One neuron's weight plane, cut by the samples' lines and coloured by loss, with its local minima.
 
@@ -94,8 +99,8 @@ def _draw_paths(panel: Axes, runs: DescentRuns, sign: int) -> None:
 
 
 def plot_fit(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     networks: dict[str, ReluNetwork],
     *,
     names: Sequence[str] | None = None,

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from cvxnn import landscape
-from cvxnn.landscape import passes
-from cvxnn.landscape.tree import Tape
+from cvxnn.landscape.branch_bound import passes
+from cvxnn.landscape.proof.tree import Tape
 from tests.landscape.brute_force import teacher
 
 

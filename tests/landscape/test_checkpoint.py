@@ -10,14 +10,14 @@ import pytest
 from cvxnn import InputError, landscape
 from cvxnn._core.files import read_archive, write_archive
 from cvxnn.cli import main
-from cvxnn.landscape import checkpoint
+from cvxnn.landscape.branch_bound import checkpoint
 from tests.landscape.brute_force import teacher
 
 X, Y = teacher(30, 2, 3, 0.3, 1)
 EAGER = """
 import sys, time
 from cvxnn.cli import main
-from cvxnn.landscape import checkpoint
+from cvxnn.landscape.branch_bound import checkpoint
 
 def save_then_hang(self):
     self.save()

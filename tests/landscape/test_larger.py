@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from cvxnn import landscape
-from cvxnn.landscape import local
-from cvxnn.landscape.problem import Candidate, Problem
+from cvxnn.landscape.heuristics import incumbent as local
+from cvxnn.landscape.problem import TrainingProblem, WhitenedNetwork
 from tests.landscape.brute_force import ray_features, teacher
 
 METHODS = ["ball", "hashing", "kmeans", "subsets"]
@@ -64,10 +64,10 @@ def test_too_many_cells_give_no_proof():
 @pytest.mark.parametrize("output_bias", [False, True])
 def test_a_step_that_would_outlast_the_deadline_gives_way_to_lighter_ones(output_bias, monkeypatch):
     X = np.random.default_rng(0).normal(size=(40_000, 2))
-    problem = Problem(X, 3 * output_bias + abs(X @ [1, 2] + 1), 2, True, output_bias)
+    problem = TrainingProblem(X, 3 * output_bias + abs(X @ [1, 2] + 1), 2, True, output_bias)
     incumbent = local.Incumbent(problem, np.random.default_rng(0), time.perf_counter() + 100)
     incumbent.step_effort = 10**12
     monkeypatch.delattr(local, "_improve")
-    incumbent.descend(Candidate(np.ones(2), np.array([1.0, 1, 0, -1, -1, 0, 0])[: problem.size]))
+    incumbent.descend(WhitenedNetwork(np.ones(2), np.array([1.0, 1, 0, -1, -1, 0, 0])[: problem.size]))
     assert problem.loss(incumbent.best) == pytest.approx(incumbent.loss, abs=1e-9)
     assert incumbent.loss < 1e-8 * problem.total

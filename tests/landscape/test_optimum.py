@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cvxnn import InputError, landscape
-from cvxnn.landscape import search
+from cvxnn.landscape.branch_bound import search
 from tests.landscape.brute_force import brute_force, teacher, tiny_problem
 
 
@@ -82,14 +82,14 @@ def test_time_limit_leaves_a_valid_bound():
 
 def test_interrupt_keeps_the_ladders_bound(monkeypatch):
     X, y = teacher(60, 2, 3, 1.0, 0)
-    advance = search.Search._prove
+    advance = search.BranchAndBound._prove
 
     def prove(self, *arguments):
         if self.bound > 0:
             raise KeyboardInterrupt
         advance(self, *arguments)
 
-    monkeypatch.setattr(search.Search, "_prove", prove)
+    monkeypatch.setattr(search.BranchAndBound, "_prove", prove)
     result = landscape.global_optimum(X, y, 3, certificate=True)
     assert result.status == "limit"
     assert "Interrupted" in result.message

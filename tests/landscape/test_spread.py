@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from cvxnn import InputError, landscape
-from cvxnn.landscape import crew, search
-from cvxnn.landscape.passes import Pass
-from cvxnn.landscape.problem import Problem
-from cvxnn.landscape.subtrees import ROOT, Explorer, Subtree
+from cvxnn.landscape.branch_bound import scheduler, search
+from cvxnn.landscape.branch_bound.passes import Pass
+from cvxnn.landscape.branch_bound.subtrees import ROOT, Explorer, Subtree
+from cvxnn.landscape.problem import TrainingProblem
 from tests.landscape.brute_force import brute_force, teacher, tiny_problem
 
 HARD = (*teacher(60, 2, 3, 1.0, 0), 3)
@@ -21,14 +21,14 @@ HARD = (*teacher(60, 2, 3, 1.0, 0), 3)
 @pytest.fixture
 def tiny_tasks(monkeypatch):
     """Deal a pass out from its first nodes on."""
-    monkeypatch.setattr(crew, "SLICE", 5000)
+    monkeypatch.setattr(scheduler, "SLICE", 5000)
     monkeypatch.setattr(search, "SLICE", 5000)
 
 
 @pytest.mark.parametrize("shape", [(40, 1, 3), (14, 2, 2), (12, 3, 2), (40, 6, 1), (18, 5, 2)])
 def test_any_cutting_gives_the_same_tape_to_the_last_bit(shape):
     X, y = teacher(*shape, 0.5, 3)
-    problem, rng = Problem(X.round(), y, shape[2], True, False), np.random.default_rng(0)
+    problem, rng = TrainingProblem(X.round(), y, shape[2], True, False), np.random.default_rng(0)
     loss = landscape.global_optimum(X.round(), y, shape[2], threads=1).value / problem.scale**2
     explorer = Explorer(problem, 1e-7)
     whole, cut = (Pass([Subtree(k, ROOT) for k in range(shape[2] + 1)], math.inf, True) for _ in range(2))
@@ -99,14 +99,14 @@ def test_a_failed_executor_costs_no_result(closed, tiny_tasks):
 
 
 def test_ctrl_c_among_threads_leaves_a_checked_bound(monkeypatch):
-    climb, before = search.Search._climb, threading.active_count()
+    climb, before = search.BranchAndBound._climb, threading.active_count()
 
     def climb_until_a_bound(self, *arguments):
         climb(self, *arguments)
         if self.bound > 0 and self.proof.lent:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(search.Search, "_climb", climb_until_a_bound)
+    monkeypatch.setattr(search.BranchAndBound, "_climb", climb_until_a_bound)
     result = landscape.global_optimum(*HARD, threads=2, certificate=True)
     assert result.status == "limit"
     assert "Interrupted" in result.message

@@ -180,7 +180,7 @@ def _cells(arguments: argparse.Namespace) -> int:
     from dataclasses import asdict
 
     from cvxnn import landscape
-    from cvxnn.landscape.cells import rough
+    from cvxnn.landscape.cells.arrangement import rough
 
     problem = (data.X, data.y, 1 if arguments.neurons is None else arguments.neurons)
     shape: dict[str, Any] = {"bias": arguments.bias, "output_bias": arguments.output_bias}
@@ -240,7 +240,7 @@ def _save(
     if arguments.out:
         with atomic_write(arguments.out) as stream:
             stream.write(json.dumps({"inputs": data.names} | result.network.to_dict(), indent=1).encode())
-    if result.certificate is not None:
+    if arguments.certificate and result.certificate is not None:
         result.certificate.save(arguments.certificate)
     if arguments.plot:
         from cvxnn.plots.canvas import save_figure

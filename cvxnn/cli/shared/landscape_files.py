@@ -52,10 +52,9 @@ def check_certificate(arguments: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from cvxnn.landscape import Certificate
-    from cvxnn.landscape.problem import as_gap
+    from cvxnn.landscape.problem import as_gap, refuse_exact
 
-    if arguments.exact:
-        raise InputError("A ReLU certificate is checked in float64, to a tolerance. Drop --exact.")
+    refuse_exact(arguments.exact)
     certificate = Certificate.load(arguments.file)
     if arguments.tolerance is not None:
         certificate = replace(certificate, gap=as_gap(arguments.tolerance))

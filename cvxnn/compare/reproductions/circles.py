@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from cvxnn._core.arrays import Array
-from cvxnn._core.result import Result
+from cvxnn._core.report import Report
+from cvxnn._core.result import Result, Status
 from cvxnn.compare.reproductions.shapes import Sample, circles, square_grid
 from cvxnn.compare.reproductions.textbook import train_textbook
 from cvxnn.nn import from_torch
@@ -16,12 +17,10 @@ from cvxnn.nn.descent import Descent, descend
 from cvxnn.solve import Problem
 
 STARTS = 64
-NEAR = 1e-3
-"""A start has succeeded when it ends this close to the best known value."""
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class Trial:
     """One network's scores over `square_grid`, and the search for their least value."""
 
     label: str
@@ -33,7 +32,7 @@ class Search:
 @dataclass(frozen=True, eq=False)
 class Circles:
     sample: Sample
-    searches: tuple[Search, Search]
+    searches: tuple[Trial, Trial]
     """The MLP's, then the ICNN's."""
     exact: Result
     exact_seconds: float
@@ -42,9 +41,11 @@ class Circles:
         found: list[tuple[Any, ...]] = []
         for search in self.searches:
             ends = search.descent.values[-1]
-            best = self.exact.value if search.label == "ICNN" else ends.min()
             point = search.descent.points[ends.argmin()]
-            figures = ends.min(), ends.max(), np.mean(ends <= best + NEAR), search.descent.seconds[-1]
+            known = Result(Status.FEASIBLE, point, ends.min(), -np.inf, "descent")
+            best = self.exact if search.label == "ICNN" else known
+            report = Report(search.label, best, 0.0, search.descent.seconds, search.descent.values)
+            figures = ends.min(), ends.max(), report.success_rate, search.descent.seconds[-1]
             found.append((f"{search.label}, descent", "no proof", search.accuracy, *point, *figures))
         exact, accuracy = self.exact, self.searches[1].accuracy
         figures = exact.value, exact.value, 1.0, self.exact_seconds
@@ -65,7 +66,7 @@ def run(steps: int = 2000, seed: int = 0) -> Circles:
         network, _ = train_textbook(kind, *sample, 1e-3, steps, seed)
         accuracy = float(np.mean((network.predict(new.points) > 0.5) == new.labels))
         descent = descend(network, [-1, -1], [1, 1], starts=STARTS, seed=seed, dtype=torch.float32)
-        searches.append(Search(kind, accuracy, network.predict(square_grid(161)), descent))
+        searches.append(Trial(kind, accuracy, network.predict(square_grid(161)), descent))
     model = from_torch(network, n_inputs=2)
     for _ in range(2):  # the first round loads the compiled solver
         began = time.perf_counter()

@@ -1,0 +1,1 @@
+"""Growing the tree: the kernel, subtrees, passes, their scheduling, and checkpoints."""

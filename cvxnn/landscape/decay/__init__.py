@@ -1,0 +1,1 @@
+"""Weight decay with free width: a lasso over neurons, and the pricing of new ones."""

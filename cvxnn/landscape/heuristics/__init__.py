@@ -1,0 +1,1 @@
+"""Good networks without proof: local descent, and a few samples that stand for many."""
