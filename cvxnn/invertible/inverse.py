@@ -13,6 +13,7 @@ from cvxnn._core.errors import InputError, NoSolutionError
 from cvxnn.invertible.determinants import plus_identity
 from cvxnn.invertible.fixed_point import Indices, Rows, solve_fixed_point
 from cvxnn.invertible.logdet import require_contractions
+from cvxnn.invertible.spectral import apply_weight
 from cvxnn.invertible.steps import Affine, Residual, Step, as_columns, from_columns, lengths
 
 MAX_ITERATIONS = 2000
@@ -72,15 +73,23 @@ def _offset(step: Affine, x: Tensor) -> Tensor:
     return as_columns((step.shift / step.scale).abs().expand_as(x))
 
 
-def _rounding(step: Residual, y: Tensor) -> Tensor:
-    """An allowance for the rounding in one evaluation of `y − g(x)`, for each sample."""
-    pixels = y.shape[2:].numel()
-    inner = sum(
-        ((1 + bias.flatten().abs()) / gain).norm()
-        for bias, gain in zip(step.biases, step.gains, strict=False)
-    )
-    constant = (inner + step.biases[-1].norm()) * math.sqrt(pixels)
-    return torch.finfo(y.dtype).eps * (2 * lengths(as_columns(y)) + constant)
+def _rounding(step: Residual, x: Tensor, y: Tensor) -> Tensor:
+    """An allowance for the rounding in one evaluation of `y − g(x)`, for each sample.
+
+    No layer magnifies an error, so theirs add up. Measured without the gains, a layer `p = W h + b` leaves
+    about ε(‖h‖ + 5‖W h‖ + ‖b‖), and its activation ε‖1/gain‖. Of the 5, three are the margin that keeps the
+    norm of a rounded `W` within its bound. Under an activation that does not saturate, `h` grows with `x`,
+    which may be 1/(1 − L) times as large as `y`.
+    """
+    total, units = lengths(as_columns(y)), x.new_ones(())
+    for weight, bias, gain in zip(step.weights, step.biases, (*step.gains, None), strict=True):
+        total = total + lengths(as_columns(x / units))
+        product, shape = apply_weight(weight, x), (-1, 1) if x.ndim == 2 else (-1, 1, 1)
+        units = x.new_ones(()) if gain is None else gain.view(shape)
+        sizes = 5 * product.abs() + bias.view(shape).abs() + (gain is not None)
+        total = total + lengths(as_columns(sizes / units))
+        x = step.activation.value(product + bias.view(shape))
+    return torch.finfo(y.dtype).eps * total
 
 
 def solve_block(
@@ -118,11 +127,11 @@ def solve_block(
             f"The values to invert are not finite, or too large for {y.dtype}. Remove or rescale them."
         )
     found = solve_fixed_point(branch, target, step.lipschitz, goal, max_iterations)
-    met = found.residual <= 2 * goal
+    x, met = from_host(found.x), found.residual <= 2 * goal
     if check and not met.all():
         # A plain iteration can hover at 2/(1 − L) times the rounding of one step.
         hover = 2 / (1 - step.lipschitz) if found.evaluations < max_iterations else 1
-        missed = ~(met | (found.residual <= hover * _rounding(step, y).numpy(force=True)))
+        missed = ~(met | (found.residual <= hover * _rounding(step, x, y).numpy(force=True)))
         if missed.any():
             remedy = "Raise max_iterations, or use a smaller lipschitz."
             if found.evaluations < max_iterations:
@@ -132,12 +141,12 @@ def solve_block(
                 f"{found.evaluations} iterations a residual of {float(found.residual.max()):.2g} is left. "
                 + remedy
             )
-    return from_host(found.x), torch.from_numpy(found.residual).to(y.device), found.evaluations
+    return x, torch.from_numpy(found.residual).to(y.device), found.evaluations
 
 
 def _block_error(step: Residual, x: Tensor, y: Tensor, miss: Tensor) -> Tensor:
     """How far `x` can be from the true preimage, if `x + g(x)` is within `miss` of the true image."""
-    miss = miss + _rounding(step, y) + torch.finfo(x.dtype).eps * lengths(as_columns(x))
+    miss = miss + _rounding(step, x, y)
     radius = miss / (1 - step.lipschitz)
     if x.ndim > 2 or len(x) > LOCAL_SIZE or math.isinf(step.activation.curvature):
         return radius

@@ -41,6 +41,19 @@ def test_error_bound_covers_the_true_error(rough, activation, dim, blocks):
     assert double.solve_inverse(z, tolerance=1e-2).iterations < double.solve_inverse(z).iterations
 
 
+@pytest.mark.parametrize("activation", ["softplus", "elu", "relu", "lipswish"])
+@pytest.mark.parametrize("hidden", [(1,), (1, 1), (1, 1, 1)])
+def test_error_bound_holds_where_the_branch_nearly_cancels_its_input(activation, hidden):
+    """Far out, g(x) is nearly −L·x: its rounding is that of x, which is many times the size of z."""
+    single = InvertibleResNet(1, 1, hidden, 0.97, activation).requires_grad_(False)
+    for layer in single.layers[1].layers:
+        layer.raw_weight.fill_(3)
+    layer.raw_weight.neg_()
+    x = torch.logspace(-2, 4, 200, dtype=torch.float64)[:, None]
+    found = single.solve_inverse(copy.deepcopy(single).double()(x))
+    assert ((found.x - x).abs()[:, 0] <= found.bound).all()
+
+
 def test_blocks_at_their_worst_case():
     # Each block is x − 0.99 sin(0.99 x), whose slope at 0 is 0.02.
     flow = InvertibleResNet(1, 2, 1, 0.99).double().requires_grad_(False)
