@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import cvxnn
-from cvxnn.nn import PICNN
+from cvxnn.nn import ICNN, PICNN
 
 
 class Clamped(nn.Module):
@@ -80,6 +81,47 @@ class Custom(nn.Module):
         return self.function(self.left(x).relu(), self.right(x).relu())
 
 
+class Listed(nn.Module):
+    """Layers and weights in plain containers, which `parameters()`, `double()` and `eval()` all miss."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = [nn.Linear(3, 5), {"drop": nn.Dropout(0.5)}, (nn.Linear(5, 1),)]
+        self.gains = [nn.Parameter(torch.rand(5))]
+        self.layers[2][0].weight.data.abs_()
+
+    def forward(self, x):
+        return self.layers[2][0](self.layers[1]["drop"](self.layers[0](x).relu()) * self.gains[0])
+
+
+def roughened(network):
+    for parameter in network.parameters():
+        parameter.data += 0.3 * torch.randn(parameter.shape)
+    return network
+
+
+class FixedContext(nn.Module):
+    def __init__(self, each_row=False, thawed=False):
+        super().__init__()
+        network = roughened(PICNN(3, 2, (6, 5), 2, curvature=["convex", "concave"], leak=0.1))
+        self.network, self.each_row = network.freeze().to_torch() if thawed else network, each_row
+        self.register_buffer("context", torch.tensor([0.3, -1.0]))
+
+    def forward(self, x):
+        return self.network(x, self.context.expand(len(x), 2) if self.each_row else self.context)
+
+
+def hooked(where):
+    network = ICNN(3, (4, 4))
+    if where == "output":
+        network.register_forward_hook(lambda _, __, y: 2 * y + 1)
+    elif where == "input":
+        network.register_forward_pre_hook(lambda _, x: (x[0] - 2,))
+    else:
+        network.layers[0].register_forward_hook(lambda _, __, p: p.mul_(3))
+    return network
+
+
 MODULES = {
     "clamped": Clamped,
     "no biases": lambda: Clamped(bias=False),
@@ -89,7 +131,14 @@ MODULES = {
     "parametrised": parametrised,
     "branches": lambda: Custom(lambda a, b: (torch.zeros(len(a), 4) + a + 2 * b).mean(1)),
     "affine": lambda: nn.Linear(3, 2),
-    "ours": lambda: cvxnn.nn.ICNN(3, (4, 4)),
+    "ours": lambda: ICNN(3, (4, 4)),
+    "ours in a Sequential": lambda: nn.Sequential(
+        nn.Linear(3, 2), ICNN(2, (131, 4), monotone={0: "increasing"})
+    ),
+    "ours with a fixed context": FixedContext,
+    "ours with a context for each row": lambda: FixedContext(each_row=True),
+    "a model with a fixed context": lambda: FixedContext(thawed=True),
+    **{f"ours with a hook on the {where}": partial(hooked, where) for where in ("output", "input", "layer")},
 }
 
 
@@ -138,6 +187,15 @@ SPELLINGS = {
     "tensordot": lambda m, x, p: torch.tensordot(p.relu(), m.scale, 1),
     "bmm": lambda m, x, p: p.relu()[:, None].bmm(m.scale.expand(len(x), 4)[..., None]).flatten(),
     "filled outputs": filled,
+    "abs": lambda m, x, p: p.abs().sum(1) + abs(x[:, 0]) + torch.abs(p.T).mean(0),
+    "a falling leak": lambda m, x, p: F.prelu(p, torch.tensor([-0.5, 0.2, -1.0, 0.0])),
+    "max of affine values": lambda m, x, p: p.max(dim=1).values + torch.max(x, 1)[0] + p.abs().sum(1).relu(),
+    "maxout": lambda m, x, p: p.view(-1, 2, 2).amax(-1) + p.view(-1, 2, 2).amax((1, 2), keepdim=True)[:, 0],
+    "a concave min": lambda m, x, p: torch.minimum(p.amin(1), x[:, 0]),
+    "leaky by maximum": lambda m, x, p: torch.maximum(z := p.relu() - x[:, :1], 0.2 * z),
+    "convex on either side": lambda m, x, p: torch.max(
+        torch.cat([p.relu(), x], 1), torch.cat([-p, x.abs()], 1)
+    ),
 }
 
 
@@ -147,6 +205,31 @@ def test_other_spellings_import_after_a_forward_pass(name):
     module, rows = Spelt(SPELLINGS[name]), 3 * torch.randn(50, 3)
     expected = module(rows).detach()
     np.testing.assert_allclose(cvxnn.from_torch(module, 3).predict(rows), expected, atol=1e-5, rtol=0)
+
+
+def test_layers_in_plain_lists_are_read_and_named():
+    torch.manual_seed(0)
+    module, rows = Listed(), torch.randn(50, 3)
+    model = cvxnn.from_torch(module, 3)
+    assert module.layers[1]["drop"].training and module.layers[0].weight.dtype == torch.float32
+    module.layers[1]["drop"].eval()
+    np.testing.assert_allclose(model.predict(rows), module(rows).detach()[:, 0], atol=1e-6)
+    module.layers[2][0].weight.data[0, 0] = -1
+    with pytest.raises(cvxnn.NotConvexError, match=r"'layers\.2\.0\.weight'"):
+        cvxnn.from_torch(module, 3)
+
+
+def test_hooks_on_our_own_networks_are_never_lost():
+    torch.manual_seed(0)
+    watched, notched, tuned, seen = ICNN(2, (4,)), ICNN(2, (4,)), PICNN(2, 1, (4,)), []
+    watched.register_forward_hook(lambda _, __, y: seen.append(y.detach().mean().item()))
+    assert cvxnn.from_torch(watched, 2).fingerprint == watched.freeze().fingerprint
+    notched.register_forward_hook(lambda _, x, y: y - ((x[0][:, :1] - 7).abs() < 1e-9).double())
+    with pytest.raises(cvxnn.NotConvexError, match="'lt'"):
+        cvxnn.from_torch(notched, 2)
+    tuned.register_forward_hook(lambda _, __, y: y + 1)
+    with pytest.raises(cvxnn.InputError, match=r"hook.*holds the context fixed"):
+        cvxnn.from_torch(tuned, 2)
 
 
 def test_shape_curvature_and_names_carry_over():
@@ -178,7 +261,12 @@ def test_a_negative_hidden_weight_is_refused_by_name(layer):
         (lambda a, b: (a + a.new_tensor(b)).sum(1), "'new_tensor'"),
         (lambda a, b: a[..., None].bmm(b[:, None]).sum(1), "multiplies"),
         (lambda a, b: torch.tensordot(a, b.T, 1), "multiplies"),
-        (lambda a, b: torch.max(a, b).sum(1), "'max'"),
+        (lambda a, b: torch.max(a, b).sum(1), "'max'.*may well be convex"),
+        (lambda a, b: (a - 1).abs().sum(1), "negative weight"),
+        (lambda a, b: a.sum(1) + b.max(), "over all rows"),
+        (lambda a, b: (a**2).sum(1), "'pow'.*may well be convex, but it is not piecewise linear"),
+        (lambda a, b: (a * a).sum(1), "not piecewise linear, even where it is convex"),
+        (lambda a, b: F.softplus(a).sum(1), "'softplus'.*may well be convex"),
         (lambda a, b: torch.max(a - b, torch.zeros(1)).sum(1), "negative weight"),
         (lambda a, b: a.clamp(0, 1).sum(1), "upper end"),
         (lambda a, b: F.dropout(a, 0.5, True).sum(1), "'dropout'"),

@@ -1,7 +1,7 @@
 """From a user's torch module to a frozen model: proving it convex, laying it out, checking the copy."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,8 @@ from torch import nn
 from cvxnn._core.arrays import as_count
 from cvxnn._core.errors import CvxnnError, InputError, NotConvexError
 from cvxnn.model import ConvexModel
-from cvxnn.nn.importing.tracing import Block, InDouble, Tracer, tensors_in
+from cvxnn.nn.importing.copying import InDouble, double_copy, tensors_in
+from cvxnn.nn.importing.tracing import Block, Tracer
 from cvxnn.nn.modules.layers import to_numpy
 from cvxnn.nn.modules.networks import ICNN
 from cvxnn.nn.modules.trainable import ThawedModel
@@ -31,8 +32,9 @@ def from_torch(
 ) -> ConvexModel:
     """A float64 copy of a module that maps (rows, n_inputs) to (rows,) or (rows, outputs), proven convex.
 
-    The module may be written in any way from linear layers, sums, ReLU and leaky ReLU, and may do anything
-    to its weights. It is read in evaluation mode, and left unchanged. Concave outputs are recognised.
+    The module may be written in any way from linear layers, sums, ReLU, leaky ReLU, abs and max, and may do
+    anything to its weights. It is read in evaluation mode, with its hooks, and left unchanged. Concave
+    outputs are recognised.
 
     Raises:
         NotConvexError: Names the layer that breaks a rule of convexity.
@@ -45,34 +47,8 @@ def from_torch(
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise InputError(f"A plain torch.nn.Module is needed; got {type(module).__name__}.")
     n_inputs = as_count(n_inputs, "n_inputs", 1, MAX_COLUMNS)
-    model = module.freeze() if type(module).forward in _OWN else _traced(module, n_inputs)  # type: ignore[operator]
-    if model.n_inputs != n_inputs:
-        raise InputError(f"n_inputs is {n_inputs}, but the module takes {model.n_inputs}.")
-    return replace(
-        model,
-        input_names=as_names(input_names, "input_names", model.input_names),
-        output_names=as_names(output_names, "output_names", model.output_names),
-    )
-
-
-_OWN = (ICNN.forward, ThawedModel.forward)
-
-
-def _traced(module: nn.Module, n_inputs: int) -> ConvexModel:
-    for name, tensor in module.named_parameters():
-        if tensor.isnan().any():
-            raise InputError(f"{name!r} holds NaN, so the module's training has failed. Train it again.")
-    # Weights that a hook or the last forward pass derived cannot be deep-copied while they hold a graph.
-    held = {
-        id(value): value.detach().to("cpu", torch.float64 if value.is_floating_point() else None, copy=True)
-        for value in tensors_in([vars(layer) for layer in module.modules()])
-        if not isinstance(value, nn.Parameter)
-    }
     try:
-        twin = copy.deepcopy(module, held)
-        tracer = Tracer(twin.cpu().double().eval().requires_grad_(False), n_inputs)
-        model = _laid_out(_with_one_leak(tracer.blocks), _curvature(tracer))
-        _compare(model, twin)
+        model = _read(double_copy(module), n_inputs)
     except CvxnnError:
         raise
     except Exception as error:  # the user's forward pass may raise anything
@@ -80,7 +56,54 @@ def _traced(module: nn.Module, n_inputs: int) -> ConvexModel:
             f"The module does not run on a tensor of shape (rows, {n_inputs}): {error}. Check n_inputs, and "
             "that forward takes that one tensor."
         ) from error
+    return replace(
+        model,
+        input_names=as_names(input_names, "input_names", model.input_names),
+        output_names=as_names(output_names, "output_names", model.output_names),
+    )
+
+
+def _read(module: nn.Module, n_inputs: int) -> ConvexModel:
+    """cvxnn's own networks know their weights, unless a hook or a subclass changes what they compute."""
+    if type(module).forward in (ICNN.forward, ThawedModel.forward):
+        model: ConvexModel = module.freeze()  # type: ignore[operator]
+        if model.n_inputs != n_inputs:
+            raise InputError(f"n_inputs is {n_inputs}, but the module takes {model.n_inputs}.")
+        with _watching_hooks(module) as changed:
+            miss = _difference(model, module)
+        if not (miss or any(changed)):
+            return model
+        if model.n_context:
+            raise InputError(
+                f"A hook or a subclass changes what this {type(module).__name__} computes, and a model with "
+                "a context cannot hold that. Remove it, or wrap the module in one that holds the context "
+                "fixed."
+            )
+    tracer = Tracer(module, n_inputs)
+    model = _laid_out(_with_one_leak(tracer.blocks), _curvature(tracer))
+    if miss := _difference(model, module):
+        raise InputError(
+            f"The copy differs from the module by {miss:g}. The module must give each row an output of "
+            "its own, with nothing random and nothing taken from the other rows of the batch."
+        )
     return model
+
+
+@contextmanager
+def _watching_hooks(module: nn.Module) -> Iterator[list[bool]]:
+    """For each run of a layer's hooks, whether they replaced a tensor or wrote to it. Rows drawn at random
+    would miss a hook that acts only on some inputs."""
+    before, changed = list[list[tuple[int, int]]](), list[bool]()
+
+    def marks(values: object) -> list[tuple[int, int]]:
+        return [(id(tensor), tensor._version) for tensor in tensors_in(values)]
+
+    with ExitStack() as hooks:
+        for layer in module.modules():
+            for register in (layer.register_forward_pre_hook, layer.register_forward_hook):
+                hooks.enter_context(register(lambda _, *seen: before.append(marks(seen)), prepend=True))
+                hooks.enter_context(register(lambda _, *seen: changed.append(before.pop() != marks(seen))))
+        yield changed
 
 
 def _curvature(tracer: Tracer) -> list[str]:
@@ -155,16 +178,15 @@ def _laid_out(blocks: list[Block], curvature: list[str]) -> ConvexModel:
     return ConvexModel.from_weights(A, W[1:], b, curvature=curvature, leak=leak)
 
 
-def _compare(model: ConvexModel, module: nn.Module) -> None:
-    """Run both on new rows, near and far, in a batch of another size than the traced one."""
+def _difference(model: ConvexModel, module: nn.Module) -> float:
+    """Run both on new rows, near and far, in a batch of another size than the traced one. 0 if they agree."""
     for spread in (1e-2, 1.0, 1e2, 1e4):
-        rows = np.random.default_rng(0).normal(size=(64, model.n_inputs)) * spread
+        rows = np.random.default_rng(0).normal(size=(64, model.n_inputs + model.n_context)) * spread
+        given = [part for part in np.hsplit(rows, [model.n_inputs]) if part.size]
         with torch.no_grad(), InDouble():
-            outputs = module(torch.tensor(rows))
-        theirs = to_numpy(outputs).reshape(len(rows), -1)
-        miss = abs(theirs - model.predict(rows).reshape(theirs.shape)).max()
+            theirs = to_numpy(module(*map(torch.tensor, given))).reshape(len(rows), -1)
+        ours = model.forward(*np.hsplit(rows, [model.n_inputs]))
+        miss = abs(theirs - ours).max() if theirs.shape == ours.shape else np.inf
         if not miss <= _AGREEMENT * max(1.0, abs(theirs).max()):
-            raise InputError(
-                f"The copy differs from the module by {miss:g}. The module must give each row an output of "
-                "its own, with nothing random and nothing taken from the other rows of the batch."
-            )
+            return float(miss)
+    return 0.0

@@ -7,24 +7,24 @@ The parameters are detached first, which makes `requires_grad` mean "depends on 
 
 import inspect
 import os
-from collections.abc import Iterator
+from functools import partial, reduce
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from cvxnn._core.errors import InputError, NotConvexError
+from cvxnn.nn.importing.copying import InDouble, named_layers, named_tensors, tensors_in
 
-ROWS = 131
-"""Rows in the traced batch, and so units read in each backward pass. Prime, to be unlike any width."""
+_ROW_COUNTS = (131, 137, 139, 149, 151, 157)
+"""For the traced batch. The first that is no layer's width is taken, so that the rows' axis can be told."""
 
 _NAMES = """
     add radd iadd sub rsub isub subtract neg negative positive pos sum mean
     cat concat concatenate hstack stack column_stack getitem split chunk unbind narrow select index_select
     view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as repeat
     t T mT transpose permute contiguous clone copy to type type_as double cpu
-    as_tensor atleast_1d atleast_2d pad setitem
+    as_tensor atleast_1d atleast_2d pad setitem broadcast_tensors
 """
 _LINEAR = set(_NAMES.split())
 _FIXED_WHEN_EVALUATING = {"dropout", "batch_norm"}
@@ -33,24 +33,17 @@ _PRODUCTS = dict.fromkeys(("mul", "rmul", "imul", "multiply", "matmul", "rmatmul
 _PRODUCTS |= dict.fromkeys(("linear", "bmm", "tensordot"), slice(0, 2))
 _PRODUCTS |= {"addmm": slice(1, 3), "einsum": slice(1, None)}
 _QUOTIENTS = {"div", "truediv", "itruediv", "divide"}
-_ABOUT = {
-    "shape",
-    "size",
-    "dim",
-    "ndim",
-    "ndimension",
-    "numel",
-    "len",
-    "dtype",
-    "device",
-    "layout",
-    "is_cuda",
-}
-_ABOUT |= {"requires_grad", "is_floating_point", "zeros_like", "ones_like", "new_zeros", "new_ones"}
+_FACTS = """
+    shape size dim ndim ndimension numel len dtype device layout is_cuda requires_grad is_floating_point
+    zeros_like ones_like new_zeros new_ones
+"""
+_ABOUT = set(_FACTS.split())
+_EXTREMES = dict.fromkeys(("max", "maximum", "amax"), 1) | dict.fromkeys(("min", "minimum", "amin"), -1)
+_CURVED = {"softplus", "square", "pow", "exp", "elu", "celu", "logsumexp", "logaddexp", "norm", "cosh"}
 # These take only a shape or a type from one argument. The slice holds the others.
 _READ = dict.fromkeys(("to", "type_as", "expand_as", "view_as", "reshape_as"), slice(0, 1))
 _READ |= dict.fromkeys(("new_tensor", "new_full", "new_empty", "full_like", "empty_like"), slice(1, None))
-_ALLOWED = "Only linear layers, sums, ReLU and leaky ReLU can be solved exactly."
+_ALLOWED = "Only linear layers, sums, ReLU, leaky ReLU, abs and max can be solved exactly."
 
 
 class Block(NamedTuple):
@@ -61,31 +54,23 @@ class Block(NamedTuple):
     leak: Tensor
 
 
-class InDouble(TorchFunctionMode):
-    """Keeps a forward pass in float64, whatever types the module asks for."""
-
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is Tensor.float:
-            return args[0].double()
-        return _widened(self.run(function, _widened(args), _widened(kwargs or {})))
-
-    def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return function(*args, **kwargs)
-
-
 class Tracer(InDouble):
     """The blocks of a module whose parameters are float64 and detached. The last block is its outputs."""
 
     def __init__(self, module: nn.Module, n_inputs: int) -> None:
         super().__init__()
         self.module = module
-        self._fresh = [torch.zeros(ROWS, n_inputs, dtype=torch.float64, requires_grad=True)]
+        widths = {n_inputs, *(size for _, tensor in named_tensors(module) for size in tensor.shape)}
+        self._rows = min(_ROW_COUNTS, key=widths.__contains__)
+        self._fresh = [torch.zeros(self._rows, n_inputs, dtype=torch.float64, requires_grad=True)]
         self.blocks = [Block({}, torch.zeros(n_inputs, dtype=torch.float64), torch.ones(n_inputs))]
         self._before: list[Tensor] = [self._fresh[0]]
         self._steps: list[tuple[Tensor, str]] = []
         # The parameter that each tensor last met. Holding the tensor keeps its id from being used again.
         self._met: dict[int, tuple[Tensor, str]] = {
-            id(tensor): (tensor, repr(name)) for name, tensor in module.named_parameters()
+            id(tensor): (tensor, repr(name))
+            for name, tensor in named_tensors(module)
+            if isinstance(tensor, nn.Parameter)
         }
         with self:
             outputs = module(self._fresh[0].clone())
@@ -93,10 +78,12 @@ class Tracer(InDouble):
             raise InputError(
                 f"The module returns a {type(outputs).__name__}. Wrap it in one that returns a single tensor."
             )
+        if outputs.shape[:1] != (self._rows,):
+            self._refuse_shape(outputs)
         self._add_block(outputs, 1.0)
 
     def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        tensors = list(tensors_in((args, kwargs)))
+        tensors = tensors_in((args, kwargs))
         spelt = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
         name = spelt.strip("_")
         read = tensors_in((args[_READ.get(name, slice(None))], kwargs))
@@ -109,18 +96,24 @@ class Tracer(InDouble):
             )
         elif name in ("relu", "leaky_relu", "prelu", "clamp", "clamp_min", "clip"):
             result = self._activate(name, spelt.endswith("_"), args, kwargs, varying)
-        elif name in ("max", "maximum") and len(tensors) == 2 and len(varying) == 1:
-            (floor,) = (tensor for tensor in tensors if not tensor.requires_grad)
-            result = self._add_block(varying[0] - floor, 0.0) + floor
+        elif name in ("abs", "absolute") and len(tensors) == 1:
+            result = self._leaky(varying[0], -1.0)
+            result = varying[0].copy_(result) if spelt in ("abs_", "absolute_") else result
+        elif name in _EXTREMES and "out" not in kwargs:
+            result = self._extreme(name, tensors, args, kwargs)
         else:
             self._require_linear(name, args, kwargs, varying)
             result = function(*args, **kwargs)
             written = tensors_in(args[0] if name == "setitem" else result)
-            if not all(part.requires_grad for part in written):  # such as a cast to whole numbers
+            if not any(part.requires_grad for part in written):  # such as a cast to whole numbers
                 self._refuse(name)
         met = [self._met.get(id(tensor)) for tensor in sorted(tensors, key=lambda t: t.requires_grad)]
         label = next((pair[1] for pair in met if pair), None)
-        if varying and name in {*_PRODUCTS, *_QUOTIENTS, "batch_norm", "neg", "sub", "rsub"}:
+        if (
+            varying
+            and name in {*_PRODUCTS, *_QUOTIENTS, "batch_norm", "neg", "sub", "rsub", "abs", *_EXTREMES}
+            and isinstance(result, Tensor)
+        ):
             own = not all(tensor.requires_grad or id(tensor) not in self._met for tensor in tensors)
             self._steps.append((result, f"{label}, in {self._place()}" if own else self._place(name)))
             result = result if any(result is tensor for tensor in tensors) else result.clone()
@@ -138,7 +131,8 @@ class Tracer(InDouble):
                 sources = [self._met.get(id(tensor), (None, "the inputs"))[1] for tensor in factors]
                 raise NotConvexError(
                     f"{self._place()} multiplies a value from {sources[0]} by one from {sources[1]}. A "
-                    "product of two values that depend on the inputs is not convex. Add them instead."
+                    "product of two values that depend on the inputs is not piecewise linear, even where it "
+                    f"is convex, as a square is. {_ALLOWED}"
                 )
         elif name not in _LINEAR:
             only_first = len(varying) == 1 and bool(args) and varying[0] is args[0]
@@ -160,26 +154,82 @@ class Tracer(InDouble):
             floor = kwargs.get("min", second)
             if floor is None or kwargs.get("max", args[2] if len(args) > 2 else None) is not None:
                 self._refuse(f"{name} with an upper end")
-        after = self._add_block(before - floor, leak) + floor
+        after = self._leaky(before - floor, leak) + floor
         return before.copy_(after) if in_place or kwargs.get("inplace") else after
 
-    def _add_block(self, before: Tensor, leak: float | Tensor) -> Tensor:
-        if before.shape[:1] != (ROWS,) or not before.numel():
-            raise InputError(
-                f"For {ROWS} rows of inputs, {self._place()} gives shape {tuple(before.shape)}. Keep "
-                "the rows along the first dimension."
-            )
-        units = before.reshape(ROWS, -1)
-        leaks = torch.as_tensor(leak, dtype=torch.float64).expand(units.shape[1])
-        if not ((leaks >= 0) & (leaks <= 1)).all():
+    def _leaky(self, before: Tensor, leak: float | Tensor) -> Tensor:
+        """`max(p, leak·p)`. Blocks must rise, so with a negative leak it is `leak·p + (1 − leak)·relu(p)`."""
+        leaks = torch.as_tensor(leak, dtype=torch.float64)
+        if not (leaks <= 1).all():
             raise NotConvexError(
-                f"{self._place()} has a slope left of zero outside [0, 1], so it is not convex and rising. "
-                "Keep the slope in that range."
+                f"{self._place()} has a slope above 1 left of zero, so it bends downwards. Keep it at most 1."
             )
+        if (leaks >= 0).all():
+            return self._add_block(before, leaks)
+        leaks = leaks.reshape(-1, *[1] * (before.ndim - 2))
+        return leaks * before + (1 - leaks) * self._add_block(before, 0.0)
+
+    def _extreme(self, name: str, tensors: list[Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
+        """The larger or the smaller of two tensors, or of one tensor's slices along some dimensions."""
+        sign, dims = (
+            _EXTREMES[name],
+            kwargs.get("dim", kwargs.get("axis", args[1] if len(args) > 1 else None)),
+        )
+        if len(tensors) == 2:
+            return sign * self._larger(name, sign * tensors[0], sign * tensors[1])
+        if dims in (None, (), []):
+            self._refuse(f"{name} over all rows")
+        slices, dims = [sign * tensors[0]], [dims] if isinstance(dims, int) else dims
+        for dim in dims:
+            slices = [part for whole in slices for part in whole.split(1, dim)]
+        values = reduce(partial(self._larger, name), slices)
+        keep = kwargs.get("keepdim", kwargs.get("keepdims", len(args) > 2 and args[2]))
+        values = sign * (values if keep else values.squeeze(dims))
+        # Which slice it was is no function that a model can hold.
+        return getattr(torch.return_types, name)((values, None)) if name in ("max", "min") else values
+
+    def _larger(self, name: str, a: Tensor, b: Tensor) -> Tensor:
+        """`b + relu(a − b)` where `a − b` is convex, and `a + relu(b − a)` where it is concave."""
+        difference = a - b
+        units = self._units(difference)
+        hidden = [matrix for source, matrix in _jacobians(units, self._fresh).items() if source]
+        weights = torch.cat([units.new_zeros(units.shape[1], 0), *hidden], dim=1)
+        falls = (weights < 0).any(dim=1)
+        if (falls & (weights > 0).any(dim=1)).any():
+            raise NotConvexError(
+                f"Cannot import {self._place(name)}: each side has hidden units of its own. That may well be "
+                "convex, but ReLUs with non-negative weights hold it only where the sides' difference is "
+                "convex or concave. Make one side affine in the inputs, and train again."
+            )
+        swapped = self._shaped(falls.expand_as(units), difference)
+        return torch.where(swapped, a, b) + self._add_block(
+            torch.where(swapped, -difference, difference), 0.0
+        )
+
+    def _units(self, values: Tensor) -> Tensor:
+        """Values as (rows, units), whichever axis holds the rows."""
+        if self._rows not in values.shape or not values.numel():
+            self._refuse_shape(values)
+        return values.movedim(values.shape.index(self._rows), 0).reshape(self._rows, -1)
+
+    def _shaped(self, units: Tensor, like: Tensor) -> Tensor:
+        """The reverse of `_units`."""
+        axis = like.shape.index(self._rows)
+        return units.reshape(like.movedim(axis, 0).shape).movedim(0, axis).contiguous()
+
+    def _refuse_shape(self, values: Tensor) -> NoReturn:
+        raise InputError(
+            f"For {self._rows} rows of inputs, {self._place()} gives shape {tuple(values.shape)}. Keep "
+            "the rows along the first dimension."
+        )
+
+    def _add_block(self, before: Tensor, leak: float | Tensor) -> Tensor:
+        units = self._units(before)
+        leaks = torch.as_tensor(leak, dtype=torch.float64).expand(units.shape[1])
         self.blocks.append(Block(_jacobians(units, self._fresh), units[0].detach().clone(), leaks))
         self._before.append(units)
         self._fresh.append(torch.zeros(units.shape, dtype=torch.float64, requires_grad=True))
-        return self._fresh[-1].reshape(before.shape)
+        return self._shaped(self._fresh[-1], before)
 
     def blame(self, block: int, unit: int, source: int, column: int) -> str:
         """The first operation that makes one unit fall as an earlier one rises."""
@@ -193,17 +243,20 @@ class Tracer(InDouble):
         return f"the sum in front of activation {block}"
 
     def _refuse(self, name: str) -> NoReturn:
-        raise NotConvexError(f"Cannot import {self._place(name)}. {_ALLOWED} Replace it, and train again.")
+        why = " It may well be convex, but it is not piecewise linear." * (name in _CURVED)
+        raise NotConvexError(
+            f"Cannot import {self._place(name)}.{why} {_ALLOWED} Replace it, and train again."
+        )
 
     def _place(self, operation: str = "") -> str:
         """The innermost layer that is running, and the line of the user's code."""
-        names = {id(layer): name for name, layer in self.module.named_modules() if name}
+        names = {id(layer): name for name, layer in named_layers(self.module).items() if name}
         layer, line, frame = "", "", inspect.currentframe()
         while frame and frame.f_code is not Tracer.__init__.__code__:
             owner, home = frame.f_locals.get("self"), frame.f_globals.get("__name__", "")
             if not layer and id(owner) in names:
                 layer = f"layer {names[id(owner)]!r} ({type(owner).__name__})"
-            if not line and home.partition(".")[0] != "torch" and home != __name__:
+            if not line and home.partition(".")[0] != "torch" and not home.startswith(__package__ or ""):
                 line = f" at {os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
             frame = frame.f_back
         where = (layer or f"{type(self.module).__name__}.forward") + line
@@ -217,29 +270,9 @@ def _gradients(output: Tensor, inputs: list[Tensor], weights: Tensor | None) -> 
 def _jacobians(units: Tensor, sources: list[Tensor]) -> dict[int, Tensor]:
     """The matrices from each source to the units, leaving out those that are zero. Row i reads unit i."""
     parts = []
-    for start in range(0, units.shape[1] if units.requires_grad else 0, ROWS):
-        picked = units[:, start : start + ROWS].diagonal()
+    for start in range(0, units.shape[1] if units.requires_grad else 0, len(units)):
+        picked = units[:, start : start + len(units)].diagonal()
         found = _gradients(picked.sum(), sources, None)
         parts.append([None if rows is None else rows[: len(picked)] for rows in found])
     matrices = {s: torch.cat(rows) for s, rows in enumerate(zip(*parts, strict=True)) if rows[0] is not None}
     return {s: matrix for s, matrix in matrices.items() if matrix.any()}
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """The tensors in nested lists, tuples and dictionaries."""
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
-
-
-def _widened(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.double() if value.is_floating_point() else value
-    if type(value) in (list, tuple):
-        return type(value)(map(_widened, value))
-    if type(value) is dict:
-        return {key: _widened(item) for key, item in value.items()}
-    kind = value.dtype if isinstance(value, type(torch.FloatTensor)) else value
-    return torch.float64 if isinstance(kind, torch.dtype) and kind.is_floating_point else value
