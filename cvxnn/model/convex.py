@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, as_array, as_matrix, list_names, probability
+from cvxnn._core.arrays import Array, Columns, as_array, as_matrix, list_names, probability
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
-from cvxnn.model import storage
+from cvxnn.model import constructions, storage
 from cvxnn.model.context import ContextPath
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
 from cvxnn.model.rules import check_model
+from cvxnn.model.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
-    from cvxnn.nn.modules.trainable import ThawedModel
+    from cvxnn.model.trainable import TorchModel
 
 _CHUNK_CELLS = 2**17
 
@@ -46,6 +47,7 @@ class ConvexModel:
         output_scale: The standard deviation of each output in the data; tolerances are relative to it.
         region: Where the training data lay.
         report: What `fit` measured.
+        uncertainty: What the log says of the plant, and how surely. Without it, limits carry no margins.
     """
 
     input_weights: tuple[Array, ...]
@@ -62,6 +64,7 @@ class ConvexModel:
     output_scale: Array | None = None
     region: Region | None = None
     report: FitReport | None = None
+    uncertainty: Uncertainty | None = None
 
     def __post_init__(self) -> None:
         for name in storage.LAYERS:
@@ -107,24 +110,38 @@ class ConvexModel:
             leak=float(leak),
         )
 
-    @staticmethod
-    def from_max_affine(slopes: ArrayLike, intercepts: ArrayLike, **names: Sequence[str]) -> ConvexModel:
-        """`max_k (slopes[k]·u + intercepts[k])` as nested ReLUs. `names` are as for `from_weights`."""
-        from cvxnn.model.constructions import from_max_affine
+    @classmethod
+    def from_max_affine(
+        cls,
+        slopes: ArrayLike,
+        intercepts: ArrayLike,
+        *,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> Self:
+        """`max_k (slopes[k]·u + intercepts[k])` as nested ReLUs. `slopes` is (K, inputs), or (K,) for one
+        input.
 
-        return from_max_affine(slopes, intercepts, **names)
+        >>> ConvexModel.from_max_affine([-1, 0, 2], [0, 1, -3]).predict([-2, 0, 3])
+        array([2., 1., 3.])
+        """
+        weights = constructions.max_affine_weights(slopes, intercepts)
+        return cls.from_weights(*weights, input_names=input_names, output_names=output_names)
 
     def to_nonnegative(self) -> ConvexModel:
-        """The same function as a model of `[u, −u]` whose input and hidden weights are all non-negative."""
-        from cvxnn.model.constructions import to_nonnegative
+        """The same function as a model of `[u, −u]` whose input and hidden weights are all non-negative.
 
-        return to_nonnegative(self)
+        >>> falling = ConvexModel.from_max_affine([-2], [1]).to_nonnegative()
+        >>> falling.input_names, falling.input_weights[0], falling.predict([3, -3])
+        (('x1', '-x1'), array([[0., 2.]]), array([-5.]))
+        """
+        return constructions.to_nonnegative(self)
 
-    def to_torch(self) -> ThawedModel:
+    def to_torch(self) -> TorchModel:
         """The same function as a trainable float64 torch module. Its `freeze` gives a model again."""
-        from cvxnn.nn.modules.trainable import ThawedModel
+        from cvxnn.model.trainable import TorchModel
 
-        return ThawedModel(self)
+        return TorchModel(self)
 
     @property
     def n_inputs(self) -> int:
@@ -183,17 +200,25 @@ class ConvexModel:
 
     def forward(self, inputs: Array, context: Array) -> Array:
         """The outputs (n, n_outputs) for checked rows of inputs and of context."""
-        tuning, centred = self.tuning(context), inputs - self.input_center
-        values = centred
-        for k, (scale, gate, bias) in enumerate(self.tuning_slices):
-            total = (centred * tuning[..., scale]) @ self.input_weights[k].T + tuning[..., bias]
-            if k:
-                active = np.maximum(values, self.leak * values)
-                total += (active * tuning[..., gate]) @ self.hidden_weights[k - 1].T
-            values = total
-        return values
+        return self.layer_sums(inputs - self.input_center, self.tuning(context))[-1]
 
-    def predict(self, X: Any, context: Any = None) -> Array:
+    def layer_sums(self, centred: Array, tuning: Array, slopes: Sequence[Array] | None = None) -> list[Array]:
+        """Each layer's p, for inputs less `input_center`. Given each hidden unit's slope, it is instead the
+        change in p that a change `centred` in the inputs makes while those slopes hold."""
+        sums: list[Array] = []
+        for k, (scale, gate, bias) in enumerate(self.tuning_slices):
+            total = (centred * tuning[..., scale]) @ self.input_weights[k].T
+            if slopes is None:
+                total = total + tuning[..., bias]
+            if k:
+                sent = (
+                    np.maximum(sums[-1], self.leak * sums[-1]) if slopes is None else sums[-1] * slopes[k - 1]
+                )
+                total += (sent * tuning[..., gate]) @ self.hidden_weights[k - 1].T
+            sums.append(total)
+        return sums
+
+    def predict(self, X: Columns, context: Columns | None = None) -> Array:
         """The outputs in the user's units: shape (n,) for one output, otherwise (n, n_outputs).
 
         `X` and `context` are arrays, or DataFrames or mappings matched by column name. One row of either
@@ -210,7 +235,7 @@ class ConvexModel:
             outputs[start : start + step] = self.forward(*parts)
         return outputs[:, 0] if self.n_outputs == 1 else outputs
 
-    def predict_proba(self, X: Any, context: Any = None) -> Array:
+    def predict_proba(self, X: Columns, context: Columns | None = None) -> Array:
         """The probability of class 1, for a model trained with the logistic loss."""
         if self.link != "logit":
             raise InputError("Only a model fitted with loss='logistic' gives probabilities. Use predict.")
@@ -253,13 +278,13 @@ def default_names(stem: str, count: int) -> tuple[str, ...]:
     return ("y",) if (stem, count) == ("y", 1) else tuple(f"{stem}{i + 1}" for i in range(count))
 
 
-def as_contexts(context: Any, names: Sequence[str]) -> Array:
+def as_contexts(context: Columns | None, names: Sequence[str]) -> Array:
     """Checked rows of context; one empty row for a model that takes none."""
     if names and context is None:
         raise InputError(f"This model needs a context: give a value for each of {list_names(names)}.")
     if names:
         return as_matrix(context, "context", names)
-    if context is not None and (len(context) if isinstance(context, dict) else np.size(context)):
+    if context is not None and (len(context) if isinstance(context, Mapping) else np.asarray(context).size):
         raise InputError("This model takes no context. Leave it out, or fit the model with context columns.")
     return np.empty((1, 0))
 

@@ -1,4 +1,4 @@
-"""How good a fitted model is, beside a linear fit of the same rows."""
+"""How good a fitted model is, beside linear and quadratic fits of the same rows."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,6 +17,9 @@ class FitReport:
         held_out_rows: How many of them were held out.
         dropped_rows: The rows left out because of gaps.
         notes: What the user should know, such as a linear fit being as good.
+        quadratic_error: A quadratic fit's error on the held-out rows. Files of version 1 have none.
+        later_rows: Whether the rows were a time series. The three held-out errors are then those of fits to
+            the earlier rows, on the later ones.
     """
 
     metric: str
@@ -27,6 +30,8 @@ class FitReport:
     held_out_rows: int
     dropped_rows: int
     notes: tuple[str, ...] = ()
+    quadratic_error: tuple[float, ...] = ()
+    later_rows: bool = False
 
     @classmethod
     def from_header(cls, content: dict[str, Any]) -> Self:
@@ -41,4 +46,6 @@ class FitReport:
             int(saved.held_out_rows),
             int(saved.dropped_rows),
             tuple(map(str, saved.notes)),
+            tuple(map(float, saved.quadratic_error)),
+            bool(saved.later_rows),
         )

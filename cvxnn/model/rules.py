@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 CURVATURES = ("convex", "concave")
 
 
-def as_leak(leak: Any) -> float:
+def as_leak(leak: float) -> float:
     """The checked slope left of zero."""
     if not isinstance(leak, Real) or not 0 <= float(leak) < 1:
         raise NotConvexError(f"leak, the slope left of zero, must be in [0, 1); got {leak!r}.")
@@ -76,6 +76,7 @@ def _check_parts(model: ConvexModel) -> None:
         raise InputError(f"Inputs, context and outputs need distinct names; got {list_names(names)}.")
     as_choice(model.link, "link", ("identity", "logit"))
     path, scale, report = model.context_path, model.output_scale, model.report
+    known, rule = model.uncertainty, model.region and model.region.rule
     agree = {
         "input_center": model.input_center.shape == (model.n_inputs,),
         "context_path": (path.center.size, path.biases[-1].size) == (model.n_context, model.base_tuning.size)
@@ -83,7 +84,18 @@ def _check_parts(model: ConvexModel) -> None:
         else not model.n_context,
         "output_scale": scale is None or (scale.shape == (model.n_outputs,) and (scale >= 0).all()),
         "region": model.region is None or model.region.center.size == model.n_inputs + model.n_context,
-        "report": report is None or len(report.held_out_error) == len(report.linear_error) == model.n_outputs,
+        "report": report is None
+        or (
+            len(report.held_out_error) == len(report.linear_error) == model.n_outputs
+            and len(report.quadratic_error) in (0, model.n_outputs)
+        ),
+        "uncertainty": known is None
+        or (
+            len(known.follows_rule) == model.n_inputs
+            and [(own.center.size, own.effects.shape) for own in known.posteriors]
+            == [(model.n_inputs + model.n_context, (model.n_inputs,))] * model.n_outputs
+        ),
+        "region's rule": rule is None or rule.center.size == model.n_context > 0,
     }
     for name, fits in agree.items():
         if not fits:

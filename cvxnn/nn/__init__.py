@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from cvxnn.nn.fitting.fit import fit
-from cvxnn.nn.fitting.holdout import held_out_rows
+from cvxnn.nn.fitting.split import held_out_rows
 from cvxnn.nn.importing.convex import from_torch
 from cvxnn.nn.modules.networks import ICNN, PICNN
 from cvxnn.nn.modules.scaling import Scaling

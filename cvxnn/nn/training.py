@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -12,13 +13,15 @@ from torch import Tensor, nn
 
 from cvxnn._core.arrays import Array, as_count
 from cvxnn._core.errors import InputError, NoSolutionError
+from cvxnn._core.limits import check_seed
 from cvxnn._core.progress import progress_bar
 from cvxnn._core.threads import thread_pools
-from cvxnn.nn.modules.layers import to_numpy
-from cvxnn.nn.options import MAX_SEED, MAX_STEPS
+from cvxnn.model.trainable import to_numpy
+from cvxnn.nn.options import MAX_STEPS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 _MEMORY = 0.95
 _WARM_UP = 0.15
 _AVERAGED = 0.02
@@ -65,6 +68,19 @@ def with_gradients(function: F) -> F:
     return cast(F, torch.inference_mode(False)(torch.enable_grad()(function)))
 
 
+def without_autocast(function: F) -> F:
+    """Keep a function in the precision that it asks for, even when it is called under `torch.autocast`."""
+
+    @wraps(function)
+    def precise(*arguments: Any, **keywords: Any) -> Any:
+        with ExitStack() as stack:
+            for device in filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES):
+                stack.enter_context(torch.autocast(device, enabled=False))
+            return function(*arguments, **keywords)
+
+    return cast(F, precise)
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep the calling thread's torch operations to one core, and leave other threads as they are.
@@ -83,7 +99,7 @@ def train(
     loss: Callable[[Tensor], Tensor],
     rows: int,
     *,
-    held_out_loss: Callable[[], Any] | None = None,
+    held_out_loss: Callable[[], Tensor | Array | float] | None = None,
     steps: int = 2000,
     batch_size: int = 256,
     learning_rate: float = 0.02,
@@ -117,7 +133,7 @@ def train(
         raise InputError("The module needs trainable parameters, all of one dtype and on one device.")
     if not 0 < learning_rate < math.inf:
         raise InputError(f"learning_rate must be positive, such as 0.02; got {learning_rate!r}.")
-    size, seed = as_count(batch_size, "batch_size", 1, 2**31), as_count(seed, "seed", 0, MAX_SEED)
+    size, seed = as_count(batch_size, "batch_size", 1, 2**31), check_seed(seed)
     weights = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
     adam, average, kept = _Adam(weights), weights.clone(), None
     batches = _batches(rows, size, seed, weights.device)

@@ -107,7 +107,7 @@ def test_newer_inconsistent_and_pickled_files_are_refused(vee, tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
     np.save(tmp_path / "negative.npy", -np.ones((1, 4)))
     for name, content, message in [
-        ("header.json", lambda old: json.dumps(json.loads(old) | {"version": 2}), "newer cvxnn"),
+        ("header.json", lambda old: json.dumps(json.loads(old) | {"version": 3}), "newer cvxnn"),
         ("header.json", lambda old: json.dumps(json.loads(old) | {"input_names": ["a"]}), "damaged"),
         ("biases/0.npy", lambda _: (tmp_path / "objects.npy").read_bytes(), "allow_pickle=False"),
         ("hidden_weights/0.npy", lambda _: (tmp_path / "negative.npy").read_bytes(), "must be non-negative"),

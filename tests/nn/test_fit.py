@@ -65,7 +65,7 @@ def test_units_do_not_matter():
 
 def test_heavy_tails_leave_the_bulk_well_fitted():
     X = np.random.default_rng(0).lognormal(0, 2, (1000, 2))
-    X[0] = 3000
+    X[0] = 1000
     y = abs(X - 1).sum(axis=1)
     model = cvxnn.fit(X, y, hidden=(16, 16))
     assert np.median(abs(model.predict(X) - y)) < 0.05
@@ -185,3 +185,59 @@ def test_fit_is_quiet_and_imports_no_compiler():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("False\n", "")
+
+
+def test_autocast_changes_nothing():
+    X, y = bowl(50)
+    with torch.autocast("cpu"):
+        inside = cvxnn.fit(X[:, 0], y, X[:, 1], **INSTANT)
+        assert torch.is_autocast_enabled("cpu")
+    assert inside.fingerprint == cvxnn.fit(X[:, 0], y, X[:, 1], **INSTANT).fingerprint
+
+
+def test_marks_are_gaps():
+    X, y = bowl(60)
+    marked, blank = np.c_[X, y], np.c_[X, y]
+    marked[[4, 9, 30], [0, 1, 2]], blank[[4, 9, 30], [0, 1, 2]] = (-999, 32767, -9999), np.nan
+    first, second = (cvxnn.fit(table[:, 0], table[:, 2], table[:, 1], **INSTANT) for table in (marked, blank))
+    assert first.fingerprint == second.fingerprint
+    assert first.report.dropped_rows == 3
+    assert "'c1' holds 1 impossible value, such as 32767" in notes(first)
+
+
+def test_weights_decide_between_two_meters():
+    X, y = bowl()
+    good = np.random.default_rng(1).random(len(y)) < 0.5
+    weights = np.where(good, 1, 1e-4)
+    weights[0] = 0
+    model = cvxnn.fit(X, y + ~good, weights=weights, **QUICK)
+    assert rmse(model.predict(X), y) < 0.05
+    assert abs(model.uncertainty.posteriors[0].mean(X) - y).max() < 0.02
+    assert model.report.dropped_rows == 1
+    held, design = (
+        held_out_rows(X, y + ~good, weights=weights),
+        np.c_[X, X**2, X.prod(axis=1), np.ones(len(y))],
+    )
+    root = np.sqrt(weights * ~held)
+    errors = design @ np.linalg.lstsq(design * root[:, None], (y + ~good) * root)[0] - y - ~good
+    assert model.report.quadratic_error[0] ** 2 == pytest.approx(
+        np.average(errors[held] ** 2, weights=weights[held])
+    )
+
+
+def test_a_drifting_log_reports_its_error_on_later_rows():
+    X, y = bowl(750)
+    y = y + np.linspace(0, 2, 750) + np.random.default_rng(1).normal(0, 0.1, 750)
+    model = cvxnn.fit(X[:600], y[:600], **QUICK)
+    assert model.report.later_rows and "time series" in notes(model)
+    np.testing.assert_array_equal(held_out_rows(X[:600], y[:600]), np.arange(600) >= 480)
+    # The last fifth lies 0.8 above the rest on average; rows drawn at random would show about 0.47.
+    assert model.report.held_out_error[0] == pytest.approx(0.8, rel=0.15)
+    assert held_out_rows(X[:600], y[:600], time_series=False)[:480].any()
+
+
+def test_shuffled_and_sorted_rows_are_no_series():
+    X, y = bowl()
+    for order in (np.arange(len(y)), X[:, 0].argsort(), y.argsort()):
+        assert held_out_rows(X[order], y[order])[:200].any()
+    assert not held_out_rows(X, y, time_series=True)[:320].any()

@@ -52,7 +52,7 @@ def _gradients(batch: Batch, optima: Optima, incoming: Array) -> list[Array]:
     model, (count, d), outputs = statement.columns.models[0], x.shape, statement.columns.outputs
     weights = batch.sign * statement.objective + np.maximum(optima.row_duals, 0) @ optima.terms[:, outputs]
     centred, on_context = x - model.input_center, optima.terms[:, outputs.stop :]
-    before = _layer_sums(model, optima.tunings, centred)
+    before = model.layer_sums(centred, optima.tunings)
     slopes, kinks = _slopes(model, optima, before, weights)
     rows = np.hstack((x, before[-1])) @ optima.terms[:, : outputs.stop].T + batch.contexts @ on_context.T
     room = np.hstack((optima.sides - rows, batch.upper - x, x - batch.lower))
@@ -70,7 +70,7 @@ def _gradients(batch: Batch, optima: Optima, incoming: Array) -> list[Array]:
     along, held, units = direction * radius, np.zeros(active.shape), sum(model.hidden)
     held[picked] = multipliers
     on_rows = held[:, units : -2 * d]
-    changes = _layer_sums(model, optima.tunings, along, slopes)
+    changes = model.layer_sums(along, optima.tunings, slopes)
     # One sweep back serves both conditions: `held` by the values, and stationarity by their changes.
     inputs, adjoints = np.array((centred, along)), np.array((on_rows @ optima.terms[:, outputs], weights))
     tuning, to_tuning = optima.tunings, np.empty((count, optima.tunings.shape[1]))
@@ -89,20 +89,6 @@ def _gradients(batch: Batch, optima: Optima, incoming: Array) -> list[Array]:
             adjoints[0] += held[:, units - sent.shape[2] : units]
             units -= sent.shape[2]
     return [*to_A, *to_W, to_tuning, on_rows @ on_context, along, held[:, -d:], -held[:, -2 * d : -d]]
-
-
-def _layer_sums(
-    model: ConvexModel, tuning: Array, inputs: Array, slopes: list[Array] | None = None
-) -> list[Array]:
-    """Each layer's p for centred inputs; or, with the `slopes` held fixed, its change for their change."""
-    sums: list[Array] = []
-    for k, (scale, gate, bias) in enumerate(model.tuning_slices):
-        total = (inputs * tuning[:, scale]) @ model.input_weights[k].T
-        if k:
-            sent = np.maximum(sums[-1], model.leak * sums[-1]) if slopes is None else sums[-1] * slopes[k - 1]
-            total += (sent * tuning[:, gate]) @ model.hidden_weights[k - 1].T
-        sums.append(total + tuning[:, bias] if slopes is None else total)
-    return sums
 
 
 def _slopes(

@@ -12,11 +12,11 @@ from cvxnn._core.arrays import Array, as_choice
 from cvxnn._core.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import as_contexts
+from cvxnn.model.trainable import TorchModel
 from cvxnn.nn.argmin.batch import Batch, Live, UnsolvedItemsError, solve_batch
 from cvxnn.nn.argmin.gradient import with_gradient
 from cvxnn.nn.modules.layers import to_numpy
 from cvxnn.nn.modules.networks import ICNN
-from cvxnn.nn.modules.trainable import ThawedModel
 from cvxnn.solve import Limit
 from cvxnn.solve.arguments import as_weights, state
 from cvxnn.solve.columns import Columns
@@ -58,7 +58,7 @@ class Argmin(nn.Module):
 
     def __init__(
         self,
-        network: ICNN | ThawedModel | ConvexModel,
+        network: ICNN | TorchModel | ConvexModel,
         bounds: Any = None,
         *,
         quadratic_cost: Any = None,
@@ -71,8 +71,8 @@ class Argmin(nn.Module):
         backend: str = "native",
     ) -> None:
         super().__init__()
-        self.network = ThawedModel(network) if isinstance(network, ConvexModel) else network
-        if not isinstance(self.network, ICNN | ThawedModel):
+        self.network = TorchModel(network) if isinstance(network, ConvexModel) else network
+        if not isinstance(self.network, ICNN | TorchModel):
             raise InputError(
                 f"Argmin takes an ICNN, a PICNN or a ConvexModel; got {type(network).__name__}. Convert a "
                 "module of your own with cvxnn.from_torch."

@@ -4,17 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, as_matrix, column_names, list_names
+from cvxnn._core.arrays import Array, Columns, Mask, as_matrix, column_names, list_names
 from cvxnn._core.errors import InputError
+from cvxnn._core.marks import describe_marks, find_marks
 from cvxnn.model.convex import default_names
 from cvxnn.nn.options import MAX_COLUMNS, as_names
-
-Mask: TypeAlias = NDArray[np.bool_]
 
 MIN_ROWS = 10
 MAX_ROWS = 50_000_000
@@ -25,17 +24,26 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The complete rows. `points` is `[inputs, context]`; `used` says which of the given rows they are."""
+    """The complete rows. `points` is `[inputs, context]`; `used` says which of the given rows they are.
+    The `weights` average 1."""
 
     points: Array
     targets: Array
+    weights: Array
     used: Mask
     input_names: tuple[str, ...]
     context_names: tuple[str, ...]
     output_names: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
-def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, None)) -> Rows:
+def read_rows(
+    X: Columns,
+    y: Columns,
+    context: Columns | None,
+    names: Sequence[Sequence[str] | None] = (None, None, None),
+    weights: ArrayLike | None = None,
+) -> Rows:
     """Check the data. `names` holds the user's input, context and output names, or None for each."""
     given = {"X": X, "context": context, "y": y}
     _check_limits({label: _shape(data) for label, data in given.items() if data is not None})
@@ -54,7 +62,7 @@ def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, 
         if not part.shape[1] and label != "context":
             raise InputError(f"{label} has no columns. Give at least one.")
     _check_limits({label: part.shape for label, part in parts.items()})
-    _check_order(given)
+    _check_order(given | {"weights": weights})
     inputs, contexts, outputs = (
         _names(own, keyword, given[label], default_names(stem, parts[label].shape[1]))
         for own, keyword, label, stem in zip(
@@ -63,14 +71,17 @@ def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, 
     )
     every = (*inputs, *contexts, *outputs)
     table = np.concatenate([parts[label] for label in given], axis=1)
-    gaps = np.isnan(table)
-    used = ~gaps.any(axis=1)
+    marks = find_marks(table, ordered=False)
+    marks[marks] = abs(table[marks]) <= _LARGEST  # larger values may be a wrong unit, and are refused below
+    notes, gaps = tuple(describe_marks(table, marks, every)), np.isnan(table) | marks
+    counts = _read_weights(weights, rows)
+    used = ~gaps.any(axis=1) & (counts > 0)
     if used.sum() < MIN_ROWS:
         worst = int(gaps.sum(axis=0).argmax())
         cause = f" {every[worst]!r} has {gaps[:, worst].sum():,} gaps: fill them or leave it out."
         raise InputError(
             f"fit needs at least {MIN_ROWS} complete rows; got {used.sum()} of {rows:,}."
-            + (" Give more rows." if used.all() else cause)
+            + (cause if gaps.any() else " Give more rows" + " a positive weight" * (not used.all()) + ".")
         )
     table = table if used.all() else table[used]
     for name, size in zip(every, np.maximum(table.max(axis=0), -table.min(axis=0)), strict=True):
@@ -79,7 +90,21 @@ def read_rows(X: Any, y: Any, context: Any, names: Sequence[Any] = (None, None, 
                 f"The largest value in {name!r} has size {size:g}, outside 1e-100 to 1e100. "
                 "Change its unit or, if that value marks a gap, write NaN instead."
             )
-    return Rows(table[:, : -len(outputs)], table[:, -len(outputs) :], used, inputs, contexts, outputs)
+    points, targets = np.hsplit(table, [-len(outputs)])
+    counts = counts[used] / counts[used].max()
+    return Rows(points, targets, counts / counts.mean(), used, inputs, contexts, outputs, notes)
+
+
+def _read_weights(weights: ArrayLike | None, rows: int) -> Array:
+    """A gap drops its row, as in any other column."""
+    counts = np.ones((rows, 1)) if weights is None else as_matrix(weights, "weights", gaps=True)
+    if counts.shape != (rows, 1):
+        raise InputError(f"weights has shape {counts.shape}. Give one number for each of the {rows:,} rows.")
+    for row in np.flatnonzero(counts < 0):
+        raise InputError(
+            f"weights holds {counts[row, 0]:g} at index {row}. Give 0 or more, or NaN for a gap."
+        )
+    return counts[:, 0]
 
 
 def _names(chosen: Any, keyword: str, data: Any, default: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,54 +2,68 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import as_choice, as_count
+from cvxnn._core.arrays import Columns, as_choice, as_count
+from cvxnn._core.limits import as_generator, check_seed
 from cvxnn.model import ConvexModel, FitReport, Region
 from cvxnn.model.rules import CURVATURES, as_leak
 from cvxnn.nn import options
+from cvxnn.nn.fitting import notes
+from cvxnn.nn.fitting.bayes.regression import MOST_CURVED_COLUMNS
 from cvxnn.nn.fitting.data import check_distinct, check_labels, read_rows
-from cvxnn.nn.fitting.holdout import split
+from cvxnn.nn.fitting.distil import distil
 from cvxnn.nn.fitting.losses import METRICS, error, score
-from cvxnn.nn.fitting.notes import comparison_notes, data_notes
-from cvxnn.nn.fitting.regression import Candidate, Regression
-from cvxnn.nn.modules.networks import CONTEXT_HIDDEN
-from cvxnn.nn.training import with_gradients
+from cvxnn.nn.fitting.regression import Candidate, Regression, Settings
+from cvxnn.nn.fitting.rule import fit_rule
+from cvxnn.nn.fitting.split import split
+from cvxnn.nn.fitting.teachers import MOST_OUTPUTS, Teachers
+from cvxnn.nn.modules.networks import CONTEXT_HIDDEN, ICNN
+from cvxnn.nn.training import with_gradients, without_autocast
 
 _TRIAL_STEPS, _TRIAL_WIDTH = 200, 24
 # With this share of the linear fit's error or less, the curvature is plainly right.
 _PLAINLY_RIGHT = 0.1
+# Where all training rows show a curve, the few held-out ones must favour the linear fit by this much.
+_AGAINST_EVIDENCE = 0.8
+_PLAIN_SHARE, _FOCUS_SHARE = 0.5, 0.7  # of the steps
 
 
 @with_gradients
+@without_autocast
 def fit(
-    X: Any,
-    y: Any,
-    context: Any = None,
+    X: Columns,
+    y: Columns,
+    context: Columns | None = None,
     *,
+    weights: ArrayLike | None = None,
     curvature: str | Sequence[str] = "convex",
     hidden: Sequence[int] = (64, 64),
     seed: int = 0,
     loss: str = "squared",
     leak: float = 0.0,
-    monotone: Mapping[Any, str] | None = None,
+    monotone: Mapping[str, str] | Mapping[int, str] | Mapping[str | int, str] | None = None,
     input_names: Sequence[str] | None = None,
     context_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     steps: int | None = None,
-    validation: Any = None,
+    validation: float | ArrayLike | None = None,
+    time_series: bool | None = None,
+    uncertainty: bool = True,
     device: str | torch.device = "cpu",
     progress: bool | None = None,
 ) -> ConvexModel:
     """Fit a network that is convex or concave in the inputs `X` and free in the `context`.
 
     Args:
-        X: (rows, inputs), as an array, DataFrame or mapping of columns. Rows with NaN are dropped.
+        X: (rows, inputs), as an array, DataFrame or mapping of columns. Rows with NaN, or with a logger's
+            mark such as −999, are dropped.
         y: (rows,) or (rows, outputs).
         context: (rows, contexts): conditions that are given, not chosen.
+        weights: How much each row counts, such as the hours that it stands for. A weight of 0 drops the row.
         curvature: "convex", "concave" or "auto" (the better on held-out rows); one word, or one for each.
         hidden: The widths of the hidden layers.
         loss: "squared", "absolute", or "logistic" for labels 0 and 1, which makes the outputs log odds.
@@ -59,10 +73,13 @@ def fit(
         steps: Optimiser steps. By default 2,000, and more for large tables.
         validation: The share of rows held out, or True or False for each row. By default 20% of a small
             table, falling to 5% of a large one. `cvxnn.nn.held_out_rows` says which rows they are.
+        time_series: Whether the rows are in order of time, oldest first. By default the rows decide. The
+            error of a series is measured on its last rows, and its margins allow for drift.
+        uncertainty: False for a plain, quicker fit, which is not focused on the optima and gives no margins.
         progress: Whether to show a bar; by default only on a terminal.
 
     Returns:
-        A float64 model in the data's units, with the data's `region` and a `report`.
+        A float64 model in the data's units, with the data's `region`, its `uncertainty` and a `report`.
 
     >>> X = np.linspace(-1, 3, 200)
     >>> model = fit(X, abs(X - 1), hidden=(8,), steps=300)
@@ -70,65 +87,118 @@ def fit(
     array([1. , 1.5])
     """
     loss, hidden = as_choice(loss, "loss", tuple(METRICS)), options.as_widths(hidden, "hidden")
-    seed, leak = as_count(seed, "seed", 0, options.MAX_SEED), as_leak(leak)
+    seed, leak = check_seed(seed), as_leak(leak)
     steps = None if steps is None else as_count(steps, "steps", 1, options.MAX_STEPS)
     device = options.as_device(device)
-    rows = read_rows(X, y, context, (input_names, context_names, output_names))
+    rows = read_rows(X, y, context, (input_names, context_names, output_names), weights)
     check_distinct(rows)
     outputs = len(rows.output_names)
     options.check_size(len(rows.input_names), hidden, outputs, len(rows.context_names), CONTEXT_HIDDEN)
     words = options.as_curvatures(curvature, outputs, (*CURVATURES, "auto"))
     directions = options.as_directions(monotone, rows.input_names)
-    held = split(rows, validation, seed)
-    if loss == "logistic":
-        check_labels(rows, ~held)
-    job = Regression(
-        rows, held, loss=loss, leak=leak, directions=directions, seed=seed, device=device, progress=progress
-    )
+    held, later, series = split(rows, validation, time_series, seed)
+    for part in (held, later) if loss == "logistic" else ():
+        if part is not None:
+            check_labels(rows, ~part)
+    settings = Settings(loss, leak, directions, seed, device, progress)
+    job, n_inputs = Regression(rows, held, settings), len(rows.input_names)
     steps = steps or job.default_steps
+    region = Region.band(
+        rows.points,
+        n_inputs,
+        fit_rule(rows.points[:, :n_inputs], rows.points[:, n_inputs:], as_generator(seed)),
+    )
 
-    standard, network = _best_network(job, words, hidden, steps)
-    linear = job.candidate(job.linear(standard))
-    allowed = job.candidate(job.linear(standard, monotone=True)) if any(directions) else linear
-    chosen = allowed if (score(allowed.losses) <= score(network.losses)).all() else network
-    held_out_error, linear_error = error(loss, chosen.losses), error(loss, linear.losses)
+    teachers, plain_steps = None, steps
+    if uncertainty and loss != "logistic" and outputs <= MOST_OUTPUTS:
+        network, teachers = _focused_network(job, words, hidden, steps, region, series)
+        plain_steps = _share(_PLAIN_SHARE, steps)
+    else:
+        network = _best_network(job, words, hidden, steps)
+    trained, linear = job.candidate(network), job.linear(network)
+    allowed = job.linear(network, monotone=True) if any(directions) else linear
+    handicap = 1.0 if teachers is None else np.where(teachers.curved, _AGAINST_EVIDENCE, 1.0)
+    chosen = allowed if (score(allowed.losses) <= handicap * score(trained.losses)).all() else trained
+    opposite = _opposite_trial(job, chosen, linear, words, steps)
+    remarks = [*notes.comparison_notes(job, chosen, linear, opposite, chosen is allowed)]
 
-    opposite = None
-    doubtful = (held_out_error > _PLAINLY_RIGHT * linear_error) & (np.array(words) != "auto")
-    if hidden and doubtful.any():
-        flipped = [CURVATURES[word == "convex"] for word in chosen.model.curvature]
-        widths = [min(width, _TRIAL_WIDTH) for width in hidden]
-        opposite = job.candidate(job.network(flipped, widths, min(steps, _TRIAL_STEPS), "Checking curvature"))
-
+    training = np.flatnonzero(~held)
+    training_losses = job.losses(job.predict(chosen.model, training), training)
+    judge, losses = job, chosen.losses
+    if later is not None:
+        judge = Regression(rows, later, settings, held & ~later if (held & ~later).any() else None)
+        if chosen is trained:
+            earlier = judge.network(network.curvature, hidden, plain_steps, "Checking on later rows")
+            losses = judge.candidate(earlier).losses
+        else:
+            losses = judge.linear(network, monotone=True).losses
+        remarks += notes.series_notes(judge, chosen)
+    known = teachers.uncertainty(region) if teachers else None
     report = FitReport(
         metric=METRICS[loss],
-        held_out_error=tuple(held_out_error.tolist()),
-        linear_error=tuple(linear_error.tolist()),
-        training_error=tuple(error(loss, job.losses(chosen.model, ~held)).tolist()),
+        held_out_error=tuple(error(loss, losses).tolist()),
+        linear_error=tuple(error(loss, (linear if judge is job else judge.linear(network)).losses).tolist()),
+        quadratic_error=tuple(error(loss, judge.quadratic_losses()).tolist()),
+        training_error=tuple(error(loss, training_losses).tolist()),
         rows=len(held),
-        held_out_rows=int(held.sum()),
+        held_out_rows=int(judge.held.sum()),
         dropped_rows=int((~rows.used).sum()),
-        notes=(*comparison_notes(job, chosen, linear, opposite, chosen is allowed), *data_notes(job)),
+        later_rows=later is not None,
+        notes=(*rows.notes, *remarks, *notes.evidence_notes(job, known), *notes.data_notes(job)),
     )
     output_scale = (rows.targets - rows.targets[0]).std(axis=0)  # exactly 0 for a constant
-    return replace(chosen.model, region=Region.around(rows.points), output_scale=output_scale, report=report)
+    return replace(
+        chosen.model,
+        region=Region.around(rows.points),
+        output_scale=output_scale,
+        uncertainty=known,
+        report=report,
+    )
 
 
-def _best_network(
-    job: Regression, words: Sequence[str], hidden: Sequence[int], steps: int
-) -> tuple[ConvexModel, Candidate]:
-    """The network in standardised units and as a candidate, with each "auto" settled on the held-out rows."""
-    tried: dict[tuple[str, ...], tuple[ConvexModel, Candidate]] = {}
+def _share(share: float, steps: int) -> int:
+    return max(1, round(share * steps))
 
-    def attempt(guesses: Sequence[str]) -> tuple[ConvexModel, Candidate]:
+
+def _focused_network(
+    job: Regression, words: Sequence[str], hidden: Sequence[int], steps: int, region: Region, series: bool
+) -> tuple[ICNN, Teachers]:
+    """A short plain fit, then training by the teachers; or a full plain fit, if they have nothing to
+    teach."""
+    network = _best_network(job, words, hidden, _share(_PLAIN_SHARE, steps))
+    teachers = Teachers(job, job.candidate(network), series)
+    if teachers.trusted.any() and job.n_inputs + job.n_context <= MOST_CURVED_COLUMNS:
+        distil(job, network, teachers, region, _share(_FOCUS_SHARE, steps))
+        return network, teachers
+    return _best_network(job, network.curvature, hidden, steps), teachers
+
+
+def _best_network(job: Regression, words: Sequence[str], hidden: Sequence[int], steps: int) -> ICNN:
+    """A plain fit, with each "auto" settled on the held-out rows."""
+    tried: dict[tuple[str, ...], ICNN] = {}
+
+    def attempt(guesses: Sequence[str]) -> ICNN:
         curvature = tuple(
             guess if word == "auto" else word for word, guess in zip(words, guesses, strict=True)
         )
         if curvature not in tried:
             label = f"Fitting ({' and '.join(sorted(set(curvature), reverse=True))})"
-            standard = job.network(curvature, hidden, steps, label)
-            tried[curvature] = standard, job.candidate(standard)
+            tried[curvature] = job.network(curvature, hidden, steps, label)
         return tried[curvature]
 
-    scores = [score(attempt([guess] * len(words))[1].losses) for guess in CURVATURES]
+    if "auto" not in words:
+        return attempt(words)
+    scores = [score(job.candidate(attempt([guess] * len(words))).losses) for guess in CURVATURES]
     return attempt([CURVATURES[best] for best in np.argmin(scores, axis=0)])
+
+
+def _opposite_trial(
+    job: Regression, chosen: Candidate, linear: Candidate, words: Sequence[str], steps: int
+) -> Candidate | None:
+    """A short fit of the other curvature, where the user's choice is in doubt."""
+    doubtful = error(job.loss, chosen.losses) > _PLAINLY_RIGHT * error(job.loss, linear.losses)
+    if not chosen.model.hidden or not (doubtful & (np.array(words) != "auto")).any():
+        return None
+    flipped = [CURVATURES[word == "convex"] for word in chosen.model.curvature]
+    widths = [min(width, _TRIAL_WIDTH) for width in chosen.model.hidden]
+    return job.candidate(job.network(flipped, widths, min(steps, _TRIAL_STEPS), "Checking curvature"))

@@ -1,4 +1,4 @@
-"""The linear fit that every network has to beat."""
+"""The linear and quadratic fits that a network is set beside."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,31 +8,45 @@ import numpy as np
 from cvxnn._core.arrays import Array, probability
 from cvxnn.model import ConvexModel
 
+_MOST_PRODUCTS = 300
 _ITERATIONS = 50
 _TOLERANCE = 1e-5
 # Just enough to keep the slopes finite when a plane separates the classes.
 _LOGISTIC_RIDGE = 0.1
 
 
-def linear_fit(points: Array, targets: Array, loss: str, directions: Sequence[int] = ()) -> Array:
+def linear_fit(
+    points: Array, targets: Array, loss: str, directions: Sequence[int] = (), weights: Array | None = None
+) -> Array:
     """Coefficients (columns + 1, outputs), the intercept last, for standardised rows.
 
     A leading column whose slope would go against its entry of `directions` is left out.
     """
     design = np.column_stack((points, np.ones(len(points))))
     signs = np.pad(np.array(directions, dtype=float), (0, design.shape[1] - len(directions)))
+    weights = np.ones(len(points)) if weights is None else weights
     if loss == "squared" and not signs.any():
-        return _solve(design.T @ design, design.T @ targets)
+        weighted = design.T * weights
+        return _solve(weighted @ design, weighted @ targets)
     coefficients = np.zeros((design.shape[1], targets.shape[1]))
     for column, target in zip(coefficients.T, targets.T, strict=True):
         kept = np.ones(len(signs), dtype=bool)
         while True:
             column[:] = 0
-            column[kept] = _reweighted(design[:, kept], target, loss)
+            column[kept] = _reweighted(design[:, kept], target, weights, loss)
             if not (wrong := column * signs < 0).any():
                 break
             kept &= ~wrong
     return coefficients
+
+
+def with_products(points: Array, training_rows: int) -> Array:
+    """The columns of a quadratic fit. It leaves out the cross terms, and then the squares, if they are too
+    many."""
+    first, second = np.triu_indices(points.shape[1])
+    most = min(_MOST_PRODUCTS, training_rows // 2 - points.shape[1])
+    kept = (len(first) <= most) | ((first == second) & (points.shape[1] <= most))
+    return np.hstack((points, points[:, first[kept]] * points[:, second[kept]]))
 
 
 def made_linear(model: ConvexModel, coefficients: Array) -> ConvexModel:
@@ -51,7 +65,7 @@ def made_linear(model: ConvexModel, coefficients: Array) -> ConvexModel:
     )
 
 
-def _reweighted(design: Array, target: Array, loss: str) -> Array:
+def _reweighted(design: Array, target: Array, row_weights: Array, loss: str) -> Array:
     """Iteratively reweighted least squares; for the logistic loss that is Newton's method."""
     coefficients = np.zeros(design.shape[1])
     ridge = np.full(design.shape[1], _LOGISTIC_RIDGE if loss == "logistic" else 0.0)
@@ -65,6 +79,7 @@ def _reweighted(design: Array, target: Array, loss: str) -> Array:
             robust = loss == "absolute" and iteration
             weights = 1 / np.maximum(abs(residual), 1e-6) if robust else np.ones(len(target))
             pull = weights * residual
+        weights, pull = weights * row_weights, pull * row_weights
         step = _solve((design.T * weights) @ design + np.diag(ridge), design.T @ pull - ridge * coefficients)
         coefficients += step
         if loss == "squared" or (iteration and abs(step).max() < _TOLERANCE):

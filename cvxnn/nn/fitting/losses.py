@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cvxnn._core.arrays import Array
 
-OBJECTIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+OBJECTIVES: dict[str, Callable[..., Tensor]] = {
     "squared": functional.mse_loss,
     "absolute": functional.l1_loss,
     "logistic": functional.binary_cross_entropy_with_logits,

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array, list_names
+from cvxnn.model.uncertainty import Uncertainty
 from cvxnn.nn.fitting.losses import METRICS, error, score
 from cvxnn.nn.fitting.regression import Candidate, Regression
 
@@ -45,6 +46,31 @@ def comparison_notes(
                 f"{error(loss, opposite.losses)[i]:.4g} against {errors[i]:.4g}. "
                 f"Fit again with curvature {word!r} or 'auto'."
             )
+
+
+def series_notes(later: Regression, chosen: Candidate) -> Iterator[str]:
+    """What the figures of a time series mean."""
+    errors = ", ".join(f"{value:.4g}" for value in error(later.loss, chosen.losses))
+    yield (
+        f"The rows are a time series, so the errors are those of fits to the earlier rows, on the last "
+        f"{later.held.sum():,}. The model itself learnt from the whole log, and its {METRICS[later.loss]} on "
+        f"rows held out at random is {errors}."
+    )
+
+
+def evidence_notes(job: Regression, uncertainty: Uncertainty | None) -> Iterator[str]:
+    """The inputs on which the log can give no advice."""
+    if uncertainty is None:
+        return
+    names, follows = job.rows.input_names, np.array(uncertainty.follows_rule)
+    if picked := _picked(names, follows):
+        yield (
+            f"The log shows {picked} only as a rule of the context, and so not what a change would do. Vary "
+            "them in trials (cvxnn explore)."
+        )
+    inert = np.all([posterior.inert for posterior in uncertainty.posteriors], axis=0)
+    if picked := _picked(names, inert & ~follows & (job.scaling.spread[: len(names)] > 0)):
+        yield f"The log shows no clear effect of {picked}."
 
 
 def data_notes(job: Regression) -> Iterator[str]:

@@ -1,6 +1,6 @@
-"""The default recipe: one table, standardised once, and the networks and linear fits trained on it."""
+"""The plain recipe: one table, standardised once, and the networks and simple fits trained on it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
+from cvxnn._core.holdout import Indices
 from cvxnn.model import ConvexModel
-from cvxnn.nn.fitting.data import Mask, Rows
-from cvxnn.nn.fitting.linear import linear_fit, made_linear
+from cvxnn.model.trainable import to_numpy
+from cvxnn.nn.fitting.data import Rows
+from cvxnn.nn.fitting.linear import linear_fit, made_linear, with_products
 from cvxnn.nn.fitting.losses import OBJECTIVES, capped, row_losses
-from cvxnn.nn.modules.layers import to_numpy
 from cvxnn.nn.modules.networks import ICNN, PICNN
 from cvxnn.nn.modules.scaling import Scaling, in_users_units
 from cvxnn.nn.training import one_thread, train
@@ -22,7 +23,7 @@ from cvxnn.nn.training import one_thread, train
 _CHUNK = 65_536
 _START_ROWS = 1024
 _CHECK_ROWS = 8192
-_LINEAR_ROWS = 100_000
+_LINEAR_ROWS, _QUADRATIC_ROWS = 100_000, 20_000
 _SMALL_STEP = 5_000_000  # rows in a batch × weights
 _DECAY, _MOST_DECAY = 800.0, 0.25
 
@@ -35,104 +36,138 @@ class Candidate:
     losses: Array
 
 
-class Regression:
-    """Fits models to the rows that are not `held`, and measures them on those that are."""
+@dataclass(frozen=True)
+class Settings:
+    """The checked arguments of `fit` that every network of one call shares."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        held: Mask,
-        *,
-        loss: str,
-        leak: float,
-        directions: Sequence[int],
-        seed: int,
-        device: torch.device,
-        progress: bool | None,
-    ) -> None:
-        self.rows, self.held, self.loss, self.leak = rows, held, loss, leak
-        self.directions, self.seed, self.device, self.progress = directions, seed, device, progress
+    loss: str
+    leak: float
+    directions: Sequence[int]
+    seed: int
+    device: torch.device
+    progress: bool | None
+
+
+class Regression:
+    """Fits models to the rows that are not `held`, and measures them on those that are.
+
+    Checkpoints are chosen on the held rows too, unless others are set aside for `stopping`.
+    """
+
+    def __init__(self, rows: Rows, held: Mask, settings: Settings, stopping: Mask | None = None) -> None:
+        stopping = held if stopping is None else stopping
+        self.rows, self.held, self.settings = rows, held, settings
+        self.loss, self.seed, self.device = settings.loss, settings.seed, settings.device
+        self.progress, self.objective = settings.progress, OBJECTIVES[settings.loss]
         self.n_inputs, self.n_context = len(rows.input_names), len(rows.context_names)
         self.n_outputs = len(rows.output_names)
         self.scaling = Scaling.of(rows.points, ~held)
-        logistic = loss == "logistic"
+        logistic = self.loss == "logistic"
         self.target_scaling = (
             Scaling.identity(self.n_outputs) if logistic else Scaling.of(rows.targets, ~held)
         )
-        random = np.random.default_rng(seed)
-        training = random.permutation(np.flatnonzero(~held))
+        random = np.random.default_rng(self.seed)
+        training = random.permutation(np.flatnonzero(~held & ~stopping))
         self.linear_rows = training[:_LINEAR_ROWS]
-        points, targets = self._standard(self.linear_rows)
-        self.line = linear_fit(points, targets, loss)
+        points, targets = self.standard(self.linear_rows)
+        self.line = linear_fit(points, targets, self.loss, weights=rows.weights[self.linear_rows])
         # The network learns what the line leaves, so that a slight bend on a steep trend is not lost. That
         # needs a free last passthrough, which a context would scale and a direction would constrain.
         self.trend = np.zeros_like(self.line[:-1])
         self.rest_scaling = Scaling.identity(self.n_outputs)
-        if not (self.n_context or any(directions) or logistic):
+        if not (self.n_context or any(settings.directions) or logistic):
             self.trend = self.line[:-1]
             self.rest_scaling = Scaling.of(targets - points @ self.trend)
-        self.training = self._table(training)
-        self.checking = self._table(random.permutation(np.flatnonzero(held))[:_CHECK_ROWS])
+        self.training = self._logged_table(training)
+        self.checking = self._logged_table(random.permutation(np.flatnonzero(stopping))[:_CHECK_ROWS])
+        self.batch_size = min(max(256, len(training) // 400), 1024)
 
     @property
     def default_steps(self) -> int:
         return max(2000, round(250 * len(self.training) ** 0.25))
 
-    def _standard(self, numbers: Any) -> tuple[Array, Array]:
+    def standard(self, numbers: Indices) -> tuple[Array, Array]:
         return self.scaling(self.rows.points[numbers]), self.target_scaling(self.rows.targets[numbers])
 
-    def _table(self, numbers: Any) -> Tensor:
-        """Standardised float32 rows of `[inputs, context, targets]`, made without a float64 copy of all."""
-        table = np.empty((len(numbers), self.n_inputs + self.n_context + self.n_outputs), dtype=np.float32)
-        for start in range(0, len(numbers), _CHUNK):
-            # A held-out value may lie any distance from the training rows, but must not overflow.
-            points, targets = self._standard(numbers[start : start + _CHUNK])
-            chunk = np.hstack((points, self.rest_scaling(targets - points @ self.trend)))
-            table[start : start + _CHUNK] = chunk.clip(-1e9, 1e9, out=chunk)
-        return torch.from_numpy(table).to(self.device)
+    def tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array.astype(np.float32)).to(self.device)
 
-    def _columns(self, table: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-        inputs, context, targets = table.split([self.n_inputs, self.n_context, self.n_outputs], dim=1)
-        return inputs, context if self.n_context else None, targets
+    def table(self, points: Array, targets: Array, weights: Array | None = None) -> Tensor:
+        """Rows in the user's units as the network sees them: `[inputs, context, targets, weight]`."""
+        points = self.scaling(points)
+        rest = self.rest_scaling(self.target_scaling(targets) - points @ self.trend)
+        table = np.column_stack((points, rest, np.ones(len(points)) if weights is None else weights))
+        # A held-out value may lie any distance from the training rows, but must not overflow.
+        return self.tensor(table.clip(-1e9, 1e9, out=table))
 
-    def network(self, curvature: Sequence[str], hidden: Sequence[int], steps: int, label: str) -> ConvexModel:
-        """A trained network, frozen in standardised units."""
+    def _logged_table(self, numbers: Indices) -> Tensor:
+        """Made in parts, so that there is no float64 copy of all."""
+        rows = self.rows
+        return torch.cat(
+            [self.table(rows.points[i], rows.targets[i], rows.weights[i]) for i in _parts(numbers)]
+        )
+
+    def columns(self, table: Tensor) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
+        inputs, context, targets, weights = table.split(
+            [self.n_inputs, self.n_context, self.n_outputs, 1], dim=1
+        )
+        return inputs, context if self.n_context else None, targets, weights
+
+    def network(self, curvature: Sequence[str], hidden: Sequence[int], steps: int, label: str) -> ICNN:
+        """A network trained on the rows, in standardised units."""
         generator = torch.Generator().manual_seed(self.seed)
-        monotone = {i: "increasing" if up > 0 else "decreasing" for i, up in enumerate(self.directions) if up}
-        settings: dict[str, Any] = {"curvature": curvature, "leak": self.leak, "monotone": monotone}
+        directions = self.settings.directions
+        monotone = {i: "increasing" if up > 0 else "decreasing" for i, up in enumerate(directions) if up}
+        settings: dict[str, Any] = {"curvature": curvature, "leak": self.settings.leak, "monotone": monotone}
         network = (
             PICNN(self.n_inputs, self.n_context, hidden, self.n_outputs, generator=generator, **settings)
             if self.n_context
             else ICNN(self.n_inputs, hidden, self.n_outputs, generator=generator, **settings)
         ).to(self.device, torch.float32)
-        network.initialize(*self._columns(self.training[:_START_ROWS])[:2], generator)
-        rows, objective = len(self.training), OBJECTIVES[self.loss]
+        network.initialize(*self.columns(self.training[:_START_ROWS])[:2], generator)
+        rows = len(self.training)
 
         def batch_loss(numbers: Tensor) -> Tensor:
-            inputs, context, targets = self._columns(self.training.index_select(0, numbers))
-            return objective(network(inputs, context), targets)
+            inputs, context, targets, weights = self.columns(self.training.index_select(0, numbers))
+            return (self.objective(network(inputs, context), targets, reduction="none") * weights).mean()
 
         def held_out_loss() -> Array:
-            predicted = torch.cat([network(*self._columns(part)[:2]) for part in self.checking.split(1024)])
-            targets = self._columns(self.checking)[2]
-            return capped(row_losses(self.loss, to_numpy(predicted), to_numpy(targets))).mean(axis=1)
+            predicted = torch.cat([network(*self.columns(part)[:2]) for part in self.checking.split(1024)])
+            targets, weights = map(to_numpy, self.columns(self.checking)[2:])
+            return capped(row_losses(self.loss, to_numpy(predicted), targets) * weights).mean(axis=1)
 
-        batch = min(max(256, rows // 400), 1024)
-        small = batch * sum(weight.numel() for weight in network.parameters()) <= _SMALL_STEP
+        def decay(loss: float) -> float:
+            """Like a prior, it weighs more when rows are noisy or few, and nothing when they are exact."""
+            return min(_MOST_DECAY, _DECAY * abs(loss) ** 0.5 / rows)
+
+        options = {"held_out_loss": held_out_loss, "batch_size": self.batch_size, "weight_decay": decay}
+        self.train(network, batch_loss, rows, steps, label, **options)
+        return network
+
+    def train(
+        self,
+        network: ICNN,
+        loss: Callable[[Tensor], Tensor],
+        rows: int,
+        steps: int,
+        label: str,
+        **options: Any,
+    ) -> None:
+        small = self.batch_size * sum(weight.numel() for weight in network.parameters()) <= _SMALL_STEP
         with one_thread() if small else nullcontext():
             train(
                 network,
-                batch_loss,
+                loss,
                 rows,
-                held_out_loss=held_out_loss,
                 steps=steps,
-                batch_size=batch,
-                # Like a prior, the decay weighs more when rows are noisy or few, and nothing when exact.
-                weight_decay=lambda loss: min(_MOST_DECAY, _DECAY * abs(loss) ** 0.5 / rows),
                 seed=self.seed,
                 progress=self.progress,
                 label=label,
+                **options,
             )
+
+    def _frozen(self, network: ICNN) -> ConvexModel:
+        """In standardised units."""
         model = network.freeze(
             output_scaling=self.rest_scaling,
             input_names=self.rows.input_names,
@@ -143,22 +178,46 @@ class Regression:
         *inner, last = model.input_weights
         return replace(model, input_weights=(*inner, last + self.trend[: self.n_inputs].T))
 
-    def linear(self, like: ConvexModel, *, monotone: bool = False) -> ConvexModel:
-        """A linear fit in standardised units, as a network of the same shape as `like`."""
-        if not monotone:
-            return made_linear(like, self.line)
-        return made_linear(like, linear_fit(*self._standard(self.linear_rows), self.loss, self.directions))
+    def candidate(self, network: ICNN) -> Candidate:
+        return self._measured(self._frozen(network))
 
-    def candidate(self, standard: ConvexModel) -> Candidate:
+    def linear(self, like: ICNN, *, monotone: bool = False) -> Candidate:
+        """A linear fit, as a network of the same shape as `like`."""
+        line, numbers = self.line, self.linear_rows
+        if monotone:
+            directions, weights = self.settings.directions, self.rows.weights[numbers]
+            line = linear_fit(*self.standard(numbers), self.loss, directions, weights)
+        return self._measured(made_linear(self._frozen(like), line))
+
+    def quadratic_losses(self) -> Array:
+        """The held-out losses of a quadratic fit."""
+        numbers, held = self.linear_rows[:_QUADRATIC_ROWS], np.flatnonzero(self.held)
+        points, targets = self.standard(numbers)
+        fitted = linear_fit(
+            with_products(points, len(points)), targets, self.loss, (), self.rows.weights[numbers]
+        )
+        parts = (with_products(self.standard(part)[0], len(points)) for part in _parts(held, 4096))
+        predicted = np.vstack([part @ fitted[:-1] + fitted[-1] for part in parts])
+        return self.losses(predicted * self.target_scaling.spread + self.target_scaling.center, held)
+
+    def _measured(self, standard: ConvexModel) -> Candidate:
         inputs, context = self.scaling[: self.n_inputs], self.scaling[self.n_inputs :]
-        model = in_users_units(standard, inputs, context, self.target_scaling)
-        return Candidate(model, self.losses(model, self.held))
+        model, held = (
+            in_users_units(standard, inputs, context, self.target_scaling),
+            np.flatnonzero(self.held),
+        )
+        return Candidate(model, self.losses(self.predict(model, held), held))
 
-    def losses(self, model: ConvexModel, where: Mask) -> Array:
-        """The frozen model's loss on some rows, for each row and output."""
-        numbers = np.flatnonzero(where)
-        predicted = np.empty((len(numbers), self.n_outputs))
-        for start in range(0, len(numbers), _CHUNK):
-            inputs, context = np.hsplit(self.rows.points[numbers[start : start + _CHUNK]], [self.n_inputs])
-            predicted[start : start + _CHUNK] = model.predict(inputs, context).reshape(len(inputs), -1)
-        return row_losses(self.loss, predicted, self.rows.targets[numbers])
+    def predict(self, model: ConvexModel, numbers: Indices) -> Array:
+        """A frozen model's outputs at some rows."""
+        parts = (np.hsplit(self.rows.points[part], [self.n_inputs]) for part in _parts(numbers))
+        return np.concatenate([model.predict(*part) for part in parts]).reshape(-1, self.n_outputs)
+
+    def losses(self, predicted: Array, numbers: Indices) -> Array:
+        """The weighted loss of predictions at some rows, for each row and output."""
+        weights = self.rows.weights[numbers, None]
+        return row_losses(self.loss, predicted, self.rows.targets[numbers]) * (weights / weights.mean())
+
+
+def _parts(numbers: Indices, size: int = _CHUNK) -> list[Indices]:
+    return np.split(numbers, range(size, len(numbers), size))

@@ -11,11 +11,11 @@ from torch import nn
 from cvxnn._core.arrays import as_count
 from cvxnn._core.errors import CvxnnError, InputError, NotConvexError
 from cvxnn.model import ConvexModel
+from cvxnn.model.trainable import TorchModel
 from cvxnn.nn.importing.copying import InDouble, double_copy, tensors_in
 from cvxnn.nn.importing.tracing import Block, Tracer
 from cvxnn.nn.modules.layers import to_numpy
 from cvxnn.nn.modules.networks import ICNN
-from cvxnn.nn.modules.trainable import ThawedModel
 from cvxnn.nn.options import MAX_COLUMNS, as_names
 
 _AGREEMENT = 1e-9
@@ -65,7 +65,7 @@ def from_torch(
 
 def _read(module: nn.Module, n_inputs: int) -> ConvexModel:
     """cvxnn's own networks know their weights, unless a hook or a subclass changes what they compute."""
-    if type(module).forward in (ICNN.forward, ThawedModel.forward):
+    if type(module).forward in (ICNN.forward, TorchModel.forward):
         model: ConvexModel = module.freeze()  # type: ignore[operator]
         if model.n_inputs != n_inputs:
             raise InputError(f"n_inputs is {n_inputs}, but the module takes {model.n_inputs}.")

@@ -10,19 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
 from cvxnn.model import ContextPath
+from cvxnn.model.trainable import to_numpy
 
 # An optimiser's step moves every weight of a unit at once. These fixed factors shrink the steps of units with
 # many like-signed inputs, so that one learning rate suits every parameter.
 HIDDEN_GAIN = 4.0
 _INNER_GAIN = 0.25
 _TUNING_GAIN = 2.0
-
-
-def to_numpy(tensor: Tensor) -> Array:
-    return tensor.detach().cpu().double().numpy().copy()
 
 
 def randomize(parameter: Tensor, spread: float, generator: torch.Generator | None) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from cvxnn._core.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import default_names
 from cvxnn.model.rules import as_leak
+from cvxnn.model.trainable import to_numpy
 from cvxnn.nn import options
 from cvxnn.nn.modules.layers import (
     HIDDEN_GAIN,
@@ -22,7 +22,6 @@ from cvxnn.nn.modules.layers import (
     kinks_on_data,
     randomize,
     signed_layers,
-    to_numpy,
 )
 from cvxnn.nn.modules.scaling import Scaling, in_users_units
 
@@ -62,7 +61,7 @@ class ICNN(nn.Module):
         *,
         curvature: str | Sequence[str] = "convex",
         leak: float = 0.0,
-        monotone: Mapping[Any, str] | None = None,
+        monotone: Mapping[int, str] | None = None,
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
@@ -222,7 +221,7 @@ class PICNN(ICNN):
         context_hidden: Sequence[int] = CONTEXT_HIDDEN,
         curvature: str | Sequence[str] = "convex",
         leak: float = 0.0,
-        monotone: Mapping[Any, str] | None = None,
+        monotone: Mapping[int, str] | None = None,
         generator: torch.Generator | None = None,
     ) -> None:
         as_count(contexts, "contexts", 1, options.MAX_COLUMNS)

@@ -1,7 +1,10 @@
-"""A frozen model as a torch module again."""
+"""A frozen model as a torch module again. Only `ConvexModel.to_torch` loads this file, and with it torch."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,16 +13,22 @@ from torch.nn import functional
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
-from cvxnn.model import ConvexModel
-from cvxnn.nn.modules.layers import to_numpy
+
+if TYPE_CHECKING:
+    from cvxnn.model.convex import ConvexModel
 
 
-class ThawedModel(nn.Module):
+def to_numpy(tensor: Tensor) -> Array:
+    return tensor.detach().cpu().double().numpy().copy()
+
+
+class TorchModel(nn.Module):
     """What `ConvexModel.to_torch` returns: the same function in float64, with every weight a parameter.
 
     Hidden weights are used through their absolute values, so training keeps each output's curvature.
     Shapes: inputs (..., n_inputs) and context (..., n_context) to (..., n_outputs).
 
+    >>> from cvxnn import ConvexModel
     >>> absolute = ConvexModel.from_weights([[[1], [-1]], [[0]]], [[[1, 1]]], [[0, 0], [0]])
     >>> absolute.to_torch()(torch.tensor([[-2.0]])).item()
     2.0
@@ -86,7 +95,8 @@ class ThawedModel(nn.Module):
         return rows.to(self.floor.dtype)
 
     def freeze(self) -> ConvexModel:
-        """The model with the present weights. It keeps its names and data region, but not its fit report."""
+        """The model with the present weights. It keeps its names and region, but not its report or
+        uncertainty."""
         (A, W), path = self.weights(), self.model.context_path
         if path:
             center, spread = to_numpy(self.context_scaling)
@@ -100,6 +110,7 @@ class ThawedModel(nn.Module):
             biases=_arrays(self.biases),
             context_path=path,
             report=None,
+            uncertainty=None,
         )
 
 

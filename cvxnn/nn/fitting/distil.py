@@ -1,0 +1,74 @@
+"""Training a network on, so that it is accurate where decisions are made.
+
+A plain fit spreads its error evenly, and an optimiser then seeks that error out. Here each output's loss is
+
+    ROWS log(error on the log) + FILL log(error on the teacher's labels between the log's rows + noise)
+        + log(error in the shape of a cloud) + LEVEL log(error in the mean of a cloud)
+
+A cloud is a few points round one of the teachers' optima (`optima.py`), and its shape is their differences
+from its mean, relative to their spread. Small clouds thus count as much as wide ones, which draws the kinks
+towards the optima. The logarithms trade relative gains, whatever the units and the noise.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cvxnn.model import Region
+from cvxnn.nn.fitting.optima import CLOUD_SIZE, clouds_round_optima, posterior_means, with_other_inputs
+from cvxnn.nn.fitting.regression import Regression
+from cvxnn.nn.fitting.teachers import Teachers
+from cvxnn.nn.modules.networks import ICNN
+
+_ROWS, _FILL, _LEVEL = 3.0, 0.5, 0.3
+_CLOUDS, _FILLERS = 28, 64  # in each step
+_MOST_OPTIMA, _MOST_FILLERS = 1024, 8192
+
+
+def distil(job: Regression, network: ICNN, teachers: Teachers, region: Region, steps: int) -> None:
+    """Train `network` in place. Outputs whose teacher is not trusted learn from the log alone."""
+    random, posteriors = teachers.random, teachers.posteriors
+    signs = np.where(np.array(network.curvature) == "convex", 1.0, -1.0)
+    clouds = clouds_round_optima(posteriors, signs, teachers.points, region, min(steps, _MOST_OPTIMA), random)
+    cloud_table = job.table(*(part.reshape(-1, part.shape[-1]) for part in clouds))
+    cloud_table = cloud_table.view(-1, CLOUD_SIZE, cloud_table.shape[1])
+    spreads = job.tensor(job.target_scaling(clouds.labels).var(axis=1, keepdims=True))
+    shape_weights = 1 / (spreads + 1e-4 * spreads.amax(dim=0) + 1e-12)
+
+    count = min(8 * steps, _MOST_FILLERS)
+    between = teachers.points[random.integers(len(teachers.points), size=count)]
+    between = with_other_inputs(between, teachers.points, job.n_inputs, region, random)
+    fillers = job.table(between, posterior_means(posteriors, between))
+
+    noise = job.tensor(np.array([fit.noise for fit in teachers.fits]) * job.rest_scaling.factor**2)
+    floors = torch.stack((0 * noise, noise, 1e-4 + 0 * noise, 0.01 * noise)) + 1e-12
+    # A drifting plant's teacher tells of the log's end, and the network's level is the whole log's.
+    steady = teachers.trusted & np.array([fit.ages is None for fit in teachers.fits])
+    shares = job.tensor(np.array([_ROWS + 0 * steady, _FILL * steady, teachers.trusted, _LEVEL * steady]))
+    generator, rows = torch.Generator().manual_seed(job.seed), min(job.batch_size // 2, len(job.training))
+    usual: list[Tensor] = []
+
+    def draw(table: Tensor, size: int) -> Tensor:
+        return table[torch.randint(len(table), (size,), generator=generator, device="cpu").to(job.device)]
+
+    def loss(numbers: Tensor) -> Tensor:
+        table = torch.cat(
+            (draw(job.training, rows), draw(fillers, _FILLERS), cloud_table[numbers].flatten(0, 1))
+        )
+        inputs, context, targets, weights = job.columns(table)
+        predicted = network(inputs, context)
+        errors = predicted - targets
+        in_clouds = errors[rows + _FILLERS :].view(len(numbers), CLOUD_SIZE, -1)
+        levels = in_clouds.mean(dim=1, keepdim=True)
+        parts = (
+            (job.objective(predicted[:rows], targets[:rows], reduction="none") * weights[:rows]).mean(dim=0),
+            errors[rows : rows + _FILLERS].square().mean(dim=0),
+            ((in_clouds - levels).square() * shape_weights[numbers]).mean(dim=(0, 1)),
+            levels.square().mean(dim=(0, 1)),
+        )
+        losses = torch.stack(parts) + floors
+        # The gradient of a logarithm, with a running mean below the line, since one batch's is noisy.
+        usual[:] = [usual[0].lerp(losses.detach(), 0.05) if usual else losses.detach()]
+        return (shares * losses / usual[0]).sum()
+
+    job.train(network, loss, len(cloud_table), steps, "Focusing on the optima", batch_size=_CLOUDS)

@@ -1,0 +1,113 @@
+"""Where decisions will be made: the Bayesian fits' optima, and clouds of points round them that they label.
+
+`fit` is told neither the objective nor the limits. So each optimum is that of a random problem: one output is
+the objective, and each other may be limited to a random level. Together they trace the trade-off surface.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxnn._core.arrays import Array
+from cvxnn.model import Region
+from cvxnn.model.posterior import Posterior
+
+_STARTS = 16
+_STEPS = 60
+_LIMITED = 0.6
+_PENALTY = 30.0
+_CLOUDS, CLOUD_SIZE = 8, 8
+_RADII = (0.08, 1.2)  # in standard deviations of the inputs about their rule
+
+
+class Clouds(NamedTuple):
+    """Points that share a context, (clouds, size, columns); and their outputs, (clouds, size, outputs)."""
+
+    points: Array
+    labels: Array
+
+
+def clouds_round_optima(
+    posteriors: Sequence[Posterior],
+    signs: Array,
+    points: Array,
+    region: Region,
+    count: int,
+    random: np.random.Generator,
+) -> Clouds:
+    """Round `count` optima. `signs` is 1 for each output to minimise and −1 to maximise. `points` are logged
+    `[inputs, context]`."""
+    d = len(posteriors[0].effects)
+    starts = points[random.integers(len(points), size=count), None].repeat(_STARTS, axis=1)
+    starts = with_other_inputs(starts.reshape(-1, points.shape[1]), points, d, region, random).reshape(
+        starts.shape
+    )
+    spread = np.sqrt(starts[..., :d].var(axis=1).mean(axis=0))
+    optima = _descend(posteriors, signs, starts, spread, region, random)
+
+    clouds = optima[:, None].repeat(_CLOUDS * CLOUD_SIZE, axis=1).reshape(-1, CLOUD_SIZE, points.shape[1])
+    radii = _RADII[0] * (_RADII[1] / _RADII[0]) ** random.random((len(clouds), 1, 1))
+    steps = random.normal(size=(len(clouds), CLOUD_SIZE, d)) * radii * spread
+    steps[:, 0] = 0
+    clouds[..., :d] = np.clip(clouds[..., :d] + steps, region.lower[:d], region.upper[:d])
+    return Clouds(clouds, posterior_means(posteriors, clouds))
+
+
+def with_other_inputs(
+    rows: Array, points: Array, d: int, region: Region, random: np.random.Generator
+) -> Array:
+    """Rows that keep their context, but depart from the rule as some random logged point did."""
+    others, rows = points[random.integers(len(points), size=len(rows))], rows.copy()
+    if region.rule is not None:
+        others[:, :d] += region.rule(rows[:, d:]) - region.rule(others[:, d:])
+    rows[:, :d] = np.clip(others[:, :d], region.lower[:d], region.upper[:d])
+    return rows
+
+
+def posterior_means(posteriors: Sequence[Posterior], points: Array) -> Array:
+    flat = points.reshape(-1, points.shape[-1])
+    return np.column_stack([posterior.mean(flat) for posterior in posteriors]).reshape(*points.shape[:-1], -1)
+
+
+def _descend(
+    posteriors: Sequence[Posterior],
+    signs: Array,
+    starts: Array,
+    spread: Array,
+    region: Region,
+    random: np.random.Generator,
+) -> Array:
+    """Adam from each problem's best start, with quadratic penalties for its limits and for leaving the
+    region."""
+    values, d, count = posterior_means(posteriors, starts) * signs, len(spread), len(starts)
+    low, high = values.min(axis=1), values.max(axis=1)
+    unit = np.where((high > low).any(axis=0), (high - low).mean(axis=0), 1.0)
+    first = random.random(count) < 0.5  # users list the objective first more often than not
+    objective = np.eye(len(signs))[np.where(first, 0, random.integers(len(signs), size=count))]
+    caps = low + (high - low) * random.uniform(-0.2, 0.8, low.shape)
+    caps[(random.random(low.shape) > _LIMITED) | (objective > 0)] = np.inf
+
+    merits = (
+        values / unit * objective[:, None]
+        + _PENALTY / 2 * (np.maximum(values - caps[:, None], 0) / unit) ** 2
+    )
+    rows = starts[np.arange(count), merits.sum(axis=2).argmin(axis=1)]
+    sides, normals = region.sides(rows), region.halfspaces[0]
+    stiffness = np.divide(
+        10 * _PENALTY, region.widths**2, out=np.zeros(len(normals)), where=region.widths > 1e-4
+    )
+    momentum, square = np.zeros((count, d)), np.zeros((count, 1))
+    for step in range(1, _STEPS + 1):
+        gradient = (np.maximum(rows @ normals.T - sides, 0) * stiffness) @ normals[:, :d]
+        for k, posterior in enumerate(posteriors):
+            value, slope = posterior.mean_and_gradient(rows)
+            weight = objective[:, k] + _PENALTY * np.maximum(signs[k] * value - caps[:, k], 0) / unit[k]
+            gradient += (signs[k] * weight / unit[k])[:, None] * slope[:, :d]
+        blocked = np.where(gradient > 0, rows[:, :d] <= region.lower[:d], rows[:, :d] >= region.upper[:d])
+        gradient = np.where(blocked, 0, gradient * spread)
+        momentum += 0.2 * (gradient - momentum)
+        square += max(0.2, 1 / step) * (np.square(gradient).mean(axis=1, keepdims=True) - square)
+        moved = rows[:, :d] - 0.6 * (1 - step / (_STEPS + 1)) * spread * momentum / np.sqrt(square + 1e-20)
+        rows[:, :d] = np.clip(moved, region.lower[:d], region.upper[:d])
+    return rows

@@ -1,0 +1,106 @@
+"""The Bayesian fits of a table's outputs: first as the network's teachers, then as the model's
+uncertainty."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cvxnn._core.arrays import Array
+from cvxnn._core.progress import progress_bar
+from cvxnn.model import Region
+from cvxnn.model.posterior import Posterior
+from cvxnn.model.uncertainty import Uncertainty
+from cvxnn.nn.fitting.bayes.regression import BayesianFit
+from cvxnn.nn.fitting.losses import score
+from cvxnn.nn.fitting.optima import with_other_inputs
+from cvxnn.nn.fitting.regression import Candidate, Regression
+from cvxnn.nn.fitting.rule import only_follows
+
+MOST_OUTPUTS = 32
+_MOST_ROWS = 40_000
+_EFFECT_ROWS = 2048
+# A teacher's held-out loss may be this many times the network's. Chance alone can go that far.
+_AS_GOOD = 1.3
+# Where errors last from row to row, a teacher passes over slow patterns that the network uses. The two then
+# disagree, and the teacher must earn its say.
+_LASTING, _CLEARLY_BETTER = 0.5, 0.8
+
+
+class Teachers:
+    """Fits each output to the job's training rows. `network` is a plain fit of the same rows.
+
+    Attributes:
+        posteriors: They have seen no held-out row.
+        trusted: For each output, whether its posterior predicts about as well as the network, or better.
+    """
+
+    def __init__(self, job: Regression, network: Candidate, time_series: bool) -> None:
+        self.job, self.random, rows = job, np.random.default_rng(job.seed), job.rows
+        count = len(rows.points)
+        sample = np.sort(self.random.permutation(count)[:_MOST_ROWS])
+        self.points, (points, targets) = rows.points[sample], job.standard(sample)
+        weights = rows.weights[sample, None].repeat(job.n_outputs, axis=1)
+        if job.loss == "absolute":  # the network has already shrugged off the outliers
+            errors = abs(job.predict(network.model, sample) - rows.targets[sample])
+            weights /= np.maximum(errors / np.maximum(4 * np.median(errors, axis=0), 1e-100), 1) ** 2
+        ages, self.fits = 1 - sample / (count - 1) if time_series else None, []
+        with progress_bar("Fitting the uncertainty", job.n_outputs, job.progress, "output") as bar:
+            for k, word in enumerate(network.model.curvature):
+                data = points, targets[:, k], weights[:, k], ages, ~job.held[sample]
+                self.fits.append(BayesianFit(*data, job.n_inputs, 1 if word == "convex" else -1, self.random))
+                bar.update()
+        self.posteriors = self._posteriors()
+
+        checked = np.flatnonzero(job.held[sample])
+        fitted = np.column_stack([fit.fitted(checked) for fit in self.fits])
+        fitted = fitted * job.target_scaling.spread + job.target_scaling.center
+        own, networks = (
+            score(job.losses(predicted, sample[checked])) if len(checked) else np.zeros(job.n_outputs)
+            for predicted in (fitted, job.predict(network.model, sample[checked]))
+        )
+        bar = np.where([fit.memory > _LASTING for fit in self.fits], _CLEARLY_BETTER, _AS_GOOD)
+        self.trusted = (own <= bar * networks) & (job.target_scaling.spread > 0)
+        self.curved = self.trusted & np.array([fit.curved for fit in self.fits])
+        excess = np.maximum(own - _AS_GOOD * networks, 0)
+        self.misfit = np.sqrt(excess) if job.loss == "squared" else excess
+
+    def _posteriors(self) -> list[Posterior]:
+        columns, outputs = self.job.scaling, self.job.target_scaling
+        return [
+            fit.posterior(columns.center, columns.factor, offset, unit)
+            for fit, offset, unit in zip(self.fits, outputs.center, outputs.spread, strict=True)
+        ]
+
+    def uncertainty(self, region: Region) -> Uncertainty:
+        """The posteriors given every row."""
+        for fit in self.fits:
+            fit.include_all_rows()
+        posteriors = (
+            replace(
+                own, level_error=float(np.hypot(own.level_error, misfit)), effects=self._effects(own, region)
+            )
+            for own, misfit in zip(self._posteriors(), self.misfit, strict=True)
+        )
+        follows = only_follows(region.rule, *np.hsplit(self.points, [self.job.n_inputs]))
+        return Uncertainty(tuple(posteriors), tuple(follows))
+
+    def _effects(self, posterior: Posterior, region: Region) -> Array:
+        """Move each input alone, as far as the log does, and hold the changes against their uncertainty: one
+        by one, summed from low to high (a slope), and summed from the middle outwards (a bend)."""
+        d, effects = self.job.n_inputs, []
+        before = self.points[
+            self.random.integers(len(self.points), size=int(np.clip(_EFFECT_ROWS // d, 2, 128)))
+        ]
+        others = with_other_inputs(before, self.points, d, region, self.random)
+        for i in range(d):
+            after, scores = before.copy(), []
+            after[:, i], middle = others[:, i], before[:, i].mean()
+            for forward in (
+                after[:, i] > before[:, i],
+                abs(after[:, i] - middle) > abs(before[:, i] - middle),
+            ):
+                ends = np.where(forward[:, None], before, after), np.where(forward[:, None], after, before)
+                means, variances, total = posterior.change(*ends)
+                scores += [(means.sum() ** 2, total), (means @ means, variances.sum())]
+            effects.append(max(square / variance if variance else 0.0 for square, variance in scores))
+        return np.sqrt(np.array(effects))
