@@ -1,0 +1,82 @@
+"""What the models' posteriors expect of the plant, for weighted sums of a problem's columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cvxnn._core.arrays import Array
+from cvxnn.model.posterior import Posterior
+from cvxnn.solve.columns import Columns
+
+
+class Source(NamedTuple):
+    """An uncertain output: its column, its posterior, and where its model's inputs and context are."""
+
+    column: int
+    posterior: Posterior
+    inputs: NDArray[np.intp]
+    context: NDArray[np.intp]
+
+    def points(self, points: Array, contexts: Array) -> Array:
+        return np.concatenate((points[:, self.inputs], contexts[:, self.context]), axis=1)
+
+
+class Level(NamedTuple):
+    """Sums at some points: by the networks, and the plant's expected value and its standard deviation."""
+
+    predicted: Array
+    mean: Array
+    deviation: Array
+
+
+class Change(NamedTuple):
+    """As `Level`, for the change in one sum; with the standard deviation of the total over the rows."""
+
+    predicted: Array
+    mean: Array
+    deviation: Array
+    total_deviation: float
+
+
+def sources(columns: Columns, terms: Array) -> list[Source]:
+    """The uncertain outputs that some row of `terms` uses."""
+    found, column, used = [], columns.outputs.start, np.count_nonzero(terms, axis=0)
+    for model, inputs, context in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
+        for k, posterior in enumerate(model.uncertainty.posteriors if model.uncertainty else ()):
+            if used[column + k]:
+                found.append(Source(column + k, posterior, inputs, context))
+        column += model.n_outputs
+    return found
+
+
+class Belief:
+    """About `terms · columns`, for each row of `terms`. The errors of different outputs count as independent,
+    and a model with no uncertainty is taken at its word."""
+
+    def __init__(self, columns: Columns, terms: Array) -> None:
+        self.columns, self.terms, self.sources = columns, terms, sources(columns, terms)
+
+    def level(self, points: Array, contexts: Array) -> Level:
+        """Each of shape (points, sums)."""
+        table = self.columns.table(points, contexts)
+        predicted, variances = table @ self.terms.T, np.zeros(table.shape)
+        for source in self.sources:
+            moments = source.posterior.level(source.points(points, contexts))
+            table[:, source.column], variances[:, source.column] = moments
+        return Level(predicted, table @ self.terms.T, np.sqrt(variances @ self.terms.T**2))
+
+    def change(self, before: Array, after: Array, contexts: Array) -> Change:
+        """In the first sum. Errors that the two points share cancel, so this is far surer than either
+        level."""
+        table, weights = (
+            self.columns.table(after, contexts) - self.columns.table(before, contexts),
+            self.terms[0],
+        )
+        predicted, variances, total = table @ weights, np.zeros(len(table)), 0.0
+        for source in self.sources:
+            ends = source.points(before, contexts), source.points(after, contexts)
+            table[:, source.column], own, own_total = source.posterior.change(*ends)
+            variances += weights[source.column] ** 2 * own
+            total += weights[source.column] ** 2 * own_total
+        return Change(predicted, table @ weights, np.sqrt(variances), float(np.sqrt(total)))

@@ -1,0 +1,58 @@
+"""Settings to try next: a little past the optimum of the data region, scattered, and safe by the posterior.
+
+The region stops the optimum at its edge. A trial goes on from there, away from the middle of the log, so that
+the next fit's region reaches further. The scatter shows the plant's slopes and bends on the spot.
+"""
+
+import numpy as np
+
+from cvxnn._core.arrays import Array, Mask
+from cvxnn.advice.decision import Decision
+from cvxnn.model import Region
+
+_SCATTER = 0.04  # of the bounds' width
+_SCATTER_RANGE = (0.03, 0.15)  # the least and the most, of the data's range
+_DRAWS = 3
+_BEYOND = 0.3  # of the way from the middle of the log to the optimum
+_SHARES = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
+
+
+def explore(
+    decision: Decision, optima: Array, region: Region, open_ends: Mask, random: np.random.Generator
+) -> Array:
+    """A row for each optimum, NaN where nothing safe was found. `open_ends`, shape (2, inputs), marks the
+    bounds that are only the data's, which a trial may pass by a little."""
+    (count, d), solved = optima.shape, ~np.isnan(optima[:, 0])
+    low, high = region.lower[:d], region.upper[:d]
+    middle = np.tile(region.center[:d], (count, 1))
+    if region.rule is not None:
+        middle += region.rule(decision.contexts[:, decision.columns.context_of[0]])
+    middle = middle.clip(decision.lower, decision.upper)
+    optima = np.where(solved[:, None], optima, middle)
+    scatter = np.clip(_SCATTER * (decision.upper - decision.lower), *np.outer(_SCATTER_RANGE, high - low))
+    scatter = np.where(open_ends.any(axis=0), 2 * _SCATTER * (high - low), scatter)
+    # A setting that has kept one sign keeps it.
+    lower = np.where(
+        open_ends[0], np.maximum(low - 2 * scatter, np.where(low >= 0, 0, -np.inf)), decision.lower
+    )
+    upper = np.where(
+        open_ends[1], np.minimum(high + 2 * scatter, np.where(high <= 0, 0, np.inf)), decision.upper
+    )
+
+    beyond = optima + _BEYOND * (optima - middle)
+    beyond = np.where((decision.saving(optima, beyond.clip(lower, upper)).mean > 0)[:, None], beyond, optima)
+    steps = random.normal(size=(_DRAWS, count, d)).clip(-2.5, 2.5) * scatter
+    trials = np.full(optima.shape, np.nan)
+    # Fall back first on the opposite scatter, then towards the middle, and last on the optimum itself.
+    for share in _SHARES:
+        for step in (sign * step for step in steps for sign in (1, -1)):
+            rows = np.flatnonzero(np.isnan(trials[:, 0]) & solved)
+            tried = _reflected((middle + share * (beyond - middle) + step)[rows], lower, upper)
+            safe = decision.limits.hold(tried, decision.contexts[rows])
+            trials[rows[safe]] = tried[safe]
+    return np.where(np.isnan(trials) & solved[:, None], optima, trials)
+
+
+def _reflected(points: Array, lower: Array, upper: Array) -> Array:
+    """Back off a bound as far as it was passed, so that an input at its bound is still varied."""
+    return (2 * points.clip(lower, upper) - points).clip(lower, upper)

@@ -1,0 +1,96 @@
+"""Margins that make limits on fitted outputs hold on the plant.
+
+A limit `g(x) ≤ side` holds with its confidence where `mean(x) + z · deviation(x) ≤ side`, by the posterior.
+That is not convex, so the program keeps the network `ĝ` and tightens the side by a margin:
+
+    ĝ(x) ≤ side − margin,    margin = max(mean(x) + z · deviation(x) − ĝ(x), 0) at the answer x.
+
+The margin depends on the answer, and is found by solving again until the two agree, usually once. It covers
+the network's own error at the answer too, however hard the optimiser has sought that out.
+"""
+
+from collections.abc import Callable
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cvxnn._core.arrays import Array, Mask
+from cvxnn.advice.belief import Belief, Level
+from cvxnn.solve.columns import Columns
+
+CONFIDENCE = 0.95
+_ROUNDS, _FREE_ROUNDS = 12, 4
+# In deviations: a margin aims this far above the need, and will do up to this far.
+_AIM, _ENOUGH = 0.1, 0.3
+
+
+class Limits:
+    """The user's limits `terms · columns ≤ sides`. `confidences` is 0 for a limit on the bare model.
+
+    Attributes:
+        uncertain: Which limits get a margin.
+    """
+
+    def __init__(self, columns: Columns, terms: Array, sides: Array, confidences: Array) -> None:
+        self.belief, self.sides = Belief(columns, terms), sides
+        self.uncertain = (confidences > 0) & terms[:, [own.column for own in self.belief.sources]].any(axis=1)
+        # The limits must hold together, so they share the risk. Half of it is kept back, since an optimiser
+        # favours the points where the posterior happens to be too hopeful.
+        risks = (1 - confidences) / (2 * max(self.uncertain.sum(), 1))
+        self.scores = np.array([-NormalDist().inv_cdf(risk) for risk in risks]) * self.uncertain
+
+    def cautious(self, level: Level) -> Array:
+        """The value of each limited sum that must not pass its side."""
+        bound = np.maximum(level.mean + self.scores * level.deviation, level.predicted)
+        return np.where(self.uncertain, bound, level.predicted)
+
+    def met(self, values: Array) -> Mask:
+        """For each row, whether all its values are within their sides, but for a solver's rounding."""
+        return np.all(values - self.sides <= 1e-9 * (abs(values) + abs(self.sides)) + 1e-12, axis=1)
+
+    def hold(self, points: Array, contexts: Array) -> Mask:
+        """For each row, whether every limit holds with its confidence."""
+        return self.met(self.cautious(self.belief.level(points, contexts)))
+
+    def settle(self, solve: Callable[[NDArray[np.intp], Array], Array], contexts: Array) -> Array:
+        """The margins for each row of context, shape (rows, limits).
+
+        `solve` takes some row numbers and their margins, and returns their optima, NaN where there is none.
+        Each row is solved last with the margins returned. If none make its limits hold, they leave it
+        infeasible.
+        """
+        count = len(contexts)
+        margins = np.zeros((count, len(self.sides)))
+        # For each row, the latest margins that gave an answer; an answer that holds; and no answer.
+        solvable, safe, blocked = np.full((3, *margins.shape), np.nan)
+        rows = np.arange(count)
+        for attempt in range(_ROUNDS):
+            points = solve(rows, margins[rows])
+            if (lost := np.isnan(points[:, 0])).any():
+                retry = rows[lost] if attempt else rows[:0]
+                blocked[retry] = margins[retry]
+                margins[retry] = (margins[retry] + solvable[retry]) / 2
+                rows, points = rows[~lost], points[~lost]
+            else:
+                retry = rows[:0]
+            used, level = margins[rows], self.belief.level(points, contexts[rows])
+            needed, deviation = self.cautious(level) - level.predicted, level.deviation * self.uncertain
+            holds = ((needed <= used) | (level.predicted + needed <= self.sides)).all(axis=1)
+            binding = self.sides - level.predicted - used <= _AIM * deviation
+            wasteful = (binding & (used > needed + _ENOUGH * deviation)).any(axis=1)
+            solvable[rows], safe[rows[holds]] = used, used[holds]
+            again = ~holds | (wasteful & (attempt < _FREE_ROUNDS))
+            wanted = needed + _AIM * deviation * (needed > 0)
+            if (
+                attempt >= _FREE_ROUNDS
+            ):  # the answer keeps moving, so from now on margins only grow, ever faster
+                wanted = np.maximum(used, wanted + (wanted - used) * 2.0 ** (attempt - _FREE_ROUNDS))
+            margins[rows[again]] = wanted[again]
+            rows = np.concatenate((rows[again], retry))
+            if not len(rows):
+                return margins
+        for fallback in (blocked, safe):
+            margins[rows] = np.where(np.isnan(fallback[rows]), margins[rows], fallback[rows])
+        solve(rows, margins[rows])
+        return margins
