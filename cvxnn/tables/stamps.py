@@ -1,27 +1,22 @@
 """Time columns for a table that follows on from the user's own."""
 
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any, TypeAlias
 
 from cvxnn._core.arrays import Array
 from cvxnn.tables.table import Table
-from cvxnn.tables.times import zone_of
-from cvxnn.tables.write import cell_value
 
 Stamps: TypeAlias = list[tuple[str, list[Any]]]
 
 
-def own_stamps(table: Table, rows: slice) -> Stamps:
-    """The named time columns of some rows, as the user wrote them."""
-    layout, lines = table.origin.layout, set(table.lines[rows].tolist())
-    found = [cells for line, cells in layout.rows() if line in lines]
-
-    def value(cells: list[str], column: int) -> Any:
-        cell = cells[column] if column < len(cells) else ""
-        typed = cell_value(cell, table.origin.decimal, layout.source.separator is None)
-        return int(typed) if isinstance(typed, float) and typed.is_integer() else typed
-
-    return [(table.header[column], [value(cells, column) for cells in found]) for column in table.clock]
+def own_stamps(table: Table, count: int) -> Stamps:
+    """The time columns of the first rows of a table with no row dropped, as the user wrote them."""
+    if table.times is not None and (table.rearranged or len(table.origins) > 1):
+        return later_stamps(table, table.times[:count], 6)
+    rows = list(islice(table.origins[0].rows(typed=True), count))
+    whole = [[int(c) if isinstance(c, float) and c.is_integer() else c for c in row] for row in rows]
+    return [(table.header[i], [row[i] for row in whole]) for i in table.clock]
 
 
 def later_stamps(table: Table, seconds: Array, digits: int) -> Stamps:
@@ -29,6 +24,7 @@ def later_stamps(table: Table, seconds: Array, digits: int) -> Stamps:
     rounded = [round(value, digits) if digits else round(value) for value in seconds.tolist()]
     if not table.dated:
         return [("time (s)", rounded)]
-    zone = zone_of(" ".join(str(column[0]) for _, column in own_stamps(table, slice(-1, None))))
     dates = [datetime(1970, 1, 1) + timedelta(seconds=value) for value in rounded]
-    return [("time", [f"{date} {zone}" for date in dates] if zone else dates)]
+    if table.yearless:
+        return [("time", [f"{date:%m/%d %H:%M:%S}" for date in dates])]
+    return [("time", [f"{date} {table.zone}" for date in dates] if table.zone else dates)]

@@ -1,26 +1,43 @@
 """What reading a file gives."""
 
+import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array, find_name
+from cvxnn._core.errors import InputError
+from cvxnn.tables.cells import parse_number, unguard
 from cvxnn.tables.layout import Layout
 
 
-@dataclass(frozen=True)
-class Origin:
-    """What it takes to go back to the file for the user's own cells."""
+class Origin(NamedTuple):
+    """What it takes to go back to one file for the user's own cells."""
 
-    path: str
-    stamp: tuple[int, int]  # size and time of change, when read
     layout: Layout
+    stamp: tuple[int, int]  # size and time of change, when read
     lines: NDArray[np.int64]  # of every data row, kept or dropped
-    width: int
+    names: list[str]  # one for each cell of the longest row
     decimal: str
+
+    def rows(self, typed: bool) -> Iterator[list[Any]]:
+        """The cells of each data row. If `typed`, numbers are floats, but for codes such as 007."""
+        source, rows, width = self.layout.source, self.layout.rows(), len(self.names)
+        if not os.path.isfile(source.path) or file_stamp(source.path) != self.stamp:
+            raise InputError(f"{source.path} has changed since it was read. Work on a copy that stays.")
+        for line in self.lines.tolist():
+            cells = next(cells for number, cells in rows if number == line)
+            cells = cells[:width] + [""] * (width - len(cells))
+            yield list(map(self._value, cells)) if typed and source.separator else cells
+
+    def _value(self, cell: str) -> object:
+        number, code = parse_number(cell, self.decimal), re.match(r"\s*(0\d|\d{16,}\s*$|[A-Za-z])", cell)
+        return number if math.isfinite(number) and not code else unguard(cell)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +46,7 @@ class Table:
 
     names: tuple[str, ...]  # of the k columns that were read, as the header spells them
     values: Array  # (n, k)
-    times: Array | None  # (n,) seconds, if a time column was named
+    times: Array | None  # (n,) seconds, if there is a time column
     dated: bool  # whether `times` came from dates, and so count from 1970
     clock: tuple[int, ...]  # where in `header` the columns of `times` are
     lines: NDArray[np.int64]  # (n,) line numbers in the file, or row numbers in the sheet
@@ -37,12 +54,29 @@ class Table:
     header: tuple[str, ...]  # the names of all columns
     left_out: tuple[str, ...]  # columns that were not numeric, when no names were given
     notes: tuple[str, ...]  # sentences about everything that was dropped, skipped or left out
-    origin: Origin = field(repr=False)
+    origins: tuple[Origin, ...] = field(repr=False)
+    files: NDArray[np.int32] = field(repr=False)  # (n,) which of the `origins` each row is from
+    zone: str = ""  # of `times`: "UTC", the one zone that the stamps name, or none
+    yearless: bool = False  # whether the dates have no year
+    repeated: float = 0.0  # seconds by which repeated autumn hours put the last time after its stamp
+    rearranged: bool = False  # whether rows were turned round, merged, pivoted or resampled
 
     @property
     def dropped(self) -> int:
         """How many rows had a gap in a used column."""
         return len(self.kept) - len(self.values)
+
+    @property
+    def label(self) -> str:
+        """The name of its first file or sheet."""
+        return self.origins[0].layout.source.label
+
+    def part(self, rows: np.ndarray | slice, note: str = "") -> "Table":
+        """Some of the rows, with one more note."""
+        times, notes = None if self.times is None else self.times[rows], self.notes + (note,) * bool(note)
+        values, lines, files = self.values[rows], self.lines[rows], self.files[rows]
+        kept = np.ones(len(lines), bool)
+        return replace(self, values=values, times=times, lines=lines, files=files, kept=kept, notes=notes)
 
     def take(self, names: Sequence[str]) -> Array:
         """Some of the columns that were read, shape (n, len(names))."""
@@ -51,10 +85,15 @@ class Table:
 
     def place(self, row: int) -> str:
         """The start of a message about a row of `values`, such as "log.csv, line 12"."""
-        return self.origin.layout.source.place(int(self.lines[row]))
+        return self.origins[self.files[row]].layout.source.place(int(self.lines[row]))
+
+
+def list_lines(lines: Sequence[object]) -> str:
+    """The first few lines, for a note."""
+    more = f" and {len(lines) - 4:,} more" if len(lines) > 4 else ""
+    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:4]))}{more}"
 
 
 def file_stamp(path: str) -> tuple[int, int]:
     """What shows that a file has changed."""
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+    return os.path.getsize(path), os.stat(path).st_mtime_ns

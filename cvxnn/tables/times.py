@@ -1,168 +1,181 @@
-"""A column of dates or clock times as seconds."""
+"""A column of dates, clock times or numbers as seconds."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from typing import NamedTuple
 
-import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, fold_name
 from cvxnn._core.errors import InputError
-from cvxnn.tables.cells import parse_number
-from cvxnn.tables.options import TIME_UNITS
+from cvxnn.tables.cells import is_gap
+from cvxnn.tables.options import TIME_UNITS, TableOptions
 
-_CLOCK = re.compile(
-    r"(?:(?<=\d)T|(?<![\d:]))(\d+):(\d\d?)(?::(\d\d?(?:[.,]\d+)?))?(?: ?([AaPp])\.?[Mm]\b\.?)?"
-    r" ?(?:(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?|([A-Z]{3,4}|Z)\b)?"
+HOUR, DAY = 3600.0, 86400.0
+_ZONES = (  # hours east of UTC
+    "Z 0 UTC 0 GMT 0 WET 0 WEST 1 BST 1 CET 1 CEST 2 MEZ 1 MESZ 2 EET 2 EEST 3 AST -4 ADT -3 EST -5 EDT -4 "
+    "CST -6 CDT -5 MST -7 MDT -6 PST -8 PDT -7 AKST -9 AKDT -8 ACST 9.5 ACDT 10.5 AEST 10 AEDT 11 NZST 12 "
+    "NZDT 13"
 )
-_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?", re.ASCII)
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)[日.]?")
-_YEAR_LAST = re.compile(r"(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)")
-_COMPACT = re.compile(
-    r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])(?:[T _]?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?)?"
+UTC_OFFSETS = {name: HOUR * float(hours) for name, hours in re.findall(r"(\S+) (\S+)", _ZONES)}
+COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])"
+_STAMP = (
+    r"^(?P<day>.*?)(?:T?(?P<h>\d+):(?P<m>\d\d?)(?::(?P<s>\d\d?))?(?:[.,](?P<fraction>\d+))?"
+    r"(?: ?(?P<half>[AaPp])\.?[Mm]\b\.?)?(?:(?: [-–] |–).*:.*)? ?"  # AM or PM, and the end of an interval
+    r"(?:(?:UTC|GMT)?(?P<offset>[+-]\d\d?:?(?:\d\d)?)(?: ?\[.*\]| [A-Z]{3,4})?"
+    r"|\[?(?P<zone>[A-Z]\w+/[\w/]+|[A-Z]{3,4}\b|Z\b)\]?)?(?P<rest>.*))?$"
 )
-_DURATION = re.compile(r"(\d+) days?")
-_STORED_DATES = {  # the years 2000 to 2050
-    "days": (36_526, 54_789, "a spreadsheet's dates"),
-    "milliseconds": (0.946e12, 2.525e12, "milliseconds since 1970"),
-}
-_EPOCH = date(1970, 1, 1).toordinal()
+_NOT_DAY = r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\bat\b"
+_CERTAIN_DAYS = ["%Y-%m-%d", "%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%b-%Y", "%Y-%m"]
+_YEAR_LAST = ["%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y", "%b-%d-%y"]
+_YEAR_FIRST, _NO_YEAR = ["%y-%m-%d", "%y-%b-%d"], ["%m-%d", "%d-%m", "%b-%d", "%d-%b"]
+Fault = Callable[[int, str], InputError]
 
 
-def numbers_as_seconds(numbers: Array, unit: str | None, place: str) -> Array:
-    """Times in `unit`, or else in seconds unless they look like dates that a program stored as numbers."""
-    known = numbers[~np.isnan(numbers)]
-    for other, (low, high, kind) in _STORED_DATES.items():
-        if unit is None and known.size and low <= known.min() and known.max() <= high:
-            raise InputError(
-                f"{place}: times such as {known[0]:.15g} could be seconds or {kind}. "
-                f"Give --time-unit seconds or --time-unit {other}."
-            )
-    return numbers * TIME_UNITS[unit or "seconds"]
+class Times(NamedTuple):
+    """Seconds, NaN for gaps, and what they count from."""
+
+    seconds: Array
+    dated: bool = False  # from 1970, not from 0:00
+    zone: str = ""  # "UTC" if they were moved there, or else the one zone that they name
+    period: float = 0.0  # after which stamps begin again: a year if they have none, a day if no date
+    repeated: float = 0.0  # seconds added for hours that repeat in autumn
 
 
-def is_compact_dates(cells: Sequence[str]) -> bool:
-    """Whether every cell is spelt like 20240131 or 202401311230, which would pass for a number."""
-    return all(_COMPACT.fullmatch(cell.removesuffix(".0")) for cell in cells if cell)
+def count_seconds(numbers: Array, unit: str | None, place: str, name: str) -> Times:
+    """Times in `unit`, or in the one in their `name`. Else seconds, unless their size shows a date."""
+    spaced = fold_name(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name))
+    for other, (_, spelling) in TIME_UNITS.items():
+        if re.search(rf"(?<![\d.] )(?<!of )\b({spelling})\b(?!.*[(\[])", spaced):
+            unit = unit or other
+    low, high = pd.Series(numbers).agg(["min", "max"])
+    if unit is None:
+        for per_second in (1, 1e3, 1e6, 1e9):
+            if low >= 0.946e9 * per_second and high <= 2.525e9 * per_second:  # the years 2000 to 2050
+                return Times(numbers) if per_second == 1 else Times(numbers / per_second, True, "UTC")
+        if low >= 36_526 and high <= 54_789:
+            doubt = f"times such as {low:.15g} could be seconds or a spreadsheet's dates"
+            raise InputError(f"{place}: {doubt}. Give --time-unit seconds or --time-unit days.")
+        if low > 1e11 or re.search(r"[(\[]", name):
+            raise InputError(f"{place}: the unit of times such as {high:.15g} is unclear. Give --time-unit.")
+    return Times(numbers * TIME_UNITS[unit or "seconds"][0])
 
 
 def parse_times(
-    cells: Sequence[str], day_first: bool | None, place: Callable[[int], str]
-) -> tuple[Array, bool]:
-    """Seconds, NaN for gaps, and whether they count from 1970 (dates) or from 0:00 (clock times alone).
-
-    Times with an offset from UTC are moved to UTC; the rest are taken as written.
-    """
-    if cells and all(map(_ISO.fullmatch, cells)):
-        with suppress(ValueError):  # such as 24:00, or a date that the loop below will refuse by its line
-            return np.array(cells, "datetime64[s]").astype(np.float64), True
-    seconds = np.full(len(cells), np.nan)
-    day_of = np.zeros(len(cells), np.int64)
-    days: dict[str, int] = {}
-    first_rows: list[int] = []
-    zones: dict[str, int] = {}
+    stamps: Sequence[str] | pd.Series,
+    options: TableOptions | None,
+    place: Callable[[int], str],
+    name: str = "",
+) -> Times:
+    """Dates and clock times, in the column called `name`. `place` begins a message about a row."""
+    options, cells = options or TableOptions(), pd.Series(stamps).reset_index(drop=True)
+    if cells.dtype.kind != "M":
+        cells = cells.astype("str")
+        with suppress(pa.ArrowInvalid):  # unless they are ISO dates throughout
+            utc = "UTC" if cells.str.endswith("Z").all() else None
+            cells = pa.array(cells).cast(pa.timestamp("us", utc)).to_pandas()
+    if cells.dtype.kind == "M":
+        return Times(as_seconds(cells).to_numpy(), True, "UTC" if cells.dt.tz else "")
 
     def fault(row: int, cause: str) -> InputError:
         return InputError(f"{place(row)}: {cells[row]!r} {cause}")
 
-    for row, cell in enumerate(cells):
-        if ":" not in cell and math.isnan(parse_number(cell, ".")):
-            continue
-        day, seconds[row], zone = _split(cell)
-        day_of[row] = days.setdefault(day, len(days))
-        if len(days) > len(first_rows):
-            first_rows.append(row)
-        zones.setdefault(zone, row)
-    if len(zones) > 1:
-        other, row = list(zones.values())[:2]
-        raise fault(
-            row,
-            f"and {cells[other]!r} have no time zone in common. Give every time an offset such as +01:00.",
-        )
-    first = dict(zip(days, first_rows, strict=True))
-    day_first = _day_order(first, day_first, fault)
-    dated = any(day and not _DURATION.fullmatch(day) for day in days)
-    starts = np.array([_day_start(day, day_first, dated) for day in days] or [0.0])
-    seconds += starts[day_of]
-    if (bad := np.flatnonzero(np.isinf(seconds))).size:
-        raise fault(bad[0], "is not a time. Write seconds, or a date such as 2024-01-31 13:30:00.")
-    return seconds, dated
+    text = cells.dropna().str.replace("[\u00a0\u202f]", " ", regex=True).str.strip()
+    words = text[~text.str.contains(r"\d[:/]|\d\d\d\d")].unique()
+    text = text[~text.isin([word for word in words if is_gap(word, options.gap_words or ())])]
+    if not text.str.contains(":").all():  # 20240131T1330
+        text = text.str.replace(COMPACT + r"[T _]?(\d\d)(\d\d)(\d\d)", r"\1\2\3T\4:\5:\6", regex=True)
+        text = text.str.replace(COMPACT + r"[T _]?(\d\d)(\d\d)", r"\1\2\3T\4:\5", regex=True)
+        text = text.str.replace(COMPACT + r"[T _]?(\d\d)$", r"\1\2\3T\4:00", regex=True)
+    parts = text.astype("utf8[pyarrow]").str.extract(_STAMP).astype("str").fillna("")
+    digits = ("0" + parts.h, "0" + parts.m, "0" + parts.s, "0." + parts.fraction)
+    h, m, s, fraction = (part.astype("float64[pyarrow]").astype(float) for part in digits)
+    days, half = (parts.day + " " + parts.rest).str.strip(" ,_-@"), parts.half.str.upper()
+    clock = HOUR * h.where(half == "", h % 12 + 12 * (half == "P")) + 60 * m + s + fraction
+    distinct = days.drop_duplicates()
+    if dated := not distinct.str.fullmatch(r"(\d+ days?)?").all():
+        starts, period = _day_starts(distinct, options, fault)
+    else:
+        starts = DAY * ("0" + distinct.str.rstrip(" days")).astype(float)
+        period = DAY if h.max() <= 24 and (distinct == "").all() else 0.0
+        short = len(text) and (days + parts.s + half + parts.offset == "").all()
+        if short and _is_minutes(h, fraction, name, options.time_unit, fault):
+            clock, period = 60 * h + m + fraction, HOUR * (h.max() < 60)
+    seconds = clock + days.map(dict(zip(distinct, starts, strict=True))).astype(float)
+    wrong = seconds.isna() | (m > 59) | (s > 60) | ((h > 24) & dated) | ((h > 12) & (half != ""))
+    if (wrong := wrong | (days + parts.h == "")).any():
+        raise fault(wrong.idxmax(), "is not a time. Write seconds, or a date such as 2024-01-31 13:30:00.")
+    offsets, zone = _offsets(parts.offset + parts.zone, clock, dated, fault)
+    return Times((seconds - offsets).reindex(cells.index).to_numpy(float), dated, zone, period)
 
 
-def zone_of(cell: str) -> str:
-    """The time zone that `parse_times` counts this cell's seconds in; empty if it names none."""
-    return _split(cell)[2]
+def as_seconds(dates: pd.Series) -> pd.Series:
+    """Dates as seconds since 1970."""
+    return (dates - pd.Timestamp("1970", tz=dates.dt.tz and "UTC")) / pd.Timedelta("1s")
 
 
-def _split(cell: str) -> tuple[str, float, str]:
-    """The date as text, the seconds since its midnight (inf if impossible), and the kind of zone."""
-    clock = _CLOCK.search(cell)
-    if clock is None:
-        if compact := _COMPACT.fullmatch(cell.removesuffix(".0")):
-            h, m, s = (int(part or 0) for part in compact.groups()[3:])
-            return "-".join(compact.groups()[:3]), 3600 * h + 60 * m + s, ""
-        return cell, 0.0, ""
-    day = (cell[: clock.start()] + cell[clock.end() :]).strip(" ,_-@")
-    hours, minutes, rest, half, sign, zone_hours, zone_minutes, zone = clock.groups("")
-    hour, second = int(hours), float(rest.replace(",", ".") or 0)
-    if int(minutes) > 59 or second >= 61 or (day and hour > 24) or (half and hour > 12):
-        return day, math.inf, zone
-    if half:
-        hour = hour % 12 + 12 * (half in "Pp")
-    total = 3600 * hour + 60 * int(minutes) + second
-    if sign:
-        total -= int(sign + "1") * (3600 * int(zone_hours) + 60 * int(zone_minutes or 0))
-    return day, total, "UTC" if sign or zone in ("Z", "GMT") else zone
+def _is_minutes(first: pd.Series, fraction: pd.Series, name: str, unit: str | None, fault: Fault) -> bool:
+    """Whether 00:10 is minutes and seconds. The header may say so, or where the first part begins again."""
+    if unit in ("seconds", "minutes"):
+        return unit == "seconds"
+    ends = {*first[first.diff(-1) > 12], *first[first.diff() > 12]}
+    minutes = bool(re.search("(?i)m:s|min:s", name) or fraction.any() or 59 in ends)
+    if minutes or re.search("(?i)h:m", name) or ends & {23, 24}:
+        return minutes
+    doubt = "is ambiguous: hours and minutes, or minutes and seconds? Give the unit of its last part"
+    raise fault(first.index[:2][-1], f"{doubt}, --time-unit minutes or --time-unit seconds.")
 
 
-def _day_order(first: dict[str, int], stated: bool | None, fault: Callable[[int, str], InputError]) -> bool:
-    """Whether dates such as 01/02/2024 begin with the day. `first` gives each date's first row."""
-    parts = {row: match.groups() for day, row in first.items() if (match := _YEAR_LAST.fullmatch(day))}
-    if parts and (iso := [row for day, row in first.items() if _YEAR_FIRST.fullmatch(day)]):
-        raise fault(
-            iso[0],
-            "begins with the year, and other dates end with it: a spreadsheet may have swapped day and "
-            "month in some. Write all dates in one way.",
-        )
-    short = {row: part for row, part in parts.items() if len(part[2]) == 2}
-    if len({part[2] for part in short.values()}) > max(2, len({part[0] for part in short.values()})):
-        raise fault(min(short), "may begin or end with the year. Write years with four digits.")
-    if stated is not None:
-        return stated
-    for one, two, _ in parts.values():
-        if max(int(one), int(two)) > 12:
-            return int(one) > 12
-    for row, (one, two, _) in parts.items():
-        if int(one) != int(two):
-            raise fault(row, "could begin with the day or the month. Give --day-first or --month-first.")
-    return False
+def _offsets(zones: pd.Series, clock: pd.Series, dated: bool, fault: Fault) -> tuple[pd.Series | float, str]:
+    """Each stamp's seconds east of UTC, and the zone in which the times are then counted."""
+    distinct, known = zones.drop_duplicates(), dict(UTC_OFFSETS)
+    if len(distinct) < 2 and not distinct.str.match(r"[+-]|(Z|UTC|GMT)$").any():
+        return 0.0, "".join(distinct)
+    for zone, sign, hours, minutes in re.findall(r"(([+-])(\d\d??):?(\d\d)?) ", " ".join([*distinct, ""])):
+        known[zone] = int(sign + "1") * (HOUR * int(hours) + 60 * int(minutes or 0))
+    offsets = zones.map(known).astype(float)
+    # In 08:00-09:00, what follows the dash is the end of an interval if it moves with the start.
+    moves = len(distinct) > 2 or (len(distinct) == 2 and ((offsets + clock) % DAY).nunique() == 1)
+    if distinct.str.fullmatch(r"-\d+:\d\d").all() and (moves or not dated):
+        return 0.0, ""
+    if offsets.hasnans:
+        cause = "has no time zone in common with the other rows. Give every time an offset such as +01:00."
+        raise fault(offsets.isna().idxmax(), cause)
+    return offsets, "UTC"
 
 
-def _day_start(day: str, day_first: bool, dated: bool) -> float:
-    """Seconds from 1970 to a date's midnight, or inf if it is no date."""
-    if not dated:
-        return 86400.0 * int(day.split()[0]) if day else 0.0
-    try:
-        if match := _YEAR_FIRST.fullmatch(day):
-            found = date(*map(int, match.groups()))
-        elif match := _YEAR_LAST.fullmatch(day):
-            one, two, year = map(int, match.groups())
-            year += 0 if len(match[3]) == 4 else 2000 if year < 69 else 1900
-            found = date(year, two, one) if day_first else date(year, one, two)
-        else:
-            found = _worded_date(day)
-    except (ValueError, OverflowError):
-        return math.inf
-    return 86400.0 * (found.toordinal() - _EPOCH)
+def _day_starts(days: pd.Series, options: TableOptions, fault: Fault) -> tuple[pd.Series, float]:
+    """Seconds from 1970 to each day, by the one format that reads them all; and a year, if they have none."""
+    text = days.str.lower().str.replace(COMPACT + "$", r"\1-\2-\3", regex=True)
+    text = text.str.replace(_NOT_DAY, "", regex=True).str.replace(r"([a-z]{3})[a-z]*", r"-\1-", regex=True)
+    text = text.str.replace(r"[-/., 年月日]+", "-", regex=True).str.strip("-")
+    leap = bool(text.str.fullmatch("0?2-29|29-0?2|feb-29|29-feb").any())
 
+    def read(form: str) -> pd.Series:
+        whole, form = (text + f"-{1970 + 2 * leap}", f"{form}-%Y") if form in _NO_YEAR else (text, form)
+        return as_seconds(pd.to_datetime(whole, format=form, errors="coerce"))
 
-def _worded_date(day: str) -> date:
-    from dateutil.parser import parse
-
-    # The parser fills in what is missing, so two defaults show whether year and month are both there.
-    one, two = (parse(day, default=datetime(2000 + i, i, 1), ignoretz=True) for i in (1, 2))
-    if one != two or one.hour or one.minute or not re.search(r"[A-Za-z]{3}|^\d{4}-\d\d$", day):
-        raise ValueError(day)
-    return one.date()
+    certain = pd.concat(map(read, _CERTAIN_DAYS), axis=1).max(axis=1)
+    if not certain.hasnans:
+        return certain, 0.0
+    if certain.notna().any() and text.str.fullmatch(r"\d\d?-\d\d?-\d+").any():
+        doubt = "is not written as other dates are: a spreadsheet may have swapped day and month in some"
+        raise fault(certain.notna().idxmax(), f"{doubt}. Write all dates in one way.")
+    forms = {None: _YEAR_LAST + _YEAR_FIRST, True: _YEAR_FIRST, False: _YEAR_LAST}[options.year_first]
+    barred = {None: "-", True: "%m-%d", False: "%d-%m"}[options.day_first]
+    tried = {form: read(form) for form in forms + _NO_YEAR if not form.startswith(barred)}
+    if not (fits := {form: starts for form, starts in tried.items() if not starts.hasnans}):
+        return max([certain, *tried.values()], key=lambda starts: starts.notna().cumprod().sum()), 0.0
+    first, closest = next(iter(fits)), min(fits, key=lambda form: fits[form].diff().abs().sum())
+    if first in _NO_YEAR:
+        return fits[closest], DAY * (365 + leap)
+    if closest in _YEAR_FIRST and closest != first:
+        remedy = "Give --year-first or --no-year-first, or write years with four digits."
+        raise fault(days.index[0], f"may begin or end with the year. {remedy}")
+    for form in fits.keys() - _YEAR_FIRST:
+        if (differs := fits[form] != fits[first]).any():
+            doubt = "could begin with the day or the month. Give --day-first or --month-first."
+            raise fault(differs.idxmax(), doubt)
+    return fits[first], 0.0

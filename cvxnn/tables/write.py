@@ -1,39 +1,51 @@
-"""Result tables, alone or beside the user's own rows."""
+"""Result tables, alone or beside the user's own rows. Text is never a formula or a link."""
 
 import csv
+import datetime
 import io
 import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+import tempfile
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, repeat
+from numbers import Real
 from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import fold_name
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, atomic_write
-from cvxnn.tables.cells import Stored, StoredNumber, guard, parse_number, spell_number, unguard
-from cvxnn.tables.table import Table, file_stamp
-from cvxnn.tables.write_workbook import write_workbook
+from cvxnn.tables.cells import guard, unguard
+from cvxnn.tables.stamps import later_stamps
+from cvxnn.tables.table import Table
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-_CHUNK_ROWS = 2_000
-_SIGNED_TEXT = re.compile(r"\n['\s]*+[-+](?![\d.,]++\n)")
+Column = ArrayLike | Sequence[object]
+_SHEET = (1_048_575, 16_384, 32_767)  # the most rows, columns, and characters in a cell
+_TIME_FORMATS = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
 
 
 def check_table_path(path: FilePath | None) -> None:
     """Before any work: refuse a name whose suffix `write_table` does not know."""
-    if path not in (None, "-") and _suffix(path) not in _SUFFIXES:
+    if path not in (None, "-") and not str(path).lower().endswith((".csv", ".tsv", ".txt", ".xlsx")):
         raise InputError(f"Cannot write a table to {path}. End its name in .csv, .tsv or .xlsx.")
 
 
 def write_table(
     path: FilePath | None,
-    columns: Mapping[str, Any] | Iterable[tuple[str, Any]],
+    columns: Mapping[str, Column] | Iterable[tuple[str, Column]],
     *,
     beside: Table | None = None,
 ) -> tuple[str, ...]:
@@ -44,138 +56,152 @@ def write_table(
     number, as in "cost (2)". Returns the names of the new columns as written.
     """
     check_table_path(path)
+    suffix = os.path.splitext(path or "")[1].lower()
     pairs = list(columns.items() if isinstance(columns, Mapping) else columns)
     arrays = [np.asarray(column, None if hasattr(column, "dtype") else object) for _, column in pairs]
     shape = (len(beside.values),) if beside else arrays[0].shape[:1] if arrays else ()
     if not shape or any(array.shape != shape for array in arrays):
         shapes = ", ".join(str(array.shape) for array in arrays)
         raise InputError(f"Columns to write need one value for each row; got shapes {shapes or 'none'}.")
-    own = _own_names(beside) if beside else []
+    origin = beside.origins[0] if beside else None
+    mark = None if suffix == ".xlsx" else origin.decimal if origin else "."
+    cells = [
+        map(
+            partial(_spell, mark=mark), pd.Series(array, dtype=array.dtype if array.dtype == object else None)
+        )
+        for array in arrays
+    ]
+    rows: Iterator[Sequence[Any]] = zip(*cells, strict=True) if cells else repeat((), shape[0])
+    own, rows = _beside(beside, rows, len(cells), mark) if beside else ([], rows)
     names = _free_names([str(name) for name, _ in pairs], [*own, *(beside.header if beside else ())])
-    workbook = _suffix(path) == ".xlsx"
-    mark = beside.origin.decimal if beside else "."
-    rows = _new_rows(arrays, shape[0], None if workbook else mark)
-    if beside:
-        rows = _joined(beside, rows, len(names), workbook)
-    header = own + names
+    semicolons = origin and (mark == "," or origin.layout.source.separator == ";")
+    separator = "\t" if suffix in (".tsv", ".txt") else ";" if semicolons else ","
+    rows = chain([[_spell(name, mark) for name in own + names]], rows)
     if path is None or path == "-":
-        _write_text(sys.stdout, header, rows, _separator(beside, ""))
+        _write_text(sys.stdout, rows, separator)
         return tuple(names)
     with atomic_write(path) as stream:
-        if workbook:
-            write_workbook(
-                stream, chain([header], rows), (len(beside.kept) if beside else shape[0], len(header))
-            )
+        if mark is None:
+            _write_workbook(stream, rows, len(beside.kept) if beside else shape[0], len(own + names))
         else:
             # Excel takes a file for UTF-8 only if it begins with a byte-order mark.
-            plain = "".join(header).isascii() and (
-                not beside or beside.origin.layout.source.encoding == "ascii"
+            plain = "".join(own + names).isascii() and (
+                not origin or origin.layout.source.encoding == "ascii"
             )
             text = io.TextIOWrapper(stream, "utf-8" if plain else "utf-8-sig", newline="")
-            _write_text(text, header, rows, _separator(beside, _suffix(path)))
+            _write_text(text, rows, separator)
             text.detach()
     return tuple(names)
 
 
-def _suffix(path: FilePath | None) -> str:
-    return os.path.splitext(path or "")[1].lower()
-
-
-def _separator(beside: Table | None, suffix: str) -> str:
-    if suffix in (".tsv", ".txt"):
-        return "\t"
-    semicolons = beside and (beside.origin.decimal == "," or beside.origin.layout.source.separator == ";")
-    return ";" if semicolons else ","
-
-
-def _own_names(table: Table) -> list[str]:
-    names = table.origin.layout.header or table.origin.layout.names
-    return names + [""] * (table.origin.width - len(names))
-
-
 def _free_names(names: list[str], taken: list[str]) -> list[str]:
     """Names that no other column has. Among new names, only exact repeats clash: x and X are two names."""
-    theirs = set(map(fold_name, taken))
-    ours = set(names)
-    free: dict[str, None] = {}
+    theirs, ours, free = set(map(fold_name, taken)), set(names), dict[str, None]()
     for name in names:
         choice, number = name, 1
         while fold_name(choice) in theirs or choice in free or (number > 1 and choice in ours):
-            number += 1
-            choice = f"{name} ({number})"
+            choice = f"{name} ({(number := number + 1)})"
         free[choice] = None
     return list(free)
 
 
-def _new_rows(arrays: list[np.ndarray], count: int, mark: str | None) -> Iterator[list[Any]]:
-    """Rows of text with the decimal `mark`, or with None rows of values for a workbook."""
-    for start in range(0, count, _CHUNK_ROWS):
-        parts = [array[start : start + _CHUNK_ROWS] for array in arrays]
-        columns = [part.tolist() if mark is None else _spell_column(part, mark) for part in parts]
-        yield from (
-            map(list, zip(*columns, strict=True)) if columns else [[]] * min(_CHUNK_ROWS, count - start)
-        )
-
-
-def _spell_column(array: np.ndarray, mark: str) -> list[str]:
-    values = array.tolist()
-    if array.dtype != np.float64:
-        return [_spell(value, mark) for value in values]
-    # Only a short number can be a gap, or be taken for thousands.
-    texts = zip(values, map(repr, values), strict=True)
-    return [text.replace(".", mark) if len(text) > 8 else _spell(value, mark) for value, text in texts]
-
-
-def _spell(value: Any, mark: str) -> str:
-    if isinstance(value, float | np.floating):
-        return "" if math.isnan(value) else spell_number(float(value), mark)
-    return "" if value is None else guard(str(value))
-
-
-def _joined(table: Table, new_rows: Iterator[list[Any]], count: int, workbook: bool) -> Iterator[list[Any]]:
-    origin = table.origin
-    if not os.path.isfile(origin.path) or file_stamp(origin.path) != origin.stamp:
-        raise InputError(f"{origin.path} has changed since it was read. Work on a copy that stays as it is.")
-    from_sheet = origin.layout.source.separator is None
-    rows = origin.layout.rows()
-    for line, kept in zip(origin.lines.tolist(), table.kept.tolist(), strict=True):
-        cells: list[Any] = next(cells for number, cells in rows if number == line)[: origin.width]
-        if workbook:
-            cells = [cell_value(cell, origin.decimal, from_sheet) for cell in cells]
-        elif from_sheet:
-            cells = [_sheet_text(cell, origin.decimal) for cell in cells]
-        elif "=" in (text := "\n".join(["", *cells, ""])) or "@" in text or _SIGNED_TEXT.search(text):
-            cells = [guard(unguard(cell)) for cell in cells]
-        padding = [""] * (origin.width - len(cells))
-        yield cells + padding + (next(new_rows) if kept else [""] * count)
-
-
-def _sheet_text(cell: str, mark: str) -> str:
-    return (
-        spell_number(float(cell), mark).removesuffix(mark + "0")
-        if type(cell) is StoredNumber
-        else guard(cell)
+def _spell(value: object, mark: str | None) -> object:
+    """A value as text with the decimal `mark`, or with None for a workbook."""
+    if value is None or value is pd.NaT or value is pd.NA or value != value:
+        return ""
+    if mark is None:
+        return value
+    if not isinstance(value, float | np.floating):
+        return guard(str(value))
+    text = repr(float(value))  # 1.234 becomes 1.2340, which nobody takes for thousands
+    return (text + "0" * bool(len(text) < 9 and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))).replace(
+        ".", mark
     )
 
 
-def cell_value(cell: str, mark: str, from_sheet: bool) -> Any:
-    """A user's cell for a workbook. Codes such as 007, and integers too long for a float, stay text."""
-    if from_sheet:
-        return float(cell) if type(cell) is StoredNumber else cell.value if type(cell) is Stored else cell
-    number = parse_number(cell, mark)
-    code = re.match(r"\s*(0\d|\d{16,}\s*$|[A-Za-z])", cell)
-    return number if math.isfinite(number) and not code else unguard(cell)
+def _beside(
+    table: Table, new: Iterator[Sequence[Any]], count: int, mark: str | None
+) -> tuple[list[str], Iterator[list[Any]]]:
+    """The user's names, and their rows with `count` new cells each. Files are lined up by their names."""
+    if table.rearranged:
+        (name, times), *_ = later_stamps(table, np.asarray(table.times), 6)
+        rows = ([time, *row.tolist()] for time, row in zip(times, table.values, strict=True))
+        return [name, *table.names], ([*(_spell(cell, mark) for cell in row), *next(new)] for row in rows)
+    keys = [[(fold_name(n), o.names[:i].count(n)) for i, n in enumerate(o.names)] for o in table.origins]
+    names = {
+        key: name
+        for own, o in zip(keys, table.origins, strict=True)
+        for key, name in zip(own, o.names, strict=True)
+    }
+
+    def own_rows() -> Iterator[list[Any]]:
+        for own, origin in zip(keys, table.origins, strict=True):
+            copied = mark == origin.decimal and origin.layout.source.separator
+            for cells in origin.rows(typed=not copied):
+                if not copied:
+                    cells = [_spell(cell, mark) for cell in cells]
+                elif re.search(r"\n['\s]*+(?:[=@]|[-+](?![\d.,]++\n))", "\n".join(["", *cells, ""])):
+                    cells = [guard(unguard(cell)) for cell in cells]
+                yield (
+                    cells
+                    if len(keys) == 1
+                    else list((dict.fromkeys(names, "") | dict(zip(own, cells, strict=True))).values())
+                )
+
+    pairs = zip(own_rows(), table.kept.tolist(), strict=True)
+    own = table.origins[0].names if len(keys) == 1 else list(names.values())
+    return own, ([*cells, *(next(new) if kept else [""] * count)] for cells, kept in pairs)
 
 
-def _write_text(stream: IO[str], header: list[str], rows: Iterator[list[Any]], separator: str) -> None:
+def _write_text(stream: IO[str], rows: Iterable[Sequence[Any]], separator: str) -> None:
     # The writer quotes a carriage return only if its own line ending has one.
     lines = SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n"))
-    writer = csv.writer(lines, delimiter=separator, lineterminator="\r\n")
-    writer.writerow(map(guard, header))
-    for cells in rows:
-        line = separator.join(cells)
-        if line and line.count(separator) < len(cells) and not ('"' in line or "\n" in line or "\r" in line):
-            stream.write(line + "\n")  # nothing needs quotes, and the writer is slow to see that
-        else:
-            writer.writerow(cells)
+    csv.writer(lines, delimiter=separator, lineterminator="\r\n").writerows(rows)
     stream.flush()
+
+
+class _Exact(float):
+    """XlsxWriter formats numbers to 16 digits, one fewer than it takes to read the same float back."""
+
+    def __format__(self, spec: str) -> str:
+        return float.__repr__(self)
+
+
+def _write_workbook(stream: IO[bytes], rows: Iterable[Sequence[Any]], height: int, width: int) -> None:
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    fault = InputError(
+        "A sheet holds {:,} rows of {:,} cells of {:,} characters. Write this table as .csv.".format(*_SHEET)
+    )
+    if height > _SHEET[0] or width > _SHEET[1]:
+        raise fault
+    packed = io.BytesIO()  # after a failure, XlsxWriter writes to its stream once more when it is collected
+    try:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            Workbook(
+                packed,
+                {"constant_memory": True, "tmpdir": scratch, "use_zip64": True, "remove_timezone": True},
+            ) as book,
+        ):
+            formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
+            sheet = book.add_worksheet("cvxnn")
+            sheet.set_column(0, width - 1, 18)
+            for i, j, value in ((i, j, value) for i, row in enumerate(rows) for j, value in enumerate(row)):
+                if isinstance(value, bool | np.bool_):
+                    sheet.write_boolean(i, j, bool(value))
+                elif isinstance(value, float | Real) and math.isfinite(value):
+                    sheet.write_number(i, j, _Exact(value))
+                elif kind := next((kind for kind in formats if isinstance(value, kind)), None):
+                    sheet.write_datetime(i, j, value, formats[kind])
+                elif len(text := str(value)) > _SHEET[2]:
+                    raise fault
+                elif text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter's own markup
+                    sheet.write_rich_string(i, j, text[0], text[1], text[2:])
+                elif text:
+                    sheet.write_string(i, j, text)
+    except FileCreateError as error:
+        traceback.clear_frames(error.args[0].__traceback__)
+        raise error.args[0] from None
+    stream.write(packed.getbuffer())

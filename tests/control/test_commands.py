@@ -78,7 +78,7 @@ def test_a_sensors_mark_in_the_history_does_not_steer_the_plan(heated, tmp_path,
     marked, blank = (json.loads(plan(478, value)[1].out)["outputs"] for value in (-999, np.nan))
     assert marked == blank
     code, printed = plan(479, -999)
-    assert code == 2 and "line 481: 'room' is -999" in printed.err
+    assert code == 0 and "such as -999" in printed.out
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,21 @@
 import argparse
 import datetime as dt
+import gzip
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pytest
+import xlsxwriter
 
 import cvxnn
 from cvxnn._core.errors import InputError
 from cvxnn.cli.shared.table_options import add_table_options, load_table
 from cvxnn.tables import TableOptions, read_table
+from cvxnn.tables.sources import Sheet
 
 GAPPY = "Flow,note,Cost\n1,x,2\n,y,3\n4,,5\n6,z,#N/A\nNaN,w,NA\n7\n"
 
@@ -93,7 +97,16 @@ def test_missing_files_and_bad_options(tmp_path):
         read_table(tmp_path / "none.csv")
     with pytest.raises(InputError, match="folder"):
         read_table(tmp_path)
-    for bad in ({"decimal": ";"}, {"encoding": "hex"}, {"separator": "ab"}, {"skip_rows": -1}):
+    for bad in (
+        {"decimal": ";"},
+        {"encoding": "hex"},
+        {"separator": "ab"},
+        {"skip_rows": -1},
+        {"time_zone": "Mars/Olympus"},
+        {"resample": "often"},
+        {"max_gap": 0},
+        {"long": ["tag"]},
+    ):
         with pytest.raises(InputError):
             TableOptions(**bad)
 
@@ -130,8 +143,18 @@ def test_limits(save, tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1048576"] = 1
     book.save(tmp_path / "far.xlsx")
-    with pytest.raises(InputError, match="25,000,000 cells"):
+    with pytest.raises(InputError, match="10,000 columns"):
         read_table(tmp_path / "far.xlsx")
+    with gzip.open(tmp_path / "packed.csv.gz", "wb", 1) as stream:
+        stream.write(b"1\n" * 10_000_001)
+    with pytest.raises(InputError, match="10,000,000 lines"):
+        read_table(tmp_path / "packed.csv.gz")
+    book = openpyxl.Workbook()
+    for row in range(1, 2502):
+        book.active.cell(row, 10_000, 1)
+    book.save(tmp_path / "wide.xlsx")
+    with pytest.raises(InputError, match="25,000,000 cells"):
+        list(Sheet(str(tmp_path / "wide.xlsx"), "wide", name="Sheet").rows(3000, peek=True))
 
 
 def test_the_sheet_is_found_by_its_names(save_book):
@@ -168,8 +191,79 @@ def test_a_csv_needs_no_heavy_imports(save):
     script = (
         "import sys, cvxnn.cli.shared.table_options; assert 'numpy' not in sys.modules\n"
         "from cvxnn.tables import read_table; read_table(sys.argv[1])\n"
-        "print({'pandas', 'python_calamine', 'xlsxwriter', 'dateutil', 'scipy', 'torch'} & set(sys.modules))"
+        "print({'openpyxl', 'xlsxwriter', 'scipy', 'torch'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, save("a,b\n1,2\n")]
     root = Path(cvxnn.__file__).parents[1]
     assert subprocess.run(command, cwd=root, capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_switches_and_gap_words(save):
+    path = save("on,x\nOn,I/O Timeout\nOFF,Frozen\non,-1\noff,2\n")
+    with pytest.raises(InputError, match=r"line 3.*--gap-words 'Frozen'"):
+        read_table(path, ["on", "x"])
+    table = read_table(path, ["on", "x"], gaps=True, options=TableOptions(gap_words=["frozen", "-1"]))
+    np.testing.assert_equal(table.values.T, [[1, 0, 1, 0], [np.nan, np.nan, np.nan, 2]])
+
+
+def test_a_group_tells_equal_names_apart(save):
+    path = save("AHU1,,AHU2,\nflow,temp,flow,temp\n1,2,3,4\n")
+    assert read_table(path, ["AHU2 temp", "ahu1 flow"]).values.tolist() == [[4, 1]]
+
+
+def test_a_last_row_called_max_is_not_dropped_unasked(save):
+    text = "mode,flow\nlow,1\nhigh,3\neco,2\nmax,3\n"
+    with pytest.raises(InputError, match=r"line 5 is the max .*--skip-footer 0"):
+        read_table(save(text))
+    assert len(read_table(save(text), options=TableOptions(skip_footer=0)).values) == 4
+    assert len(read_table(save(text.replace("max,3", "max,2"))).values) == 4
+    dated = "mode,day,flow\nlow,2024-01-01,1\nhigh,2024-01-02,3\nmax,2024-01-03,3\n"
+    assert len(read_table(save(dated)).values) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("m³/h", "cp1252"), ("Débit", "cp1252"), ("Расход воды", "cp1251")]
+)
+def test_a_code_page_that_no_name_confirms_is_remarked_on(save, name, encoding):
+    table = read_table(save(f"{name},b\n" + "1.5,2\n" * 500, encoding))
+    assert table.names == (name, "b")
+    assert "--encoding" in table.notes[0]
+
+
+def test_formulas_count_only_once_calculated(tmp_path):
+    def book(results):
+        with xlsxwriter.Workbook(tmp_path / "f.xlsx") as file:
+            sheet = file.add_worksheet()
+            sheet.write_row(0, 0, ["a", "b"])
+            for i, result in enumerate(results, 1):
+                sheet.write(i, 0, i)
+                sheet.write_formula(i, 1, f"=A{i + 1}-1", None, result)
+        return tmp_path / "f.xlsx"
+
+    assert read_table(book([0, 1]), ["b"]).values.tolist() == [[0], [1]]
+    assert read_table(book([0, 0]), ["a"]).values.tolist() == [[1], [2]]
+    with pytest.raises(InputError, match="row 2, column 'b': '=A2-1' is a formula"):
+        read_table(book([0, 0]), ["b"])
+
+
+def test_a_repeated_long_note_takes_its_memory_once(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "notes.xlsx") as book:
+        sheet, note = book.add_worksheet(), "word " * 6000
+        sheet.write_column(0, 0, ["x", *range(2000)])
+        sheet.write_column(0, 1, ["note", *[note] * 2000])
+    tracemalloc.start()
+    count = len(read_table(tmp_path / "notes.xlsx", ["x"]).values)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 2000 and peak < 2000 * len(note) / 3
+
+
+def test_chunks_do_not_change_the_table(save, monkeypatch):
+    rows = [f'{i},"a\nb",{i / 4}' if i % 7 else "x,note,y" for i in range(40)]
+    path = save("\n".join([*rows, "", "# end", "41,c", "42,d,1,and,more", "Total,,"]))
+    whole = read_table(path, ["x", "y"])
+    monkeypatch.setattr("cvxnn.tables.sources._CHUNK_CELLS", 9)
+    parts = read_table(path, ["x", "y"])
+    assert parts.values.tolist() == [[i, i / 4] for i in range(40) if i % 7] + [[42, 1]]
+    assert (parts.lines.tolist(), parts.notes) == (whole.lines.tolist(), whole.notes)
+    assert parts.lines[-1] == 78

@@ -11,7 +11,7 @@ import pytest
 
 from cvxnn._core.errors import InputError
 from cvxnn.tables import read_table, write_table
-from cvxnn.tables.write_workbook import write_workbook
+from cvxnn.tables.write import _write_workbook
 
 NAMES = ["=cost", "a:b", "$x$", "-dp", "@x", "'=y", "温度", 'a, "b"; c', "# runs", "<r>x</r>", "x", "X"]
 
@@ -135,6 +135,21 @@ def test_a_full_disk_leaves_no_zip_file_to_complain_later(monkeypatch):
 
     monkeypatch.setattr(sys, "unraisablehook", (complaints := []).append)
     with pytest.raises(OSError, match="No space"), Full() as stream:
-        write_workbook(stream, [["y"], [1.0]], (1, 1))
+        _write_workbook(stream, [["y"], [1.0]], 1, 1)
     gc.collect()
     assert not complaints
+
+
+def test_written_cells_come_back(tmp_path):
+    texts = ["plain", "a,b", 'say "x"', "two\nlines", "two\rlines", "", " a "]
+    for columns in {"a": texts}, {"a": texts, "b": texts[::-1]}:
+        write_table(tmp_path / "out.csv", columns)
+        assert cells(tmp_path / "out.csv")[1:] == list(map(list, zip(*columns.values(), strict=True)))
+
+
+def test_numpy_dates_are_written_as_dates(tmp_path):
+    column = {"t": np.array(["2024-01-31T08:30", "NaT"], "datetime64[ns]"), "x": [1, 2]}
+    write_table(tmp_path / "out.csv", column)
+    assert cells(tmp_path / "out.csv")[1:] == [["2024-01-31 08:30:00", "1"], ["", "2"]]
+    write_table(tmp_path / "out.xlsx", column)
+    assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].value == dt.datetime(2024, 1, 31, 8, 30)

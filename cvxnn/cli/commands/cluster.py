@@ -32,7 +32,7 @@ def register(commands: Commands) -> None:
         description="Find soft clusters in a table's rows, in closed form or by gradient descent.",
     )
     add = parser.add_argument
-    add("file", metavar="FILE", help="a CSV or xlsx table")
+    add("file", nargs="+", metavar="FILE", help="one or more tables: text, xlsx or Parquet")
     add("--clusters", type=int, required=True, metavar="Z", help="the number of clusters")
     add("--gamma", type=float, metavar="G", help="softness; 0 is k-means (default: from the data's scale)")
     add("--columns", nargs="+", metavar="COL", help="the columns to use (default: all numeric ones)")
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     from cvxnn.tables import check_table_path, write_table
     from cvxnn.tables.options import MAX_NUMBERS
 
-    check_outputs([arguments.out, arguments.plot], [arguments.file])
+    check_outputs([arguments.out, arguments.plot], arguments.file)
     check_table_path(arguments.out)
     if arguments.out == "-" and arguments.json:
         raise InputError("--out - and --json both need standard output. Give --out the name of a file.")
@@ -160,7 +160,7 @@ def read_points(arguments: argparse.Namespace) -> tuple[Table, list[str], Array,
         )
     others = [k for k in range(len(table.names)) if k != at]
     if not others:
-        raise InputError(f"{arguments.file} has no numeric column but the weights. Add one to cluster on.")
+        raise InputError(f"{arguments.file[0]} has no numeric column but the weights. Add one to cluster on.")
     return table, [table.names[k] for k in others], table.values[:, others], weights
 
 

@@ -1,30 +1,16 @@
-"""Reading a table over time, and finding its clock. Without one, gaps would go unseen."""
+"""Reading a table over time. Without its clock, gaps would go unseen."""
 
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from cvxnn.cli.shared.output import remark
-from cvxnn.cli.shared.table_options import load_table
+from cvxnn.cli.shared.table_options import table_options
 
 if TYPE_CHECKING:
     from cvxnn.tables import Table
-
-_TIME_NAMES = ("time", "timestamp", "datetime", "date", "time (s)", "time (sec)", "seconds")
-_TIME_WORDS = {"time", "timestamp", "elapsed", "epoch", "seconds", "minutes", "hours", "days"}
-_UNITS = {
-    "milliseconds": {"ms", "msec", "milliseconds"},
-    "seconds": {"s", "sec", "secs", "seconds"},
-    "minutes": {"min", "mins", "minutes"},
-    "hours": {"h", "hr", "hrs", "hours"},
-    "days": {"d", "days"},
-}
-_DATE = re.compile(r"(?<![\d.])(\d\d?|\d{4})([-/.])(0?[1-9]|[1-3]\d|[A-Za-z]{3})\2(\d{4}|\d\d?)(?![\d.])")
-_CLOCK = re.compile(r"\d:\d\d")
 
 
 def add_time_option(parser: argparse.ArgumentParser) -> None:
@@ -39,79 +25,30 @@ def add_time_option(parser: argparse.ArgumentParser) -> None:
 
 def load_log(
     arguments: argparse.Namespace,
-    path: str,
+    path: str | Sequence[str],
     columns: Sequence[str],
     time: Sequence[str] | None,
     needed: bool = True,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    step: float | None = None,
 ) -> Table:
-    """A table with its gaps kept, and its times in order if it has any.
+    """`cvxnn.tables.read_log` with the parsed options, which also give `inputs` and `outputs` by default.
 
     With `time=None` the clock is looked for, and so it is if `time` is neither `needed` nor there.
     """
-    from cvxnn._core.arrays import fold_name
-    from cvxnn.control.identification.logs import check_order
+    from cvxnn.tables import read_log
+    from cvxnn.tables.files import list_files
+    from cvxnn.tables.layout import find_layout
 
-    def read(clock: Sequence[str], quiet: bool) -> Table:
-        unit = next((unit for unit, words in _UNITS.items() if words & _words(clock[0])), None)
-        options = argparse.Namespace(**vars(arguments) | {"time_unit": arguments.time_unit or unit})
-        return load_table(options, path, columns, time=clock, gaps=True, quiet=quiet)
-
-    if time and needed:
-        table = read(time, quiet=False)
-    else:
-        table = load_table(arguments, path, columns, gaps=True)
-        if time is None or not set(map(fold_name, time)) <= set(map(fold_name, table.header)):
-            time = _find_clock(table)
-        if time:
-            table = read(time, quiet=True)
-    if table.times is not None:
-        check_order(table.times, table.place)
+    options = table_options(arguments, path)
+    if time and not needed and not all(map(find_layout(list_files(path)[0], columns, options).has, time)):
+        time = None
+    inputs = getattr(arguments, "inputs", ()) if inputs is None else inputs
+    outputs = getattr(arguments, "outputs", ()) if outputs is None else outputs
+    inputs, outputs = ([name for name in role if name in columns] for role in (inputs, outputs))
+    table = read_log(path, columns, inputs=inputs, outputs=outputs, time=time, step=step, options=options)
+    for note in table.notes:
+        remark(note)
     return table
-
-
-def _words(name: str) -> set[str]:
-    return {word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-
-
-def _find_clock(table: Table) -> list[str]:
-    """By a plain name, or else by what the first rows of the other columns hold."""
-    from cvxnn._core.arrays import fold_name, list_names
-
-    free = {fold_name(name): name for name in table.header if name not in table.names}
-    if {"date", "time"} <= set(free):
-        return [free["date"], free["time"]]
-    cells = {
-        name: [row[k].strip() for row in table.origin.layout.sample if k < len(row) and row[k].strip()]
-        for k, name in enumerate(table.header)
-        if name not in table.names
-    }
-
-    def holding(pattern: re.Pattern[str]) -> list[str]:
-        return [name for name, own in cells.items() if 2 * len(list(filter(pattern.search, own))) > len(own)]
-
-    dates, clocks = holding(_DATE), holding(_CLOCK)
-    whole = [name for name in dates if name in clocks]
-    if (named := [free[name] for name in _TIME_NAMES if name in free]) and not (dates and clocks):
-        return named[:1]
-    counters = [
-        name
-        for name, own in cells.items()
-        if (_words(name) & _TIME_WORDS or re.match(r"t($|[ _(\[/])", name)) and _rises(own)
-    ]
-    whole.sort(key=lambda name: name not in named)
-    alone = [name for name in dates + clocks if len(set(cells[name])) > 1]
-    found = whole[:1] or ([dates[0], clocks[0]] if dates and clocks else (counters or alone)[:1])
-    if found and found != named[:1]:
-        remark(f"The times are taken from {list_names(found)}. See --time.")
-    return found
-
-
-def _rises(cells: list[str]) -> bool:
-    """Whether nearly every number is above the one before, which tells a clock from a duration."""
-    from cvxnn.tables.cells import parse_number
-
-    for mark in ".,":
-        rising = [a < b for a, b in pairwise(parse_number(cell, mark) for cell in cells)]
-        if sum(rising) > 0.9 * len(rising):
-            return True
-    return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from cvxnn._core.errors import InputError
@@ -16,76 +17,60 @@ if TYPE_CHECKING:
     from cvxnn.tables import Table
     from cvxnn.tables.stamps import Stamps
 
-# A measurement this many standard deviations from the fitted log's mean is a sensor's fault, such as −999.
-_WILD = 30
-
 
 class History(NamedTuple):
-    """Arguments of `MPC.step`, the time at which the plan starts, and the table that they come from."""
+    """Arguments of `MPC.step`, the time at which the plan starts, and the table and model behind them."""
 
     past: dict[str, Array]
     now: float | None
     table: Table
+    dynamics: Dynamics
 
 
 def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
     """The last unbroken run of --history."""
     import numpy as np
 
-    from cvxnn.control.identification.logs import breaks, usual_step
+    from cvxnn.control.clock import breaks, usual_step
 
     columns = [*dynamics.input_names, *dynamics.disturbance_names, *dynamics.output_names]
-    table = load_log(arguments, arguments.history, columns, arguments.time)
-    nu, ny = dynamics.n_inputs, len(dynamics.output_names)
-    values, step, times = table.values, dynamics.step_seconds, table.times
+    inputs, outputs, step = dynamics.input_names, dynamics.output_names, dynamics.step_seconds
+    table = load_log(
+        arguments, arguments.history, columns, arguments.time, inputs=inputs, outputs=outputs, step=step
+    )
+    nu, ny = len(inputs), len(outputs)
+    values, times = table.values, table.times
     blank = np.asarray(np.isnan(values[:, :-ny]).any(axis=1))
-    cuts = blank[:-1].copy()
+    cuts = np.zeros(len(values) - 1, bool)
     if times is not None and (own := usual_step([times])):
         if step and len(times) > 2 and not math.isclose(own, step, rel_tol=0.2):
             raise InputError(
                 f"The history has a row every {own:g} s, but the model steps by {step:g} s. "
-                "Resample it, or see --time-unit."
+                f"Give --resample {step:g}, or see --time-unit."
             )
         cuts |= breaks(times, step or own)
     first = int(np.flatnonzero(cuts).max(initial=-1)) + 1
     if first:
         remark(f"The history is used from {table.place(first)}, after its last gap.")
     drives = values[first : len(values) - int(blank[-1]), :-ny]
-    past = {"past_outputs": _believed(table, first, dynamics)}
+    past = {"past_outputs": values[first:, -ny:]}
     if len(drives):
         past |= {"past_inputs": drives[:, :nu], "past_disturbances": drives[:, nu:]}
-    elif arguments.rate or arguments.move_weight:
+    unknown = not len(drives) or np.isnan(drives[-1, :nu]).any()
+    if unknown and (arguments.rate or arguments.move_weight):
         raise InputError(
             "--rate and --move-weight start from the last input, but the history has none for the step "
-            f"before {table.place(first)}. Add that row."
+            f"before {table.place(-1)}. Add that row."
         )
     now = None if times is None or not step else times[-1] + step * (not blank[-1])
-    return History(past, now, table)
-
-
-def _believed(table: Table, first: int, dynamics: Dynamics) -> Array:
-    """The outputs from row `first` on, with wild ones missing. The latest may be news, so there it stops."""
-    import numpy as np
-
-    names, noise, readout = dynamics.output_names, dynamics.noise, dynamics.readout
-    outputs = table.values[first:, -len(names) :]
-    if noise is None:
-        return outputs
-    spread = np.sqrt(np.diag(readout @ noise.spread @ readout.T + noise.surprise))
-    wild = abs(outputs - readout @ noise.mean - dynamics.baseline) > _WILD * spread
-    if wild.any():
-        row, k = np.argwhere(wild)[-1]
-        fact = f"{table.place(first + row)}: {names[k]!r} is {outputs[row, k]:g}, far outside the fitted log."
-        if row == len(outputs) - 1:
-            raise InputError(f"{fact} Check its unit, leave the cell blank, or identify the plant again.")
-        remark(f"{fact} Such values are taken as missing.")
-    return np.where(wild, np.nan, outputs)
+    return History(past, now, table, dynamics)
 
 
 def read_forecast(
     arguments: argparse.Namespace, wanted: list[str], history: History, step: float | None
 ) -> tuple[dict[str, Array], Stamps]:
     """The `wanted` columns of --forecast over the horizon, and its time columns."""
+    from cvxnn._core.marks import refuse_marks
     from cvxnn.tables.stamps import own_stamps
 
     if not wanted:
@@ -93,10 +78,19 @@ def read_forecast(
             "Nothing uses --forecast: the model has no disturbances, and the goal names no column. "
             "Give --horizon instead."
         )
-    table = load_log(arguments, arguments.forecast, list(dict.fromkeys(wanted)), arguments.time, needed=False)
+    columns, disturbances = list(dict.fromkeys(wanted)), history.dynamics.disturbance_names
+    others = [name for name in columns if name not in disturbances]
+    # Prices and limits hold until they change, as inputs do.
+    table = load_log(
+        arguments, arguments.forecast, columns, arguments.time, False, inputs=others, outputs=(), step=step
+    )
     horizon = len(table.values) if arguments.horizon is None else arguments.horizon
-    _check_forecast(table, horizon, history.now if table.dated == history.table.dated else None, step)
-    return {name: table.take([name])[:horizon, 0] for name in wanted}, own_stamps(table, slice(horizon))
+    _check_forecast(table, horizon, step)
+    _check_start(table, history, step)
+    for names, known in (disturbances, history.dynamics.disturbance_range), (others, None):
+        if names:
+            refuse_marks(table.take(names)[:horizon], names, table.place, known)
+    return {name: table.take([name])[:horizon, 0] for name in wanted}, own_stamps(table, horizon)
 
 
 def continue_clock(history: History, horizon: int, step: float | None) -> Stamps:
@@ -107,13 +101,14 @@ def continue_clock(history: History, horizon: int, step: float | None) -> Stamps
 
     if history.now is None or not step or math.isnan(history.now):
         return []
-    return later_stamps(history.table, history.now + step * np.arange(horizon), 0 if step > 30 else 6)
+    now = history.now - history.table.repeated
+    return later_stamps(history.table, now + step * np.arange(horizon), 0 if step > 30 else 6)
 
 
-def _check_forecast(table: Table, horizon: int, now: float | None, step: float | None) -> None:
+def _check_forecast(table: Table, horizon: int, step: float | None) -> None:
     import numpy as np
 
-    from cvxnn.control.identification.logs import breaks
+    from cvxnn.control.clock import breaks
 
     if len(table.values) < horizon:
         raise InputError(
@@ -127,11 +122,38 @@ def _check_forecast(table: Table, horizon: int, now: float | None, step: float |
     if len(wrong := np.flatnonzero(breaks(table.times[:horizon], step))):
         raise InputError(
             f"{table.place(wrong[0] + 1)} is not one step of {step:g} s after the row before. "
-            "Resample the forecast."
+            f"Fill any gap, give --resample {step:g}, or if the clocks change here, --time-zone."
         )
-    if now is not None and (table.dated or table.times[0]) and abs(table.times[0] - now) > step / 2:
+
+
+def _check_start(forecast: Table, history: History, step: float | None) -> None:
+    """Refuse a forecast that does not begin where the history ends."""
+    from cvxnn.tables.times import UTC_OFFSETS
+
+    past = history.table
+    if forecast.times is None or history.now is None or not step or forecast.dated != past.dated:
+        return
+    if not forecast.dated and not forecast.times[0]:  # it counts from its own start
+        return
+    start, now, doubt = forecast.times[0], history.now - past.repeated, ""
+    if math.isnan(start + now):
+        return
+    if past.yearless or forecast.yearless:
+        start, now = (datetime.fromtimestamp(t, UTC).replace(year=2000).timestamp() for t in (start, now))
+    late = start - now
+    if {past.zone, forecast.zone} <= UTC_OFFSETS.keys():
+        late -= UTC_OFFSETS[forecast.zone] - UTC_OFFSETS[past.zone]
+    if past.zone != forecast.zone:
+        ours, theirs = (zone or "no named zone" for zone in (past.zone, forecast.zone))
+        doubt = f"The history and the forecast are in different time zones: {ours} and {theirs}."
+        if past.zone and forecast.zone and not {past.zone, forecast.zone} <= UTC_OFFSETS.keys():
+            raise InputError(f"{doubt} Write their times with offsets such as +01:00.")
+    unnamed = bool(doubt) and not (past.zone and forecast.zone)
+    if abs(late) > step / 2:
+        remedy = "Start it one step after the last row that has inputs."
         raise InputError(
-            f"{table.place(0)}: the forecast starts {(table.times[0] - now) / step:+.1f} steps "
-            "from where the history "
-            "ends. Start it one step after the last row that has inputs."
+            f"{forecast.place(0)}: the forecast starts {late / step:+.1f} steps from where the history ends. "
+            + f"{doubt} {'Name the missing zone with --time-zone.' if unnamed else remedy}".strip()
         )
+    if unnamed:
+        remark(f"{doubt} They follow on as written, so both are taken as one zone. See --time-zone.")

@@ -6,18 +6,22 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cvxnn.cli.shared.output import remark
+from cvxnn.cli.shared.output import check_outputs, remark
 
 if TYPE_CHECKING:
-    from cvxnn.tables import Table
+    from cvxnn.tables import Table, TableOptions
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
 def add_table_options(parser: argparse.ArgumentParser, *, dates: bool = False) -> None:
-    """Add --decimal, --sheet and the like; with `dates`, also --day-first, --month-first and --time-unit."""
-    group = parser.add_argument_group("reading tables", "Needed only when a message asks for one.")
-    add = group.add_argument
+    """Add an option for each field of `TableOptions`. With `dates`, those for times come first."""
+    titles = ["reading tables", "reading times"]
+    groups = {
+        title: parser.add_argument_group(title, "Needed only when a message asks for one.")
+        for title in (titles[::-1] if dates else titles)
+    }
+    add = groups["reading tables"].add_argument
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add(
         "--separator",
@@ -30,20 +34,38 @@ def add_table_options(parser: argparse.ArgumentParser, *, dates: bool = False) -
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--skip-rows", type=int, metavar="N", help="leave out the first N lines")
     add("--skip-footer", type=int, metavar="N", help="leave out the last N rows")
-    parser.set_defaults(day_first=None, time_unit=None)
-    if dates:
-        add("--day-first", action="store_const", const=True, help="01/02/2024 is 1 February")
-        add("--month-first", action="store_const", const=False, dest="day_first", help="it is 2 January")
-        add(
-            "--time-unit",
-            metavar="UNIT",
-            help="of numeric times: milliseconds, seconds, minutes, hours, days",
-        )
+    add("--gap-words", nargs="+", action="extend", metavar="WORD", help="further cells that mean no value")
+    add(
+        "--long", nargs=2, metavar=("TAG", "VALUE"), help="the columns of a table with a row for each reading"
+    )
+    add = groups["reading times"].add_argument
+    add("--day-first", action="store_const", const=True, help="01/02/2024 is 1 February")
+    add("--month-first", action="store_const", const=False, dest="day_first", help="it is 2 January")
+    add("--year-first", action=argparse.BooleanOptionalAction, help="whether 24-01-28 is in 2024")
+    add(
+        "--time-unit",
+        metavar="UNIT",
+        help="of numeric times: nanoseconds, ..., seconds, minutes, hours, days",
+    )
+    add("--time-zone", metavar="NAME", help="of dates that name none, such as Europe/Berlin")
+    add("--resample", metavar="STEP", help="make a row for each step, such as 900 or 15min")
+    add("--max-gap", metavar="TIME", help="the longest silence that resampling bridges, such as 2h")
+
+
+def table_options(arguments: argparse.Namespace, path: str | Sequence[str]) -> TableOptions:
+    """The parsed options. Refuses an output that would replace one of the files that `path` stands for."""
+    from dataclasses import fields
+
+    from cvxnn.tables import TableOptions
+    from cvxnn.tables.files import list_files
+
+    check_outputs([getattr(arguments, "out", None)], list_files(path))
+    return TableOptions(**{field.name: getattr(arguments, field.name) for field in fields(TableOptions)})
 
 
 def load_table(
     arguments: argparse.Namespace,
-    path: str,
+    path: str | Sequence[str],
     columns: Sequence[str] | None = None,
     *,
     optional: Sequence[str] = (),
@@ -52,11 +74,9 @@ def load_table(
     quiet: bool = False,
 ) -> Table:
     """`cvxnn.tables.read_table` with the parsed options. Remarks on what was dropped or left out."""
-    from dataclasses import fields
+    from cvxnn.tables import read_table
 
-    from cvxnn.tables import TableOptions, read_table
-
-    options = TableOptions(**{field.name: getattr(arguments, field.name) for field in fields(TableOptions)})
+    options = table_options(arguments, path)
     table = read_table(path, columns, optional=optional, time=time, gaps=gaps, options=options)
     for note in () if quiet else table.notes:
         remark(note)

@@ -1,0 +1,71 @@
+"""A log's rows in order of time, one for each step. In their values, inf means that nothing was logged."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cvxnn._core.errors import InputError
+from cvxnn.tables.options import TableOptions, duration
+from cvxnn.tables.resample import find_step, resample
+from cvxnn.tables.table import Table
+
+
+def in_step(
+    table: Table, inputs: Collection[int], outputs: Collection[int], step: float | None, options: TableOptions
+) -> Table:
+    """The rows in order, and resampled if they are uneven, or were pivoted or joined, or `options` say so."""
+    joined = table.rearranged
+    if table.times is None or np.isnan(table.times).all():
+        if options.resample or joined:
+            raise InputError(f"{table.label} has no times to resample by. Call its time column 'time'.")
+        return table
+    table = _in_order(table)
+    times = np.asarray(table.times)
+    known = np.flatnonzero(~np.isnan(times))
+    if not (joined or options.resample) and find_step(times[known])[1]:
+        return table
+    times, values, step = times[known], table.values[known], duration(options.resample) or step
+    if not joined and np.isnan(values).any(axis=1).mean() > 0.5:  # so blanks mean "nothing new"
+        values[np.isnan(values)] = np.inf
+    grid, values, step = resample(times, values, inputs, outputs, step, duration(options.max_gap))
+    if not len(grid):
+        raise InputError(
+            f"{table.label} has no values at a step of {step:g} s. See --resample and --max-gap."
+        )
+    gaps = round((grid[-1] - grid[0]) / step) + 1 - np.isfinite(values).all(axis=1).sum()
+    ending = f"; {gaps:,} steps have a gap. See --resample and --max-gap." if gaps else ". See --resample."
+    nearest = known[pd.Index(times).get_indexer(grid, "nearest")]
+    table = table.part(nearest, f"Resampled {table.label} to a step of {step:g} s{ending}")
+    return replace(table, times=grid, values=values, rearranged=True)
+
+
+def _in_order(table: Table) -> Table:
+    """Oldest first. Of rows at one time, as a simulator writes before and after an event, the last counts."""
+    times = pd.Series(table.times).dropna().round(7)
+    if (np.diff(times) > 0).all():
+        return table
+    files = table.files[times.index]
+    steps = times.groupby(files).diff()
+    direction = np.where(np.sign(steps).groupby(files).transform("sum") < 0, -1, 1)
+    if (wrong := direction * steps < 0).any():
+        raise InputError(
+            f"{table.place(wrong.idxmax())} is {abs(steps[wrong].iloc[0]):g} s out of order with the row "
+            "before. Sort the rows by time, or give separate runs. If the clocks changed, give --time-zone."
+        )
+    times = times.iloc[np.lexsort((direction * times.index, files, times))]
+    values = pd.DataFrame(table.values[times.index], times)
+    logged = values.replace(np.inf, np.nan).groupby(level=0)
+    merged = logged.last().mask(np.isinf(values).groupby(level=0).all(), np.inf)
+    # At a simulator's event some columns jump. Where many rows disagree otherwise, they are of several runs.
+    clashes = (logged.max() > logged.min()).sum()
+    if (clashes.max() if table.dated or len(table.origins) > 1 else clashes.min()) > max(2, len(merged) / 5):
+        raise InputError(
+            f"{table.place(times.duplicated().idxmax())} repeats an earlier time with other values, as many "
+            "rows do. Give each run or site as a separate log, or export the times with more digits."
+        )
+    count = 0 if table.rearranged else len(times) - len(merged)
+    note = f"Merged {count:,} rows of {table.label} with a later one of the same time." if count else ""
+    table = table.part(times.drop_duplicates(keep="last").index.to_numpy(), note)
+    return replace(table, values=merged.to_numpy(float, copy=True), rearranged=True)
