@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -33,8 +34,6 @@ class Body:
         self.values: Array = np.empty((0, len(used)))
         cells, odd = [], []
         for frame in layout.source.frames(layout.first_line, self.width + 1, self.mark, texts):
-            if frame[0].hasnans:
-                frame = frame.dropna(how="all")
             start = len(self.values)
             check_limit(layout.source.label, (start + len(frame)) * len(used), MAX_NUMBERS, "numbers")
             self.values.resize((start + len(frame), len(used)), refcheck=False)
@@ -43,9 +42,14 @@ class Body:
             cells.append(pd.DataFrame({i: frame[i] for i in texts}, frame.index))
             odd += frame.index[self._is_odd(frame, numbers)].tolist()
         self.cells = pd.concat(cells or [pd.DataFrame()])
+        picked = layout.source.pick(layout.first_line, set(odd))
+        rows = {line: [str(cell)[:256] for cell in cells] for line, cells in picked if filled(cells)}
+        self._drop([line for line in odd if line not in rows])
         if options.skip_footer:
-            self._drop(self.lines[-options.skip_footer :].tolist())
-        labels = self._sort_out(set(odd) & set(self.lines.tolist()) if odd else set())
+            end = self.lines[-options.skip_footer :]
+            rows = {line: cells for line, cells in rows.items() if line < end[0]}
+            self._drop(end.tolist())
+        labels = self._sort_out(rows)
         if not len(self.lines):
             raise InputError(f"{layout.source.label} has no rows of data. Give numbers below the header.")
         totals = summary_rows(self.values, self.lines, labels, layout.source, options.skip_footer)
@@ -63,8 +67,7 @@ class Body:
         return self.cells.index.to_numpy(np.int64)
 
     def _drop(self, lines: Sequence[int]) -> None:
-        if len(lines):
-            stays = ~np.isin(self.lines, lines)
+        if len(lines) and not (stays := ~np.isin(self.lines, lines)).all():
             self.values, self.cells = self.values[stays], self.cells[stays]
 
     def _is_odd(self, frame: pd.DataFrame, numbers: Array) -> np.ndarray:
@@ -83,53 +86,35 @@ class Body:
         short = self.layout.source.spaced and frame[self.width - 1].isna().to_numpy()
         return odd | frame[self.width].notna().to_numpy() | short
 
-    def _sort_out(self, odd: set[int]) -> dict[int, str]:
-        """Skip the odd rows that are not data. Returns the lines that have a label such as "Total"."""
-        layout, labels, wordy, blank = self.layout, dict[int, str](), {}, []
+    def _sort_out(self, rows: dict[int, list[str]]) -> dict[int, str]:
+        """Skip those of the odd `rows` that are not data. Returns labels such as "Total", by line."""
+        layout, labels, wordy = self.layout, {}, {}
         repeats = {_key(cells) for cells in [layout.header or [], *self.skipped.values()]}
-        dated = {
-            i
-            for i, own in enumerate(layout.sample)
-            if 2 * sum(map(bool, map(TIME_LIKE.match, own))) > len(own)
-        }
-        wordless, last = {*layout.numeric, *dated}, max(odd, default=0)
-        for line, row in layout.rows() if odd else ():
-            if line > last:
-                break
-            if line not in odd:
-                continue
-            cells = [str(cell)[:256] for cell in row]
-            if not (words := filled(cells)):
-                blank.append(line)
-                continue
+        dated = [i for i, own in enumerate(layout.sample) if own and TIME_LIKE.match(own[len(own) // 2])]
+        wordless = {*layout.numeric, *dated}  # where a word cannot be a row's own label
+        for line, cells in rows.items():
+            words = filled(cells)
             numbers = any(is_number(cells[i]) for i in self.used if i < len(cells))
             timed = any(map(TIME_LIKE.match, words))
-            first = cells[0].lstrip()
-            comment = (
-                first.startswith(("#", "//")) and is_text(first) and not (numbers and set(first) == {"#"})
-            )
-            comment = comment and (0 in wordless or not numbers or first.startswith(("# ", "// ")))
-            rule = _RULE.fullmatch("".join(words)[:40]) and len(words[0]) > 2
-            lead = next((i for i, c in enumerate(cells) if is_number(c) or TIME_LIKE.match(c)), self.width)
-            label = next((i for i, c in enumerate(cells[:lead]) if re.match(SUMMARY, c, re.IGNORECASE)), None)
+            lead = takewhile(lambda cell: not (is_number(cell) or TIME_LIKE.match(cell)), cells)
+            label = next((i for i, cell in enumerate(lead) if re.match(SUMMARY, cell, re.I)), None)
+            rule = len(words[0]) > 2 and _RULE.fullmatch("".join(words)[:40])
+            short = len(words) < self.width and not numbers
             misfit = layout.source.spaced and (len(words) != self.width or not numbers)
+            comment = _is_comment(cells[0].lstrip(), numbers, 0 in wordless)
             if comment or label in wordless or (not numbers and (rule or _key(words) in repeats)):
                 self.skipped[line] = cells
-            elif (misfit or (len(words) < self.width and not numbers)) and is_text(words[0]) and not timed:
+            elif (short or misfit) and is_text(words[0]) and not timed:
                 wordy[line] = cells
             else:
                 self._check_width(line, cells)
-                labels |= (
-                    {}
-                    if label is None or (timed and "total" not in cells[label].lower())
-                    else {line: cells[label]}
-                )
-        self._drop([*self.skipped, *blank])
+                if label is not None and (not timed or "total" in cells[label].lower()):
+                    labels[line] = cells[label]
+        self._drop(list(self.skipped))
         # Rows of words are a footer if no data follows them.
         end = self.lines[~np.isin(self.lines, list(wordy))].max(initial=0) or np.inf
-        for line, cells in wordy.items():
-            if line < end:
-                self._check_width(line, cells)
+        for line in (line for line in wordy if line < end):
+            self._check_width(line, wordy[line])
         self.skipped |= (footer := {line: cells for line, cells in wordy.items() if line > end})
         self._drop(list(footer))
         return labels
@@ -161,7 +146,7 @@ class Body:
             return
         row, j = divmod(int(bad.argmax()), bad.shape[1])
         layout, line = self.layout, int(self.lines[row])
-        cell = str(next(cells for n, cells in layout.rows() if n == line)[self.used[j]]).strip()[:60]
+        cell = str(next(layout.source.pick(layout.first_line, {line}))[1][self.used[j]]).strip()[:60]
         cause = f"is not a number. Correct it, or give --gap-words {cell!r} if it means no value."
         if is_number(cell):
             cause = f"does not go with the table's decimal mark {self.mark!r}. Use one, and see --decimal."
@@ -174,6 +159,13 @@ class Body:
         raise InputError(
             f"{layout.source.place(line)}, column {layout.names[self.used[j]]!r}: {cell!r} {cause}"
         )
+
+
+def _is_comment(first: str, has_numbers: bool, wordless: bool) -> bool:
+    """Whether a first cell makes its row a comment. #1 may be a label, and #### a number too wide to show."""
+    if not first.startswith(("#", "//")) or not is_text(first) or (has_numbers and set(first) == {"#"}):
+        return False
+    return wordless or not has_numbers or first.startswith(("# ", "// "))
 
 
 def _key(cells: Sequence[str]) -> tuple[str, ...]:

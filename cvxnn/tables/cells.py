@@ -13,7 +13,7 @@ import pandas as pd
 from cvxnn._core.arrays import Array, fold_name
 
 _GAPS = (
-    "|-|--|---|.|?|–|—|na|n/a|n.a.|n.a|<na>|nan|-nan|nat|null|none|missing|\\n"
+    "|-|--|---|.|?|–|—|na|n/a|n.a.|n.a|<na>|nan|+nan|-nan|nat|null|none|missing|\\n"
     "|#n/a|#na|#div/0!|#value!|#ref!|#name?|#num!|#null!|#spill!|#calc!|#nv|#n/d|#n/b|#wert!|#valeur!"
     "|unavailable|unknown|bad|bad input|no data|i/o timeout|comm fail|calc failed|scan off|pt created"
 )
@@ -46,16 +46,19 @@ def parse_number(cell: object, mark: str) -> float:
 
 
 def parse_column(column: pd.Series, mark: str, gap_words: Collection[str]) -> Array:
-    """A column's numbers. What pandas has left as text is parsed once for each distinct cell."""
+    """A column's numbers. Unusual text is parsed once for each distinct cell."""
     if column.dtype.kind in "biuf":
         numbers = column.to_numpy(np.float64)
         marks = [parse_number(word, mark) for word in gap_words if is_number(word)]
         return np.where(np.isin(numbers, marks), np.nan, numbers) if marks else numbers
-    codes, cells = pd.factorize(column)
-    parsed = [
-        math.nan if gap_words and is_gap(c, gap_words) else parse_number(c, mark) for c in cells.tolist()
-    ]
-    return np.array([*parsed, math.nan])[codes]
+    numbers, odd = np.empty(len(column)), np.ones(len(column), bool)
+    if column.dtype == "str" and not any(map(is_number, gap_words)):
+        odd = ~column.str.fullmatch(rf"-?[0-9]+(?:[{mark}][0-9]+)?").to_numpy()
+        numbers[~odd] = column[~odd].str.replace(",", ".").astype("float64[pyarrow]")
+    codes, cells = pd.factorize(column[odd])
+    parsed = [math.nan if gap_words and is_gap(c, gap_words) else parse_number(c, mark) for c in list(cells)]
+    numbers[odd] = np.array([*parsed, math.nan])[codes]
+    return numbers
 
 
 def is_gap(cell: object, gap_words: Collection[str]) -> bool:

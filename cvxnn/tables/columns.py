@@ -119,7 +119,7 @@ def _times(body: Body, clock: list[int]) -> Times:
     cells = body.cells[clock[0]]
     for i in clock[1:]:  # a workbook's dates come with a midnight of their own
         days = cells.astype("str").str.replace(r"[ T]0?0:00(:00)?$", "", regex=True)
-        cells = days + " " + body.cells[i].astype("str")
+        cells = days + " " + body.cells[i].astype("str").fillna("")
     return parse_times(cells, body.options, lambda row: f"{source.place(body.lines[row])}, {column}", name)
 
 

@@ -4,7 +4,7 @@ import csv
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -51,12 +51,17 @@ class Source:
         """The rows from line `first` on, each as long as it is. With `peek`, only a few will be taken."""
         raise NotImplementedError
 
+    def pick(self, first: int, lines: Collection[int]) -> Iterator[Row]:
+        """Those of the rows that begin on one of the `lines`."""
+        return islice((row for row in self.rows(first) if row[0] in lines), len(lines))
+
     def frames(self, first: int, width: int, mark: str, texts: Sequence[int]) -> Iterator[pd.DataFrame]:
         """The same rows in chunks of `width` columns, indexed by line. The columns `texts` stay text."""
         rows = self.rows(first)
         while chunk := dict(islice(rows, _CHUNK_CELLS // width + 1)):
-            cut = [[c[:256] or None if isinstance(c, str) else c for c in r[:width]] for r in chunk.values()]
-            frame = pd.DataFrame(cut, list(chunk), dtype=object).reindex(columns=range(width))
+            padded = ([*cells, *[""] * width][:width] for cells in chunk.values())
+            cut = [[c[:256] or None if isinstance(c, str) else c for c in cells] for cells in padded]
+            frame = pd.DataFrame(cut, list(chunk), dtype=object)
             yield frame.astype(dict.fromkeys(texts, "str")).infer_objects()
 
 
@@ -76,17 +81,26 @@ class Text(Source):
 
     def rows(self, first: int, peek: bool = False) -> Iterator[Row]:
         with self.lines(first) as lines:
-            if pattern := _SPACED.get(self.separator or ""):
-                yield from enumerate(([a or b for a, b in re.findall(pattern, s)] for s in lines), first)
-                return
-            reader = csv.reader(lines, delimiter=self.separator or "", skipinitialspace=True)
-            line = first
-            try:
-                for cells in reader:
-                    start, line = line, first + reader.line_num
-                    yield start, cells
-            except csv.Error:
-                raise self._open_quote(line) from None
+            yield from self._cut(lines, first)
+
+    def pick(self, first: int, lines: Collection[int]) -> Iterator[Row]:
+        if self.quoted or not lines:  # else each line is a row, and the others need no cutting
+            yield from super().pick(first, lines)
+            return
+        with self.lines(first) as stream:
+            yield from (next(self._cut([text], n)) for n, text in enumerate(stream, first) if n in lines)
+
+    def _cut(self, lines: Iterable[str], first: int) -> Iterator[Row]:
+        if pattern := _SPACED.get(self.separator or ""):
+            yield from enumerate(([a or b for a, b in re.findall(pattern, line)] for line in lines), first)
+            return
+        reader, line = csv.reader(lines, delimiter=self.separator or "", skipinitialspace=True), first
+        try:
+            for cells in reader:
+                start, line = line, first + reader.line_num
+                yield start, cells
+        except csv.Error:
+            raise self._open_quote(line) from None
 
     def frames(self, first: int, width: int, mark: str, texts: Sequence[int]) -> Iterator[pd.DataFrame]:
         separator = self.separator or ""

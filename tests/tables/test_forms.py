@@ -29,6 +29,7 @@ FORMS = {
     "spaces and decimal commas": "flow cost\n1,5 1200\n-2,25 30\n4 7,5\n",
     "spaces and quotes": '"site name" "flow" "cost"\n"a b" 1.5 1200\n"c" -2.25 30\n"d" 4 7.5\n',
     "aligned": "site name  flow  cost\nnorth 1    1.5   1200\nsouth 2  -2.25   30\nwest 3     4   7.5\n",
+    "aligned with a footer": "site name  flow  cost\na 1  1.5  1200\nb 2  -2.25  30\nc 3  4  7.5\nEnd\n",
     "row numbers": ",flow,cost\n0,1.5,1200\n1,-2.25,30\n2,4,7.5\n",
     "savetxt": "# flow cost\n" + ROWS.replace(",", " "),
     "separator line": "sep=;\nflow;cost\n" + ROWS.replace(",", ";"),

@@ -17,7 +17,7 @@ from cvxnn.cli.shared.table_options import add_table_options, load_table
 from cvxnn.tables import TableOptions, read_table
 from cvxnn.tables.sources import Sheet
 
-GAPPY = "Flow,note,Cost\n1,x,2\n,y,3\n4,,5\n6,z,#N/A\nNaN,w,NA\n7\n"
+GAPPY = "Flow,note,Cost\n1,x,2\n,y,3\n4,,5\n6,z,#N/A\nNaN,,NA\n7\n"
 
 
 def test_gaps_are_dropped_and_counted(save):
