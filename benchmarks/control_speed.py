@@ -6,9 +6,9 @@ import tracemalloc
 
 import numpy as np
 
-from benchmarks.control_problems import HorizonLP, random_dynamics
-from benchmarks.lp_peers import _gurobi_environment
 from cvxnn import control
+from tests.reference.control_problems import HorizonLP, random_dynamics
+from tests.reference.lp_peers import _gurobi_environment
 
 STATE_COST, CEILING, VIOLATION_COST, RATE = 1.0, 0.2, 20.0, 0.5
 FREE_GUROBI = 2000

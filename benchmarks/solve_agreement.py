@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 import cvxnn
-from benchmarks.random_problems import random_problem
+from tests.reference.random_problems import random_problem
 
 
 def main():

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import cvxnn
-from benchmarks.lp_peers import DirectLP, Gurobi, Highs
+from tests.reference.lp_peers import DirectLP, Gurobi, Highs
 
 SHAPES = [
     "2:64x64",

@@ -19,10 +19,10 @@ _HOMES = {
     "fit": "nn",
     "from_torch": "nn",
     "load": "entry",
-    "load_result": "solve",
+    "load_result": "entry",
     "maximize": "solve",
     "minimize": "solve",
-    "save_result": "solve",
+    "save_result": "entry",
     "to_cvxpy": "solve.external.expression",
 }
 _PACKAGES = ("cluster", "compare", "control", "invertible", "landscape", "nn", "plots", "tables")
@@ -45,15 +45,15 @@ if TYPE_CHECKING:
     from cvxnn._core.result import Status as Status
     from cvxnn.entry import check as check
     from cvxnn.entry import load as load
+    from cvxnn.entry import load_result as load_result
+    from cvxnn.entry import save_result as save_result
     from cvxnn.model import ConvexModel as ConvexModel
     from cvxnn.nn import fit as fit
     from cvxnn.nn import from_torch as from_torch
     from cvxnn.solve import Limit as Limit
     from cvxnn.solve import Problem as Problem
-    from cvxnn.solve import load_result as load_result
     from cvxnn.solve import maximize as maximize
     from cvxnn.solve import minimize as minimize
-    from cvxnn.solve import save_result as save_result
     from cvxnn.solve.external.expression import to_cvxpy as to_cvxpy
 else:  # hidden from type checkers, which would take a misspelt name for Any
 

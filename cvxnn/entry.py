@@ -1,11 +1,16 @@
-"""One way in for every job: `load` and `check`. Each imports only the job that its argument belongs to."""
+"""One way in for every job: loading, saving results and checking them. Each imports only the job that its
+argument belongs to."""
 
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, archive_kind
 from cvxnn._core.result import Check, Result, Verifiable
+
+if TYPE_CHECKING:
+    from cvxnn.control import Dynamics
+    from cvxnn.model import ConvexModel
 
 _LOADERS = {
     "model": "cvxnn.model:load",
@@ -18,6 +23,7 @@ _LOADERS = {
 }
 _ELSEWHERE = {
     "result": "Read it with cvxnn.load_result, which also takes the models that it was solved with.",
+    "plan": "Read it with cvxnn.load_result, which also takes the dynamics that it was planned with.",
     "relu checkpoint": "Give it as `checkpoint` to the search that it belongs to.",
 }
 
@@ -40,8 +46,21 @@ def check(result: Result, *, exact: bool = False, tolerance: float | None = None
         tolerance: The relative gap that counts as optimal; by default, the job's own.
     """
     certificate = getattr(result, "certificate", None)
-    if isinstance(certificate, Verifiable):
-        return certificate.verify(result, exact=exact, tolerance=tolerance)
-    from cvxnn.solve import certificate as convex
+    if not isinstance(certificate, Verifiable):
+        raise InputError("This is not a result with a certificate. Read a saved one with load_result.")
+    return certificate.verify(result, exact=exact, tolerance=tolerance)
 
-    return convex.check(result, exact=exact, tolerance=convex.TOLERANCE if tolerance is None else tolerance)  # type: ignore[return-value]
+
+def save_result(result: Result, path: FilePath) -> None:
+    """Write a result or a plan with its problem and certificate, but not its models, for `check`."""
+    save = getattr(getattr(result, "certificate", None), "save_result", None)
+    if save is None:
+        raise InputError("This is not a result of minimize, maximize or MPC.step.")
+    save(result, path)
+
+
+def load_result(path: FilePath, model: "ConvexModel | Dynamics", *limit_models: "ConvexModel") -> Result:
+    """Read a saved result or plan, given the models or dynamics behind it. Only `check` vouches for it."""
+    plan = archive_kind(path) == "plan"
+    loader = "cvxnn.control.mpc.saving:load_plan" if plan else "cvxnn.solve.certificate:load_result"
+    return resolve_name(loader)(path, model, *(() if plan else limit_models))

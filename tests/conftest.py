@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cvxnn
-from benchmarks.random_problems import random_weights
 from cvxnn.model import ContextPath, FitReport, Region
+from tests.reference.random_problems import random_weights
 
 
 @pytest.fixture

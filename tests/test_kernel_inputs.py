@@ -10,19 +10,19 @@ import pytest
 import torch
 
 import cvxnn
-from benchmarks.control_problems import random_dynamics
-from benchmarks.random_problems import random_weights
 from cvxnn import control, nn
 from cvxnn._compiled.records import by_reference
 from cvxnn._core.files import read_archive, write_archive
-from cvxnn.program import checker
 from cvxnn.program import evaluate as passes
-from cvxnn.solve import receding
+from cvxnn.program.checker import kernel as checker
 from cvxnn.solve.cutting_plane import method as cutting
 from cvxnn.solve.dispatch import INTERIOR
 from cvxnn.solve.interior_point import method as interior
+from cvxnn.solve.interior_point import warm_start
+from tests.reference.control_problems import random_dynamics
+from tests.reference.random_problems import random_weights
 
-KERNELS = checker.judge, cutting.solve_many, interior.follow_path, passes._forward, receding._carry_over
+KERNELS = checker.judge, cutting.solve_many, interior.follow_path, passes.forward_pass, warm_start.carry_over
 
 
 def frozen(array):
@@ -78,7 +78,7 @@ def test_solves_take_any_form_of_array(plant, method):
             quadratic_cost=form(np.array([[2.0, 1.0], [1.0, 1.0]])),
         )
         if method:
-            problem._routes_for(1).plans["auto"] = [method]
+            problem._idle[1][0].plans["auto"] = (method,), ()
         contexts, costs = (form(coarse(table)) for table in rng.normal(size=(2, 20, 2)))
         results = [
             problem.minimize(contexts[0], costs[0]),
@@ -125,7 +125,8 @@ def test_a_spoilt_warm_start_changes_no_plan(junk):
         wanted, found = (mpc.step(step, 0, 0.1, previous_input=0) for mpc in (clean, spoilt))
         assert (found.status, found.solver) == ("optimal", "native")
         assert found.value == pytest.approx(wanted.value, abs=1e-6)
-        for room in spoilt._first._convex._room:
+        solver = [*spoilt._planners.values()][-1]._dispatcher._solvers[INTERIOR]
+        for room in (solver._state, solver._band, solver._work, solver._trial):
             for array in room:
                 array[...] = junk if array.dtype.kind == "f" else array
 
@@ -146,13 +147,15 @@ def test_misshapen_files_are_refused(plant, tmp_path):
         "result": lambda: cvxnn.check(cvxnn.load_result(path, plant)),
     }
     for kind, accepted in accept.items():
-        with read_archive(tmp_path / kind, kind, 1) as (header, arrays):
+        with read_archive(tmp_path / kind, kind, 2) as (header, arrays):
             pass
-        write_archive(path, kind, 1, header, {name: np.asfortranarray(arrays[name]) for name in arrays})
+        write_archive(
+            path, kind, header["version"], header, {name: np.asfortranarray(arrays[name]) for name in arrays}
+        )
         assert accepted()
         for name, array in arrays.items():
             for wrong in misshapen(array):
-                write_archive(path, kind, 1, header, arrays | {name: wrong})
+                write_archive(path, kind, header["version"], header, arrays | {name: wrong})
                 try:
                     assert not accepted(), (name, wrong.shape)
                 except cvxnn.InputError:

@@ -67,6 +67,33 @@ class Result:
         """The most by which `value` can miss the optimum; infinite when there is no point."""
         return math.inf if self.point is None else abs(self.value - self.bound)
 
+    def claims(self) -> dict[str, Any]:
+        """What a saved file's header says of this result. `read_claims` reads it back."""
+        return {
+            "status": str(self.status),
+            "x": None if self.point is None else self.point.tolist(),
+            "value": self.value if math.isfinite(self.value) else None,
+            "bound": self.bound if math.isfinite(self.bound) else None,
+        } | {name: getattr(self, name) for name in ("solver", "message", "notes", "iterations")}
+
+    @staticmethod
+    def read_claims(header: dict[str, Any], sign: int = 1) -> dict[str, Any]:
+        """The arguments of a result from a saved header. `sign` is −1 where it maximises."""
+        from cvxnn._core.arrays import as_array
+
+        status = Status(header["status"])
+        no_bound = sign * (math.inf if status == Status.INFEASIBLE else -math.inf)
+        return {
+            "status": status,
+            "point": None if header["x"] is None else as_array(header["x"], "x"),
+            "value": math.nan if header["value"] is None else float(header["value"]),
+            "bound": no_bound if header["bound"] is None else float(header["bound"]),
+            "solver": str(header["solver"]),
+            "message": str(header["message"]),
+            "notes": tuple(map(str, header["notes"])),
+            "iterations": int(header["iterations"]),
+        }
+
     def to_dict(self) -> dict[str, Any]:
         """The result as plain Python values, with `x` keyed by name where there are names."""
         x: Any = None
@@ -127,7 +154,8 @@ class Check:
 
         `sign` is −1 where the result maximises. `fault` says why, where `status` is failed.
         """
-        gap = abs(value - bound)
+        # Two floats near the value differ by its last places at least.
+        gap, leeway = abs(value - bound), allowed_gap + 4 * math.ulp(value)
         if result.point is None:
             fault = "The result has no point, and no proof that there is none."
             fault *= not (result.status == status and status in (Status.INFEASIBLE, Status.UNBOUNDED))
@@ -135,9 +163,9 @@ class Check:
             fault = (
                 fault or "The point breaks a bound or a limit, or the certificate does not fit the problem."
             )
-        elif not abs(result.value - value) <= allowed_gap:
+        elif not abs(result.value - value) <= leeway:
             fault = f"The result gives the value {result.value:.10g}, but its point gives {value:.10g}."
-        elif not sign * result.bound <= sign * bound + allowed_gap:
+        elif not sign * result.bound <= sign * bound + leeway:
             fault = (
                 f"The result gives the bound {result.bound:.10g}, but its certificate shows only "
                 f"{bound:.10g}."

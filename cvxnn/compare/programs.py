@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from cvxnn._core.report import Report, timed
 from cvxnn._core.result import Result
 from cvxnn.model import ConvexModel
 from cvxnn.nn.descent import check_batch, descend
-from cvxnn.program.program import Instance, Program, layer_parts
-from cvxnn.program.scales import objective_scale
+from cvxnn.program.checker.tolerances import objective_spread
+from cvxnn.program.program import Instance, Program, layer_parts, row_owners
 from cvxnn.solve import Problem
+from cvxnn.solve.interface import Deadline, with_finite_limits
 
 if TYPE_CHECKING:
     from cvxnn.control import MPC
@@ -50,7 +50,7 @@ def control_input(
     exact, seconds = timed(lambda: solve(cold))
     certificate = exact.certificate
     program, sign = certificate.statement.program(certificate.sign), certificate.sign
-    posed = program, certificate.instance(), certificate.row_duals
+    posed = program, certificate.instance(program), certificate.row_duals
     return _descended("control input", exact, seconds, *posed, sign, starts=starts, steps=steps, seed=seed)
 
 
@@ -59,7 +59,6 @@ def horizon_plan(mpc: "MPC", *, starts: int = 16, steps: int = 1000, seed: int =
 
     Both sides are handed the estimated state, and start cold. The controller is left as it was.
     """
-    from cvxnn.control.mpc.planner import Planner
     from cvxnn.control.mpc.wording import as_plan
 
     if not hasattr(mpc, "step"):
@@ -67,15 +66,14 @@ def horizon_plan(mpc: "MPC", *, starts: int = 16, steps: int = 1000, seed: int =
     check_batch(starts, steps)
     first = copy.deepcopy(mpc).step(**step)  # estimates the state, and pays for compilation
     layout, terms, now = first.certificate[:3]
-    cold, solver = Planner(layout, terms, first.method, mpc.tolerance), step.get("solver") or mpc.solver
+    cold, solver = mpc.new_planner(terms, layout.shape), step.get("solver") or mpc.solver
     limit = step.get("time_limit") or mpc.time_limit
-    exact, seconds = timed(lambda: as_plan(cold.solve(terms, now, solver, perf_counter() + limit)))
-    # Only a convex problem has multipliers of its own.
-    posed = (
-        layout.program,
-        layout.instance(terms, now),
-        exact.certificate.proof.row_duals * (not cold.reasons),
+    exact, seconds = timed(
+        lambda: as_plan(cold.solve(terms, now, solver, Deadline(limit), global_bound=True))
     )
+    # Only a convex problem has multipliers of its own.
+    duals = exact.certificate.proof.row_duals * (exact.method == "convex")
+    posed = layout.program, layout.instance(terms, now), duals
     return _descended("horizon plan", exact, seconds, *posed, 1, starts=starts, steps=steps, seed=seed)
 
 
@@ -93,9 +91,16 @@ def _descended(
         raise NoSolutionError(
             f"There is no optimum to compare with (status: {exact.status}). {exact.message}"
         )
+    if np.isinf(program.upper - program.lower).any():
+        raise InputError(
+            "Gradient descent draws its starts from a finite box. Give finite bounds, and for an unstable "
+            "plant a "
+            "shorter horizon."
+        )
+    instance = with_finite_limits(program, instance)
     check_batch(run["starts"], run["steps"], len(program.leaks) + len(program.row_starts))
     # Above its multiplier, a penalty is exact: no point that breaks a limit scores below the optimum.
-    scale = objective_scale(program, instance.cost)[0]
+    scale = objective_spread(program, instance.cost)
     scales = np.where(program.row_scales > 0, program.row_scales, np.inf)
     penalties = (2 * np.maximum(duals, 0) + scale / scales)[1:]
     bare = rollout(program, instance, 0 * penalties)
@@ -134,12 +139,12 @@ def rollout(program: Program, instance: Instance, penalties: Array) -> Callable[
             instance.tuning[biases] - centers @ matrix,
         )
         layers.append((float(program.leaks[nodes.start]), *map(torch.tensor, arrays)))
-    owners = np.arange(len(program.row_starts) - 1).repeat(np.diff(program.row_starts))
+    owners = row_owners(program)
     dense = np.zeros((len(joints), len(program.row_starts) - 1))
     dense[joints.searchsorted(program.row_nodes), owners] = program.row_weights
     dense[:d, 0] += instance.cost
-    weights, limits, prices, curvatures = map(
-        torch.tensor, (dense, instance.limits[1:], penalties, program.curvatures)
+    weights, limits, prices, curvatures, targets = map(
+        torch.tensor, (dense, instance.limits[1:], penalties, program.curvatures, instance.targets)
     )
 
     def objective(x: Tensor) -> Tensor:
@@ -156,7 +161,7 @@ def rollout(program: Program, instance: Instance, penalties: Array) -> Callable[
         return (
             values[:, 0]
             + (values[:, 1:rows] - limits).relu() @ prices
-            + values[:, rows:].square() @ curvatures
+            + (values[:, rows:] - targets).square() @ curvatures
         )
 
     return objective

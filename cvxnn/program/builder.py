@@ -1,5 +1,7 @@
-"""Laying networks, rows and squares out as a program."""
+"""Laying variables, networks, limits and squares out as a program, with a handle for each."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -9,153 +11,281 @@ import numpy as np
 from cvxnn._compiled.simd import aligned_zeros
 from cvxnn._core.arrays import Array
 from cvxnn.model import ConvexModel
-from cvxnn.program.program import ROUNDING_SHARE, Indices, Program
+from cvxnn.program.program import ROUNDING_SHARE, Indices, Instance, Program
+
+FAR = 1e30
+"""Where an infinite bound is taken to lie for scaling, beyond the other one."""
 
 
-class Placed(NamedTuple):
-    """Where a network's outputs are among the nodes, and where its tuning is in the program's."""
+class Handles(NamedTuple):
+    """Where one owner's numbers are. Each table has a row for each time that the owner added something.
 
+    Attributes:
+        rows: Its limits, in `Instance.limits`.
+        squares: Its squares, in `Instance.targets`.
+        tuning: Its networks' factors and biases, or its constants, in `Instance.tuning`.
+        weights: The matrices of its linear maps, in `Program.weights`.
+        hidden: Its networks' hidden nodes.
+        nodes: Its variables, constants, or networks' outputs.
+    """
+
+    rows: Indices
+    squares: Indices
+    tuning: Indices
+    weights: Indices
+    hidden: Indices
     nodes: Indices
-    tuning: slice
+
+
+def finite_box(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The box with each infinite end replaced by a distant one."""
+    inside = np.minimum(np.maximum(0.0, lower), upper)
+    reach = FAR + abs(inside)
+    return np.where(lower > -np.inf, lower, inside - reach), np.where(upper < np.inf, upper, inside + reach)
 
 
 class ProgramBuilder:
-    """Collects networks and rows over the variables `0 .. len(lower) − 1`. The first row is the objective."""
+    """Collects the parts of a program. Whatever is added under an `owner` is found again by `handles(owner)`.
 
-    def __init__(self, lower: Array, upper: Array) -> None:
-        self._lower, self._upper = np.array(lower), np.array(upper)
-        self._count = len(lower)
-        # For each node: middle, radius, size of terms, scale and leak.
-        self._nodes = np.ones((5, self._count + 512))
-        self._nodes[:4, : len(lower)] = (
-            (lower + upper) / 2,
-            (upper - lower) / 2,
-            np.maximum(-lower, upper),
-            upper - lower,
-        )
-        self._matrices: dict[tuple[ConvexModel | None, int], tuple[int, Array]] = {}
-        self._weights = self._source_count = 0
+    Variables come first. A chain is added stage by stage, so that Newton's equations are banded.
+    """
+
+    def __init__(self) -> None:
+        self._lower = self._upper = np.zeros(0)
+        self._count = self._weights = self._source_count = 0
+        # For each node: middle, radius, size of terms, scale, span and leak.
+        self._nodes = np.ones((6, 512))
+        self._matrices: dict[Hashable, tuple[int, Array]] = {}
         self._layers: list[list[int]] = []
         self._sources: list[Indices] = []
         self._centers: list[Array] = []
         self._tunings: list[Array] = []
+        self._objective: list[tuple[Indices, Array]] = []
         self._rows: list[tuple[Indices, Array]] = []
         self._squares: list[tuple[Indices, Array]] = []
         self._curvatures: list[float] = []
+        self._quadratic = np.zeros((0, 0))
+        self._owned: dict[tuple[Hashable, str], list[range]] = defaultdict(list)
+        self._stages: list[tuple[int, int]] = []
+        self.labels: list[tuple[str, int]] = [("the objective", 0)]
+        """For each row: what it limits, and in which stage."""
+
+    def add_variables(self, owner: Hashable, lower: Array, upper: Array) -> Indices:
+        """Variables between bounds, which may be infinite."""
+        assert not self._layers, "variables come first"
+        self._lower, self._upper = np.concatenate((self._lower, lower)), np.concatenate((self._upper, upper))
+        low, high = finite_box(lower, upper)
+        radius = (high - low) / 2
+        nodes = self._add_nodes(((low + high) / 2, radius, np.maximum(-low, high), 2 * radius, radius), 1.0)
+        return self._own(owner, "nodes", nodes)
+
+    def add_constants(self, owner: Hashable, middle: Array, radius: Array) -> Indices:
+        """Nodes whose values each instance sets in its tuning, usually within `radius` of `middle`."""
+        self._add_tuning(owner, middle)
+        ranges = middle, radius, abs(middle) + radius, radius, 0 * radius
+        return self._own(owner, "nodes", self._add_layer(0, np.zeros(0, np.int64), np.zeros(0), ranges, 1.0))
 
     def add_network(
-        self, model: ConvexModel, inputs: Indices, usual: tuple[Array, Array] | None = None
-    ) -> Placed:
-        """Feed nodes to a network. A model that is added many times stores its weights once.
+        self, owner: Hashable, model: ConvexModel, inputs: Indices, usual: tuple[Array, Array] | None = None
+    ) -> Indices:
+        """Feed nodes to a network, and return its outputs. A model's weights are stored once.
 
         `usual` is the middle and radius of the outputs in ordinary use. Give it along a chain of networks,
-        where intervals would grow without end and loosen the tolerances with them.
+        where intervals would grow without end.
         """
         context = np.zeros(0) if model.context_path is None else model.context_path.center
-        tuning, start, nodes = model.tuning(context), self._tuned(), inputs[:0]
-        self._tunings.append(tuning)
+        tuning, start, nodes = model.tuning(context), self._count, inputs[:0]
+        self._add_tuning(owner, tuning)
         for k, (scale, gate, bias) in enumerate(model.tuning_slices):
             if (model, k) not in self._matrices:
                 parts = model.input_weights[k].T, *([model.hidden_weights[k - 1].T] if k else [])
-                self._matrices[model, k] = self._weights, np.concatenate(parts)
-                self._weights += self._matrices[model, k][1].size
-            weight, matrix = self._matrices[model, k]
-            sources, centers = np.concatenate((inputs, nodes)), np.zeros(len(matrix))
+                self._add_matrix((model, k), np.concatenate(parts))
+            sources = np.concatenate((inputs, nodes))
+            centers, leak = np.zeros(len(sources)), model.leak if k < len(model.hidden) else 1.0
             centers[: len(inputs)] = model.input_center
-            before = self._nodes[:3, sources]
-            before[0] -= centers
-            before *= tuning[scale.start : gate.stop]
-            middle, (radius, size) = before[0] @ matrix + tuning[bias], before[1:] @ abs(matrix)
-            size += abs(tuning[bias])
-            leak = model.leak if k < len(model.hidden) else 1.0
-            if leak < 1:
-                low, high = (np.maximum(end, leak * end) for end in (middle - radius, middle + radius))
-                middle, radius, size = (low + high) / 2, (high - low) / 2, size if leak else size * (high > 0)
-            nodes = self._add_layer(weight, sources, centers, (middle, radius, size), leak)
-
+            nodes = self._add_sums(
+                (model, k), sources, centers, tuning[scale.start : gate.stop], tuning[bias], leak
+            )
+        self._owned[owner, "hidden"].append(range(start, nodes[0]))
         if usual is not None:
-            self._nodes[:4, nodes] = usual[0], usual[1], abs(usual[0]) + usual[1], usual[1]
+            self._set_usual(nodes, *usual)
         elif model.output_scale is not None:
             self._nodes[3, nodes] = model.output_scale
         else:  # with no data to go by, take the spread over some corners and the middle of the box
-            outputs = model.forward(
-                self._nodes[0, inputs] + self._nodes[1, inputs] * _probes(len(inputs)), context
-            )
-            self._nodes[3, nodes] = np.maximum(np.ptp(outputs, axis=0), 1e-3 * self._nodes[1, nodes])
-        return Placed(nodes, slice(start, self._tuned()))
+            points = self._nodes[0, inputs] + self._nodes[1, inputs] * probes(len(inputs))
+            spread = np.ptp(model.forward(points, context), axis=0)
+            self._nodes[3, nodes] = np.maximum(spread, 1e-3 * self._nodes[1, nodes])
+        return self._own(owner, "nodes", nodes)
 
-    def add_constants(self, middle: Array, radius: Array) -> Placed:
-        """Nodes whose values each instance sets in its tuning, usually within `radius` of `middle`."""
-        start = self._tuned()
-        self._tunings.append(middle)
-        ranges = middle, radius, abs(middle) + radius
-        return Placed(
-            self._add_layer(0, np.zeros(0, np.int64), np.zeros(0), ranges, 1.0), slice(start, self._tuned())
+    def add_linear_map(
+        self, owner: Hashable, matrix: Array, inputs: Indices, usual: tuple[Array, Array]
+    ) -> Indices:
+        """Nodes `matrix @ inputs`, with weights of their own that may be overwritten, transposed."""
+        key, (outputs, count) = len(self._matrices), matrix.shape
+        self._owned[owner, "weights"].append(range(self._weights, self._weights + matrix.size))
+        self._add_matrix(key, matrix.T)
+        self._add_tuning(owner, np.concatenate((np.ones(count), np.zeros(outputs))))
+        nodes = self._add_sums(key, inputs, np.zeros(count), np.ones(count), np.zeros(outputs), 1.0)
+        self._set_usual(nodes, *usual)
+        return self._own(owner, "nodes", nodes)
+
+    def add_cost(self, nodes: Indices, weights: Array) -> None:
+        """Add `weights · nodes` to the objective."""
+        self._objective.append(_used(nodes, weights))
+
+    def add_limits(self, owner: Hashable, nodes: Indices, weights: Array, labels: Sequence[str]) -> None:
+        """Add the rows `weights @ nodes ≤ limits`, over distinct variables, constants and outputs."""
+        self._owned[owner, "rows"].append(range(len(self.labels), len(self.labels) + len(weights)))
+        self._rows += [_used(nodes, row) for row in weights]
+        self.labels += [(label, max(len(self._stages) - 1, 0)) for label in labels]
+
+    def add_squares(self, owner: Hashable, nodes: Indices, weights: Array, curvatures: Array) -> None:
+        """Add `curvatures · (weights @ nodes − targets)²` to the objective."""
+        self._owned[owner, "squares"].append(range(len(self._squares), len(self._squares) + len(weights)))
+        self._squares += [_used(nodes, row) for row in weights]
+        self._curvatures += curvatures.tolist()
+
+    def declare_quadratic(self, matrix: Array) -> None:
+        """Say that all the squares together are `x·matrix·x`, split with rounding."""
+        self._quadratic = np.array(matrix, order="C")
+
+    def begin_stage(self) -> None:
+        """What follows belongs to the next step of a horizon. All stages have as many nodes, and rows."""
+        self._stages.append((self._count, len(self.labels)))
+
+    def radii(self, nodes: Indices) -> Array:
+        """How far some nodes usually move from their middles."""
+        return self._nodes[1, nodes]
+
+    def are_variables(self, nodes: Indices) -> bool:
+        return bool((nodes < len(self._lower)).all())
+
+    def handles(self, owner: Hashable) -> Handles:
+        """Where an owner's numbers are in the program and its instances."""
+        tables = (self._owned.get((owner, field), [range(0)]) for field in Handles._fields)
+        return Handles(
+            *(np.array([own.start for own in table])[:, None] + np.arange(len(table[0])) for table in tables)
         )
 
-    def _tuned(self) -> int:
-        return self._source_count + self._count - len(self._lower)
-
-    def _add_layer(
-        self, weight: int, sources: Indices, centers: Array, ranges: tuple[Array, Array, Array], leak: float
-    ) -> Indices:
-        first, width = self._count, len(ranges[0])
-        self._layers.append([weight, self._source_count, len(sources), first, width, self._tuned()])
-        self._sources.append(sources)
-        self._centers.append(centers)
-        self._source_count += len(sources)
-        self._count += width
-        if self._count > self._nodes.shape[1]:
-            self._nodes = np.hstack((self._nodes, np.empty((5, self._count))))
-        self._nodes[:4, first : self._count] = *ranges, ranges[1]
-        self._nodes[4, first : self._count] = leak
-        return np.arange(first, self._count)
-
-    def add_row(self, nodes: Indices, weights: Array) -> None:
-        """Add the row `weights · nodes`, over distinct variables and outputs."""
-        used = weights != 0
-        self._rows.append((nodes[used], weights[used]))
-
-    def add_square(self, nodes: Indices, weights: Array, curvature: float) -> None:
-        """Add `curvature (weights · nodes)²` to the objective. The nodes must be affine in the variables."""
-        used = weights != 0
-        self._squares.append((nodes[used], weights[used]))
-        self._curvatures.append(curvature)
+    def successors(self, width: int) -> tuple[Indices, Indices]:
+        """For each node and each row, the one a stage later; those of the last stage keep their own. A stage
+        has `width` variables."""
+        nodes, rows = np.arange(self._count), np.arange(len(self.labels))
+        first_node, first_row = self._stages[0]
+        for block in (nodes[first_node:], rows[first_row:]):
+            block[: len(block) - len(block) // len(self._stages)] += len(block) // len(self._stages)
+        nodes[: len(self._lower) - width] += width
+        return nodes, rows
 
     def build(self) -> Program:
         """The program of all that was added."""
-        rows, count = self._rows + self._squares, len(self._rows)
+        parts = self._objective or [(np.zeros(0, np.int64), np.zeros(0))]
+        objective = np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+        rows, count = [objective, *self._rows, *self._squares], len(self.labels)
         nodes, weights = map(np.concatenate, zip(*rows, strict=True))
         lengths = [len(row) for row, _ in rows]
-        owners, magnitudes = np.arange(len(rows)).repeat(lengths), abs(weights)
-        sizes, scales = (
-            np.bincount(owners, magnitudes * measure, len(rows)).astype(float)
-            for measure in self._nodes[2:4, nodes]
-        )
-        curvatures = np.array(self._curvatures, dtype=float)
-        scales[0] += curvatures @ ((scales[count:] / 2) ** 2 + ROUNDING_SHARE * sizes[count:] ** 2)
+        owners, curvatures = np.arange(len(rows)).repeat(lengths), np.array(self._curvatures, dtype=float)
+        sizes, scales = self._nodes[2:4, nodes] * abs(weights)
         matrices = (matrix.ravel() for _, matrix in self._matrices.values())
         return Program(
             np.concatenate([np.zeros(0), *matrices], out=aligned_zeros(self._weights)),
             np.array(self._layers),
             np.concatenate(self._sources),
             np.concatenate(self._centers),
-            self._nodes[4, : self._count].copy(),
+            self._nodes[5, : self._count].copy(),
             np.array([0, *accumulate(lengths)]),
             nodes,
             weights,
-            scales[:count] + ROUNDING_SHARE * sizes[:count],
-            sizes[:count],
+            *row_ranges(owners, scales, sizes, count, curvatures),
             curvatures,
             self._lower,
             self._upper,
             self._nodes[:3, : self._count].copy(),
+            self._nodes[4, : self._count].copy(),
             np.concatenate(self._tunings),
+            self._quadratic,
         )
+
+    def _own(self, owner: Hashable, field: str, indices: Indices) -> Indices:
+        first = int(indices[0]) if len(indices) else 0
+        self._owned[owner, field].append(range(first, first + len(indices)))
+        return indices
+
+    def _tuned(self) -> int:
+        return self._source_count + self._count - len(self._lower)
+
+    def _add_tuning(self, owner: Hashable, tuning: Array) -> None:
+        self._owned[owner, "tuning"].append(range(self._tuned(), self._tuned() + len(tuning)))
+        self._tunings.append(tuning)
+
+    def _add_matrix(self, key: Hashable, matrix: Array) -> None:
+        self._matrices[key] = self._weights, matrix
+        self._weights += matrix.size
+
+    def _set_usual(self, nodes: Indices, middle: Array, radius: Array) -> None:
+        self._nodes[:4, nodes] = middle, radius, abs(middle) + radius, radius
+        self._nodes[4, nodes] = np.maximum(self._nodes[4, nodes], radius)
+
+    def _add_sums(
+        self, key: Hashable, sources: Indices, centers: Array, factors: Array, biases: Array, leak: float
+    ) -> Indices:
+        """A layer, with its ranges by interval arithmetic."""
+        weight, matrix = self._matrices[key]
+        before = self._nodes[:3, sources]
+        before[0] -= centers
+        before *= factors
+        middle, (span, size) = before[0] @ matrix + biases, before[1:] @ abs(matrix)
+        size, radius = size + abs(biases), span
+        if leak < 1:
+            low, high = (np.maximum(end, leak * end) for end in (middle - span, middle + span))
+            middle, radius, size = (low + high) / 2, (high - low) / 2, size if leak else size * (high > 0)
+        return self._add_layer(weight, sources, centers, (middle, radius, size, radius, span), leak)
+
+    def _add_layer(
+        self, weight: int, sources: Indices, centers: Array, ranges: tuple[Array, ...], leak: float
+    ) -> Indices:
+        self._layers.append(
+            [weight, self._source_count, len(sources), self._count, len(ranges[0]), self._tuned()]
+        )
+        self._sources.append(sources)
+        self._centers.append(centers)
+        self._source_count += len(sources)
+        return self._add_nodes(ranges, leak)
+
+    def _add_nodes(self, ranges: tuple[Array, ...], leak: float) -> Indices:
+        first = self._count
+        self._count += len(ranges[0])
+        if self._count > self._nodes.shape[1]:
+            self._nodes = np.hstack((self._nodes, np.empty((6, self._count))))
+        self._nodes[:5, first : self._count] = ranges
+        self._nodes[5, first : self._count] = leak
+        return np.arange(first, self._count)
+
+
+def blank_instance(program: Program) -> Instance:
+    """The usual tuning, with no cost, and limits and targets of zero: for terms to fill."""
+    d, rows, squares = len(program.lower), len(program.row_scales), len(program.curvatures)
+    return Instance(np.zeros(d), program.usual_tuning.copy(), np.zeros(rows), np.zeros(squares))
+
+
+def row_ranges(
+    owners: Indices, scales: Array, sizes: Array, count: int, curvatures: Array
+) -> tuple[Array, Array]:
+    """`Program.row_scales` and `row_sizes`, from the scale and size of each entry of the rows."""
+    scales, sizes = (
+        np.bincount(owners, own, count + len(curvatures)).astype(float) for own in (scales, sizes)
+    )
+    scales[0] += curvatures @ ((scales[count:] / 2) ** 2 + ROUNDING_SHARE * sizes[count:] ** 2)
+    return scales[:count] + ROUNDING_SHARE * sizes[:count], sizes[:count]
+
+
+def _used(nodes: Indices, weights: Array) -> tuple[Indices, Array]:
+    used = weights != 0
+    return nodes[used], weights[used]
 
 
 @cache
-def _probes(count: int) -> Array:
+def probes(count: int) -> Array:
     """Fixed points of [−1, 1]^count. Checks depend on them, so no random generator's version may."""
     steps = np.outer(np.arange(1, 14), np.arange(1, count + 1) ** 2)
     return np.vstack(

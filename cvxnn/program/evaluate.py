@@ -19,23 +19,27 @@ from cvxnn.program.program import Indices, Program
 
 @by_reference
 class Work(NamedTuple):
-    """Room for the passes, one entry a node."""
+    """The workspace of the passes, one entry a node."""
 
     values: Array
+    sums: Array
+    """Each node's p."""
     adjoints: Array
     amounts: Array
     picks: Indices
     sizes: Array
+    shares: Array
     scales: Array
     """One entry a row."""
+    figures: Array
+    """What the checker worked out on its way to a verdict."""
 
 
 def new_work(program: Program) -> Work:
     count = len(program.leaks) + int(program.layers[:, 2].max()) + 1
-    values, adjoints, amounts, sizes = np.zeros((4, count), program.leaks.dtype)
-    return Work(
-        values, adjoints, amounts, np.empty(count, np.int64), sizes, np.zeros_like(program.row_scales)
-    )
+    values, sums, adjoints, amounts, sizes, shares = np.zeros((6, count), program.leaks.dtype)
+    picks, scales = np.empty(count, np.int64), np.zeros(len(program.row_scales))
+    return Work(values, sums, adjoints, amounts, picks, sizes, shares, scales, np.zeros(3))
 
 
 @inline_subroutine
@@ -102,21 +106,23 @@ def forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
     for index in range(len(program.layers)):
         push_forward(program, index, tuning, work)
         node = program.layers[index, 3]
-        out, leak = work.values[node:], program.leaks[node]
+        out, sums, leak = work.values[node:], work.sums[node:], program.leaks[node]
         for j in range(program.layers[index, 4]):
+            sums[j] = out[j]
             out[j] = out[j] if out[j] > 0 else leak * out[j]
 
 
 @lean_kernel
-def _forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
+def forward_pass(program: Program, tuning: Array, x: Array, work: Work) -> None:
+    """`forward`, compiled."""
     forward(program, tuning, x, work)
 
 
 def node_values(program: Program, tuning: Array, x: Array) -> Array:
     """Every node's value at `x`."""
     work = new_work(program)
-    _forward(program, tuning, x, work)
-    return work.values
+    forward_pass(program, tuning, x, work)
+    return work.values[: len(program.leaks)]
 
 
 @lean_subroutine

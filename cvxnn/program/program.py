@@ -13,14 +13,14 @@ Indices: TypeAlias = NDArray[np.int64]
 OBJECTIVE = cast(int, np.int64(0))
 """The objective's row."""
 ROUNDING_SHARE = 1e-6
-"""A scale is at least this share of the terms that were added up, or rounding alone would fail a check."""
+"""The least share of a row's terms that solvers take as its scale, so that they do not chase rounding."""
 
 
 @by_reference
 class Program(NamedTuple):
     """Networks laid out as one list of *nodes*, with linear *rows* over those nodes.
 
-        minimise    row[0] + cost·x + Σ curvatures[k] row[R + k]²
+        minimise    row[0] + cost·x + Σ curvatures[k] (row[R + k] − targets[k])²
         subject to  row[r] ≤ limits[r] for 0 < r < R,   lower ≤ x ≤ upper
 
     The first nodes are the variables `x`. Each layer then fills the next nodes from earlier ones:
@@ -33,8 +33,8 @@ class Program(NamedTuple):
     The sign rules make the program convex: no path from a ReLU to a row has a negative product of weights,
     and none reaches a squared row. Under other signs the checker finds no bound.
 
-    `cost`, `limits` and the `tuning` (each layer's factors, then its biases) change between solves, so
-    they travel apart, in an `Instance`.
+    `cost`, `limits`, `targets` and the `tuning` (each layer's factors, then its biases) change between
+    solves, so they travel apart, in an `Instance`. Bounds and limits may be infinite.
     """
 
     weights: Array
@@ -49,15 +49,19 @@ class Program(NamedTuple):
     row_nodes: Indices
     row_weights: Array
     row_scales: Array
-    """How much each of the first R rows varies. Tolerances are relative to it."""
+    """How much each of the first R rows varies over the box."""
     row_sizes: Array
-    """How large the terms of those rows are. Rounding errors are relative to it."""
+    """How large the terms of those rows are there."""
     curvatures: Array
     lower: Array
     upper: Array
     ranges: Array
     """Each node's usual middle, radius and size of terms, shape (3, nodes). For scaling only."""
+    spans: Array
+    """How far the terms of each node's p move from their middles, in sum. Rounded slopes act over it."""
     usual_tuning: Array
+    quadratic: Array
+    """If the squares were split off a matrix Q, and so are `x·Qx` only up to rounding: Q. Otherwise empty."""
 
 
 class Instance(NamedTuple):
@@ -66,6 +70,7 @@ class Instance(NamedTuple):
     cost: Array
     tuning: Array
     limits: Array
+    targets: Array
 
 
 class Candidate(NamedTuple):
@@ -74,6 +79,29 @@ class Candidate(NamedTuple):
     point: Array | None
     node_duals: Array
     row_duals: Array
+    ray: Array | None = None
+    """A direction from the point along which the objective is claimed to fall without end."""
+
+
+def dual_zeros(program: Program) -> tuple[Array, Array]:
+    """Node and row multipliers that claim nothing."""
+    return np.zeros(len(program.leaks)), np.zeros(len(program.row_scales))
+
+
+def runs(starts: Indices, lengths: Indices) -> Indices:
+    """`arange(start, start + length)` for each pair, end to end."""
+    return np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)
+
+
+def bias_places(program: Program) -> Indices:
+    """For each node after the variables, where its bias is in the tuning."""
+    _, _, sources, _, width, tune = program.layers[np.argsort(program.layers[:, 3])].T
+    return runs(tune + sources, width)
+
+
+def row_owners(program: Program) -> Indices:
+    """The row of each entry of `row_weights`."""
+    return np.arange(len(program.row_starts) - 1).repeat(np.diff(program.row_starts))
 
 
 def layer_parts(program: Program, layer: Indices) -> tuple[slice, Array, Indices, Array, slice, slice]:

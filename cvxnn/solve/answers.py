@@ -6,39 +6,65 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.program.checker import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
-from cvxnn.program.program import Program
-
-NATIVE = "native"
-PROVEN = (OPTIMAL, INFEASIBLE)
+from cvxnn._core.result import Status
+from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL, STATUSES
+from cvxnn.program.program import Candidate, Program
+from cvxnn.solve.interface import NATIVE
 
 
 class Answer(NamedTuple):
-    """A candidate with the checker's verdict. It has a point only if the checker found it feasible."""
+    """A candidate with the checker's verdict.
+
+    Attributes:
+        late: Whether the time limit ended the search for a proof.
+    """
 
     status: int
     value: float
     bound: float
-    point: Array | None
-    node_duals: Array
-    row_duals: Array
+    proof: Candidate
     solver: str
     iterations: int = 0
     trouble: str = ""
+    late: bool = False
+
+    @property
+    def point(self) -> Array | None:
+        """The solution, if the checker found it feasible."""
+        return self.proof.point if self.status <= FEASIBLE else None
+
+    @property
+    def shown_status(self) -> Status:
+        return Status.LIMIT if self.late else STATUSES[self.status]
+
+    @property
+    def shortfall(self) -> str:
+        """Why there is no proof, and what to try."""
+        if self.late:
+            found = (
+                "with a feasible point that is not proven best"
+                if self.status == FEASIBLE
+                else "before a feasible point was found"
+            )
+            return f"The time limit came {found}. Allow more time, or make the problem smaller."
+        if self.status == FEASIBLE:
+            cause = "The point is feasible, but its gap is above the tolerance."
+        else:
+            cause = self.trouble or f"The answer of the {self.solver} solver failed its check."
+        return f"{cause} Try another solver, finite bounds, or quantities with smaller offsets."
 
     def beats(self, other: "Answer") -> bool:
-        """Of two answers with no proof: whether this one is at least feasible where that is not, or has less
-        gap."""
-        return other.status == FAILED or self.value - self.bound < other.value - other.bound
-
-
-NO_ANSWER = Answer(FAILED, np.nan, -np.inf, None, np.zeros(0), np.zeros(0), "")
+        """Of two answers with no proof: whether this one is feasible where that is not, or has less gap, or
+        failing a bound, less value."""
+        ours, theirs = ((answer.value - answer.bound, answer.value) for answer in (self, other))
+        return other.status == FAILED or (self.status == FEASIBLE and ours < theirs)
 
 
 class Answers:
     """Answers in the table that the cutting planes fill, so that threads make no Python object for each.
 
-    A row holds the status, value, bound and queries, then the point, the row duals and the node duals.
+    A row holds the status, value, bound and queries, then the point, the row duals and the node duals. The
+    queries are negated where the duals claim that there is no point.
     """
 
     def __init__(self, program: Program, count: int) -> None:
@@ -56,20 +82,24 @@ class Answers:
     def __getitem__(self, k: int) -> Answer:
         if k in self._others:
             return self._others[k]
+        status, value, bound, queries = self.table[k, :4].tolist()
+        return Answer(int(status), value, bound, self.candidate(k), NATIVE, abs(int(queries)))
+
+    def candidate(self, k: int) -> Candidate:
+        """What the cutting planes proposed."""
         row, rows_at, nodes_at = self.table[k], self._rows_at, self._nodes_at
-        status, value, bound, queries = row[:4].tolist()
-        point = row[4:rows_at] if status in (OPTIMAL, FEASIBLE) else None
-        duals = row[nodes_at:], row[rows_at:nodes_at]
-        return Answer(int(status), value, bound, point, *duals, NATIVE, int(queries))
+        return Candidate(row[4:rows_at] if row[3] > 0 else None, row[nodes_at:], row[rows_at:nodes_at])
 
     def __setitem__(self, k: int, answer: Answer) -> None:
         """Put another method's answer in a row's place."""
         self._others[k] = answer
 
     def summary(self) -> Array:
-        """For each answer: status, value, bound, and the point or else NaN."""
+        """For each answer: its place in `Status`, value, bound, and the point or else NaN."""
         table = np.delete(self.table[:, : self._rows_at], 3, axis=1)
+        table[table[:, 0] != OPTIMAL, 3:] = np.nan
+        table[:, 0] = np.array([list(Status).index(status) for status in STATUSES])[table[:, 0].astype(int)]
         for k, answer in self._others.items():
-            table[k, :3], table[k, 3:] = answer[:3], np.nan if answer.point is None else answer.point
-        table[(table[:, 0] != OPTIMAL) & (table[:, 0] != FEASIBLE), 3:] = np.nan
+            table[k, :3] = list(Status).index(answer.shown_status), answer.value, answer.bound
+            table[k, 3:] = np.nan if answer.point is None else answer.point
         return table

@@ -1,6 +1,5 @@
 """The ways in which users give bounds, costs and limits, turned into a `Statement`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
 from cvxnn._core.errors import InputError
+from cvxnn._core.schedules import as_bounds
 from cvxnn.model import ConvexModel
 from cvxnn.solve.columns import Columns
 from cvxnn.solve.statement import MAX_INPUTS, MAX_MAGNITUDE, Statement
@@ -121,40 +121,15 @@ def _one_row(data: Any, label: str, names: Sequence[str]) -> Array:
 def _box(model: ConvexModel, bounds: Any) -> tuple[Array, Array, bool]:
     """The box, and whether the search also stays inside the data's region."""
     names = model.input_names
-    ends = np.full((2, len(names)), np.nan)
-    if isinstance(bounds, Mapping):
-        for name, pair in bounds.items():
-            values = _ends(pair, f"The bounds of {name!r}")
-            if values.shape not in ((), (2,)):
-                raise InputError(f"Give the bounds of {name!r} as (lower, upper), or one number to fix it.")
-            ends[:, find_name(str(name), names, "input")] = values
-    elif bounds is not None:
-        if not hasattr(bounds, "__len__") or getattr(bounds, "ndim", 1) == 0 or len(bounds) != 2:
-            raise InputError("Give bounds as (lower, upper), with a number or one for each input in both.")
-        if len(names) == 2 and type(bounds) is list and all(type(side) is tuple for side in bounds):
-            raise InputError(
-                "A list of two pairs could be (lower, upper) or a pair for each input. Write "
-                f"bounds=(lower, upper), or bounds={{{names[0]!r}: (low, high), {names[1]!r}: (low, high)}}."
-            )
-        for end, side, label in zip(ends, bounds, ("The lower bounds", "The upper bounds"), strict=True):
-            values = _ends(
-                _one_row(as_matrix(side, label, names), label, names) if hasattr(side, "items") else side,
-                label,
-            )
-            if values.shape not in ((), (1,), (len(names),)):
-                raise InputError(
-                    f"{label} have shape {values.shape}, but the inputs are {list_names(names)}."
-                )
-            end[:] = values
-
+    ends = np.vstack(as_bounds(bounds, "bounds", names))
     open_ends = np.isnan(ends)
     if not open_ends.any():
         return ends[0], ends[1], False
     if model.region is None:
-        unbounded = [name for name, is_open in zip(names, open_ends.any(axis=0), strict=True) if is_open]
+        unbounded = [names[i] for i in np.flatnonzero(open_ends.any(axis=0))]
         raise InputError(
-            f"This model holds no data region, so {list_names(unbounded)} need bounds: a proof covers a "
-            "finite box. Give bounds=(lower, upper)."
+            f"This model holds no data region, so {list_names(unbounded)} need bounds. Give "
+            "bounds=(lower, upper); either may be infinite."
         )
     low, high = model.region.lower[: len(names)], model.region.upper[: len(names)]
     beyond = (ends[0] > high) | (ends[1] < low)
@@ -164,18 +139,6 @@ def _box(model: ConvexModel, bounds: Any) -> tuple[Array, Array, bool]:
             "give its other end. Give both."
         )
     return np.where(open_ends[0], low, ends[0]), np.where(open_ends[1], high, ends[1]), not beyond.any()
-
-
-def _ends(data: Any, label: str) -> Array:
-    """Bounds as numbers, with NaN where the user wrote None."""
-    cells = np.array(data, dtype=object)
-    is_open = np.array([cell is None for cell in cells.flat], dtype=bool).reshape(cells.shape)
-    if any(isinstance(cell, float) and math.isinf(cell) for cell in cells.flat):
-        raise InputError(
-            f"{label} are infinite, but a proof covers a finite box. Give a finite number, or None for the "
-            "end of the data's range."
-        )
-    return np.where(is_open, np.nan, as_array(np.where(is_open, 0, cells), label))
 
 
 def _objective(model: ConvexModel, objective: Any) -> Array:

@@ -21,10 +21,15 @@ class Columns:
 
     models: tuple[ConvexModel, ...]
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The problem's variables."""
+        return self.models[0].input_names
+
     @cached_property
     def context_names(self) -> tuple[str, ...]:
         names: dict[str, str] = {}
-        inputs = {fold_name(name) for name in self.models[0].input_names}
+        inputs = {fold_name(name) for name in self.input_names}
         for name in (name for model in self.models[1:] for name in model.context_names):
             if fold_name(name) in inputs:
                 raise NotConvexError(
@@ -39,16 +44,16 @@ class Columns:
     @cached_property
     def names(self) -> tuple[str, ...]:
         outputs = [name for model in self.models for name in model.output_names]
-        return (*self.models[0].input_names, *outputs, *self.context_names)
+        return (*self.input_names, *outputs, *self.context_names)
 
     @cached_property
     def outputs(self) -> slice:
-        return slice(self.models[0].n_inputs, len(self.names) - len(self.context_names))
+        return slice(len(self.input_names), len(self.names) - len(self.context_names))
 
     @cached_property
     def inputs_of(self) -> list[Indices]:
         """For each model, where its inputs are among the problem's."""
-        return [_places(model.input_names, self.models[0].input_names, "input") for model in self.models]
+        return [_places(model.input_names, self.input_names, "input") for model in self.models]
 
     @cached_property
     def context_of(self) -> list[Indices]:

@@ -1,161 +1,225 @@
-"""Which method takes a program, and the handing over from one to the next."""
+"""Which solvers take a program, and the one rule for handing over from each to the next.
 
-import time
+The solvers are tried in turn until the checker proves a candidate, or time runs out:
+
+1. the fastest ones on the program as it is, and `phase_one` if they find no point;
+2. the same on working boxes (`rescaling`), which comes first if the box is vast;
+3. with `solver="auto"`, the general ones on working boxes.
+
+Once a feasible point is in hand, the rest get only a short time: a proof is not worth a long wait.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.program.checker import FAILED, check_candidate
-from cvxnn.program.evaluate import new_work
-from cvxnn.program.program import Candidate, Instance, Program
-from cvxnn.solve.answers import NATIVE, NO_ANSWER, PROVEN, Answer, Answers
-from cvxnn.solve.cutting_plane.method import solve_many
-from cvxnn.solve.cutting_plane.pool import new_pool
-from cvxnn.solve.interior_point.band import new_band
-from cvxnn.solve.interior_point.iterate import new_interior
-from cvxnn.solve.interior_point.method import MOST_STEPS, follow_path
+from cvxnn.program.checker.kernel import FAILED, FEASIBLE
+from cvxnn.program.checker.verdict import PROVEN, Checker
+from cvxnn.program.program import Candidate, Indices, Instance, Program, dual_zeros
+from cvxnn.solve import active_set
+from cvxnn.solve.answers import Answer, Answers
+from cvxnn.solve.cutting_plane.solver import CuttingPlanes
+from cvxnn.solve.interface import NATIVE, Deadline, Solver, with_finite_limits
+from cvxnn.solve.interior_point.solver import InteriorPoint
+from cvxnn.solve.phase_one import PhaseOne
 
-CUTS, INTERIOR = "cutting planes", "interior point"
+CUTS, INTERIOR, ACTIVE_SET, HIGHS, CLARABEL = (
+    "cutting planes",
+    "interior point",
+    "active set",
+    "HIGHS",
+    "CLARABEL",
+)
+_PHASE_ONE = "phase one of "
+_HABIT = 8
+_VAST = 1e13  # a width from which a box seldom says anything about scale
+_PATIENCE, _LEAST_PATIENCE = 30, 0.5  # times the time to the first feasible point; seconds
 
 
-class Routes:
-    """A program with what each method has prepared for it. Threads may share it.
+def make_solver(method: str, program: Program, tolerance: float) -> Solver:
+    """The general solvers are imported only when they are needed."""
+    if method.startswith(_PHASE_ONE):
+        return PhaseOne(program, tolerance, partial(make_solver, method.removeprefix(_PHASE_ONE)))
+    if method in (CUTS, INTERIOR, ACTIVE_SET):
+        kinds: dict[str, Callable[[Program, float], Solver]]
+        kinds = {CUTS: CuttingPlanes, INTERIOR: InteriorPoint, ACTIVE_SET: active_set.ActiveSet}
+        return kinds[method](program, tolerance)
+    if method == HIGHS and not len(program.curvatures):
+        from cvxnn.solve.external.highs import Highs
+
+        return Highs(program, tolerance)
+    if method in (HIGHS, CLARABEL):
+        from cvxnn.solve.external.clarabel import Clarabel
+
+        return Clarabel(program, tolerance)
+    from cvxnn.solve.external.cvxpy_solvers import ThroughCvxpy
+
+    return ThroughCvxpy(program, method)
+
+
+class Dispatcher:
+    """A program with its checker, and with what each solver has prepared. One thread at a time.
 
     Args:
-        retuned: Whether instances may have another tuning than the usual one.
+        successors: For a receding horizon: each node's and each row's counterpart a step later.
+
+    Attributes:
+        plans: For each name that users give as `solver`, the methods to try first and those in reserve.
     """
 
-    def __init__(self, program: Program, retuned: bool, tolerance: float) -> None:
-        self.program, self.retuned, self.tolerance = program, retuned, tolerance
-        self.plans = _plans(program)
-        """For each of the package's own solver names, the methods to try in turn."""
-        # A solve takes its room out and puts it back, so that no two threads hold the same.
-        self._idle: dict[str, list[Any]] = {CUTS: [], INTERIOR: [], "cvxpy": []}
+    def __init__(
+        self,
+        program: Program,
+        tolerance: float,
+        successors: tuple[Indices, Indices] | None = None,
+        fixed: bool = True,
+    ) -> None:
+        """Unless `fixed`, the program's weights may change between solves, with a call of `forget`."""
+        self.program, self.tolerance, self._successors = program, tolerance, successors
+        self.checker, self.plans = Checker(program, tolerance), _plans(program, successors is not None, fixed)
+        widest = (program.upper - program.lower).max()
+        self._finite, self._vast = widest < np.inf, widest > _VAST
+        self._in_place = successors and (np.arange(len(successors[0])), np.arange(len(successors[1])))
+        self._solvers: dict[Any, Any] = {}
+        self._habit = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process makes its own room."""
-        return vars(self) | {"_idle": {method: [] for method in self._idle}}
+        """Another process prepares its own solvers."""
+        return vars(self) | {"_solvers": {}}
 
-    def solve(self, costs: Array, tunings: Array, limits: Array, solver: str, warm: bool = True) -> Answers:
-        """Solve instances in turn. Each table has one row, or one for each instance.
-
-        Unless `warm`, the answers do not depend on earlier calls.
-        """
-        plan = self.plans[solver] if solver in ("auto", NATIVE) else [_cvxpy_name(solver)]
-        cut = plan[0] == CUTS
-        if cut:
-            answers = self._cut(costs, tunings, limits, warm)
-        else:
-            answers = Answers(self.program, max(len(costs), len(tunings), len(limits)))
-        for k, status in enumerate(answers.table[:, 0].tolist()):
-            if not (cut and status in PROVEN):
-                instance = Instance(*(table[k % len(table)] for table in (costs, tunings, limits)))
-                answers[k] = self._try_in_turn(plan[cut:], instance, answers[k] if cut else NO_ANSWER, warm)
-        return answers
-
-    def hand_over(
-        self, instance: Instance, solvers: list[str], best: Answer | None, deadline: float
-    ) -> Answer:
-        """Try cvxpy's solvers in turn, until a proof or the deadline, on `time.perf_counter`'s clock."""
-        return self._try_in_turn(list(map(_cvxpy_name, solvers)), instance, best or NO_ANSWER, True, deadline)
-
-    def _try_in_turn(
-        self, plan: list[str], instance: Instance, best: Answer, warm: bool, deadline: float = np.inf
-    ) -> Answer:
-        """The first answer that the checker proves, or else the one with the least gap."""
-        for method in plan:
-            if method == CUTS:
-                answer = self._cut(instance.cost[None], instance.tuning[None], instance.limits[None], warm)[0]
-            elif method == INTERIOR:
-                answer = self._follow(instance)
-            else:
-                answer = self._hand_over(instance, method, warm, deadline)
-            if answer.status in PROVEN:
-                return answer
-            if answer.beats(best):
-                best = answer
-            if time.perf_counter() > deadline:
-                break
-        return best
+    def forget(self) -> None:
+        """Drop all that was derived from the program's weights."""
+        vars(self.checker).pop("matrices", None)
+        self._solvers = {INTERIOR: self._solvers[INTERIOR]} if INTERIOR in self._solvers else {}
 
     def prepare(self) -> None:
-        """Make the first method's room now, so that the first solve need not."""
-        if self.plans["auto"][0] in self._idle:
-            method = self.plans["auto"][0]
-            self._idle[method].append(self._take(method))
+        """Set the first method up now, so that the first solve need not."""
+        if not self._vast and self.plans["auto"][0][0] in (CUTS, INTERIOR):
+            self._solver(self.plans["auto"][0][0])
 
-    def _take(self, method: str, warm: bool = True) -> Any:
-        try:
-            return self._idle[method].pop() if warm else self._make(method)
-        except IndexError:
-            return self._make(method)
-
-    def _make(self, method: str) -> Any:
-        program = self.program
-        if method == CUTS:
-            return *new_pool(program), new_work(program)
-        if method == INTERIOR:
-            return new_interior(program), new_band(program), new_work(program)
-        from cvxnn.solve.external.epigraph import Epigraph
-
-        return Epigraph(program, self.retuned)
-
-    def _cut(self, costs: Array, tunings: Array, limits: Array, warm: bool) -> Answers:
-        program, room = self.program, self._take(CUTS, warm)
-        pool, master, work = room
-        answers = Answers(program, max(len(costs), len(tunings), len(limits)))
-        solve_many(program, pool, master, work, costs, tunings, limits, self.tolerance, answers.table)
-        if warm:
-            self._idle[CUTS].append(room)
+    def solve_table(
+        self, costs: Array, tunings: Array, limits: Array, solver: str, seconds: float
+    ) -> Answers:
+        """Solve instances with no targets in turn, each within `seconds`. A table has one row, or one for
+        each."""
+        tables, cut = (costs, tunings, limits), self._plan(solver)[0][0] == CUTS and not self._vast
+        if cut:
+            answers = self._solver(CUTS).solve_table(*tables, seconds)
+        else:
+            answers = Answers(self.program, max(map(len, tables)))
+        for k, status in enumerate(answers.table[:, 0].tolist()):
+            if not (cut and status in PROVEN):
+                rows = (table[k % len(table)] for table in tables)
+                instance = Instance(*rows, np.zeros(len(self.program.curvatures)))  # type: ignore[call-arg]
+                answers[k] = self.solve(
+                    instance, solver, Deadline(seconds), tried=answers[k] if cut else None
+                )
         return answers
 
-    def _follow(self, instance: Instance) -> Answer:
-        program, room = self.program, self._take(INTERIOR)
-        state, band, work = room
-        x, node_duals, row_duals = (
-            np.zeros_like(like) for like in (program.lower, program.leaks, program.row_scales)
-        )
-        steps, has_point, _ = follow_path(
-            program, instance, state, band, work, self.tolerance, x, node_duals, row_duals, True, MOST_STEPS
-        )
-        self._idle[INTERIOR].append(room)
-        return self._judge(
-            instance, Candidate(x if has_point else None, node_duals, row_duals), NATIVE, steps
-        )
+    def solve(
+        self,
+        instance: Instance,
+        solver: str,
+        deadline: Deadline,
+        *,
+        shift: bool = True,
+        prove: bool = True,
+        tried: Answer | None = None,
+    ) -> Answer:
+        """The first answer that the checker proves, or else the one with the least gap.
 
-    def _hand_over(self, instance: Instance, solver: str, warm: bool, deadline: float) -> Answer:
-        epigraph = self._take("cvxpy")
-        found = epigraph.solve(instance, solver, warm, deadline)
-        self._idle["cvxpy"].append(epigraph)
-        if isinstance(found, str):
-            return NO_ANSWER._replace(solver=solver, trouble=found)
-        return self._judge(instance, found, solver, 0)
+        Args:
+            shift: Whether the horizon has moved on a step since the last solve.
+            prove: Whether to go on when a point is feasible but not proven.
+            tried: What the cutting planes have found already.
+        """
+        (first, reserve), best, limit, checker = self._plan(solver), None, deadline, self.checker
+        enough, finite = PROVEN if prove else (*PROVEN, FEASIBLE), with_finite_limits(self.program, instance)
+        checker.rational_tries = Checker.rational_tries
+        direct = (*first, _PHASE_ONE + _for_phase_one(first)) if self._finite else ()
+        step: Any
+        for step in (first, *direct, reserve) if self._vast or self._habit else (*direct, first, reserve):
+            if not step or (
+                step in direct[-1:] and (len(finite.limits) == 1 or (best and best.status == FEASIBLE))
+            ):
+                continue
+            method = self._solver(step)
+            if step == INTERIOR:
+                method.successors = self._successors if shift else self._in_place
+            given = finite if isinstance(step, str) else instance
+            for candidate in [tried.proof] if tried and step == CUTS else method.candidates(given, limit):
+                verdict = checker.quick(instance, candidate)
+                if verdict.status not in enough or candidate.ray is not None:
+                    verdict = checker.check(instance, candidate)
+                answer = Answer(
+                    verdict.status, verdict.value, verdict.bound, candidate, method.name, method.iterations
+                )
+                if answer.status in enough:
+                    # What needed working boxes is likely to need them for the next few solves.
+                    self._habit = (self._habit or _HABIT + 1) - 1 if step == first else 0
+                    return answer
+                if best is None or answer.beats(best):
+                    best = answer
+                if best.status == FEASIBLE and limit.left() <= 0:
+                    break
+            if best is None or (best.status == FAILED and method.trouble):
+                nothing = Candidate(None, *dual_zeros(self.program))
+                best = Answer(FAILED, np.nan, -np.inf, nothing, method.name, trouble=method.trouble)
+            if best.status == FEASIBLE and limit is deadline:
+                limit = Deadline(min(deadline.left(), max(_LEAST_PATIENCE, _PATIENCE * deadline.spent())))
+            if limit.left() <= 0 and step != ACTIVE_SET:
+                break
+        assert best is not None
+        return best._replace(late=deadline.left() <= 0)
 
-    def _judge(self, instance: Instance, candidate: Candidate, solver: str, iterations: int) -> Answer:
-        verdict = check_candidate(self.program, instance, candidate, self.tolerance)
-        point = None if verdict.status == FAILED else candidate.point
-        return Answer(*verdict[:3], point, candidate.node_duals, candidate.row_duals, solver, iterations)
+    def _plan(self, solver: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        if not (isinstance(solver, str) and solver in self.plans):
+            name = HIGHS if solver == "cvxpy" else str(solver).upper()
+            if name not in (HIGHS, CLARABEL):
+                from cvxnn.solve.external.cvxpy_solvers import require_installed
+
+                require_installed(str(solver))
+            self.plans[solver] = (name,), ()
+        return self.plans[solver]
+
+    def _solver(self, method: str | tuple[str, ...]) -> Any:
+        """A method on the program as it is, or some methods on working boxes."""
+        if method in self._solvers:
+            return self._solvers[method]
+        if isinstance(method, str):
+            self._solvers[method] = make_solver(method, self.program, self.tolerance)
+        else:
+            from cvxnn.solve.rescaling import Rescaled
+
+            makers = [partial(make_solver, name) for name in method if name != ACTIVE_SET]
+            elastic = partial(make_solver, _for_phase_one(method))
+            self._solvers[method] = Rescaled(self.checker.matrices, self.tolerance, makers, elastic)
+        return self._solvers[method]
 
 
-def _cvxpy_name(solver: str) -> str:
-    from cvxnn.solve.external.epigraph import solver_name
-
-    return solver_name(solver)
+def _for_phase_one(methods: tuple[str, ...]) -> str:
+    return INTERIOR if methods[0] in (CUTS, ACTIVE_SET) else methods[0]
 
 
-def _plans(program: Program) -> dict[str, list[str]]:
+def _plans(
+    program: Program, receding: bool, fixed: bool
+) -> dict[str, tuple[tuple[str, ...], tuple[str, ...]]]:
     """Order the methods by their speed on a program of this shape."""
+    general = (CLARABEL,) if len(program.curvatures) else (HIGHS, CLARABEL)
+    if receding:
+        native = (ACTIVE_SET, INTERIOR) if fixed and active_set.suits(program) else (INTERIOR,)
+        return {NATIVE: (native, ()), "auto": (native, general)}
     layers, d = program.layers.tolist(), len(program.lower)
     weights = sum(layer[2] * layer[4] for layer in layers)
-    native = [CUTS, INTERIOR] if d <= max(8, 2.7 * weights ** (1 / 6)) else [INTERIOR, CUTS]
+    native = (CUTS, INTERIOR) if d <= max(8, 2.7 * weights ** (1 / 6)) else (INTERIOR, CUTS)
     if program.row_nodes[program.row_starts[len(program.row_scales)] :].max(initial=0) >= d:
-        native = [INTERIOR]  # the master of the cutting planes holds squares of the variables only
-    tried = native if d <= 64 else [INTERIOR]
-    if len(program.curvatures):
-        return {NATIVE: native, "auto": [*tried, "CLARABEL", "HIGHS"]}
+        native = (INTERIOR,)  # the master of the cutting planes holds squares of the variables only
     # Milliseconds, fitted to timings of both. Newton's equations are dense in a network's inputs.
     inputs, entries = min(d, layers[0][2]), weights + len(program.row_nodes)
     newton = inputs**2 * (1e-4 + 2.2e-7 * inputs) + 1e-6 * inputs * entries
-    general = ["HIGHS", "CLARABEL"]
-    return {NATIVE: native, "auto": [*tried, *general] if newton <= 2.3 + 5e-4 * entries else general}
+    if newton > 2.3 + 5e-4 * entries and not len(program.curvatures):
+        return {NATIVE: (native, ()), "auto": ((HIGHS,), (CLARABEL,))}
+    return {NATIVE: (native, ()), "auto": (native if d <= 64 else (INTERIOR,), general)}

@@ -3,9 +3,9 @@
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.program.checker import FEASIBLE, INFEASIBLE, judge
-from cvxnn.program.evaluate import new_work
-from cvxnn.program.program import Program
+from cvxnn.program.checker.kernel import INFEASIBLE, UNBOUNDED
+from cvxnn.program.checker.verdict import Checker
+from cvxnn.program.program import Candidate, Program
 from cvxnn.solve.answers import Answer
 from cvxnn.solve.certificate import Certificate
 from cvxnn.solve.statement import Statement
@@ -17,10 +17,15 @@ def explain(program: Program, certificate: Certificate, answer: Answer) -> str:
     """Why an answer is not optimal, and what to try."""
     if answer.status == INFEASIBLE:
         return _conflict(program, certificate)
-    remedy = "Try another solver, tighter bounds, or inputs in better scaled units."
-    if answer.status == FEASIBLE:
-        return f"The point is feasible, but its gap is above the tolerance. {remedy}"
-    return f"{answer.trouble or f'The answer of the {answer.solver} solver failed its check.'} {remedy}"
+    if answer.status == UNBOUNDED and certificate.ray is not None:
+        names = certificate.statement.columns.input_names
+        moves = [
+            f"{name} {'rises' if step > 0 else 'falls'}"
+            for name, step in zip(names, certificate.ray, strict=True)
+            if step
+        ]
+        return f"The objective improves without end as {', '.join(moves[:8])}. Bound one of these inputs."
+    return answer.shortfall
 
 
 def _conflict(program: Program, certificate: Certificate) -> str:
@@ -29,21 +34,24 @@ def _conflict(program: Program, certificate: Certificate) -> str:
         return f"The context lies outside the training data: {strays}. {_LEAVE_DATA}"
 
     # The rows with a share in the proof are in conflict, with the bounds that the proof leans on.
-    shares = certificate.row_duals[1:] * np.where(program.row_scales[1:] > 0, program.row_scales[1:], 1)
+    checker, nothing = Checker(program, 0.0), Candidate(None, certificate.node_duals, certificate.row_duals)
+    instance = certificate.instance(program)
+    checker.quick(instance, nothing)
+    # A row's size counts, or else the width of the box, whichever is less.
+    work, sizes = checker.work, np.minimum(program.row_scales, checker.work.scales + abs(instance.limits))[1:]
+    shares = certificate.row_duals[1:] * np.where(sizes > 0, sizes, 1)
     terms, sides, labels = statement.rows
     rows = np.flatnonzero(shares > 1e-7 * shares.max())
     parts = list(dict.fromkeys(labels[row] or columns.describe(terms[row], sides[row]) for row in rows))
     in_region = any(labels[row] for row in rows)
-    work, duals = new_work(program), (certificate.node_duals, certificate.row_duals)
-    judge(program, certificate.instance(), False, program.lower, *duals, 0.0, 0.0, work)
     region, data_ends = columns.models[0].region, list[str]()
     for i, slope in enumerate(work.adjoints[: len(program.lower)]):
         end, sign = (program.lower[i], ">=") if slope > 0 else (program.upper[i], "<=")
         from_data = (
             region is not None and program.lower[i] == region.lower[i] and program.upper[i] == region.upper[i]
         )
-        reach = program.upper[i] - program.lower[i] or abs(end) or 1
-        if abs(slope) * reach > 1e-7 * shares.max() and not (from_data and in_region):
+        reach = min(program.upper[i] - program.lower[i], abs(end) + 1) or abs(end) or 1
+        if abs(end) < 1e13 and abs(slope) * reach > 1e-7 * shares.max() and not (from_data and in_region):
             (data_ends if from_data else parts).append(f"{columns.names[i]} {sign} {end:.8g}")
     if data_ends:
         parts.append(f"the data's ranges ({', '.join(data_ends)})")

@@ -8,7 +8,6 @@ import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.result import Result, Status
-from cvxnn.program.checker import STATUSES
 from cvxnn.solve.answers import Answer, Answers
 
 
@@ -45,7 +44,8 @@ class Results(Sequence[Result]):
     @property
     def statuses(self) -> list[Status]:
         """Each row's status."""
-        return [STATUSES[status] for status in self._summary[:, 0].astype(int).tolist()]
+        members = list(Status)
+        return [members[status] for status in self._summary[:, 0].astype(int).tolist()]
 
     @property
     def points(self) -> Array:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError, NotConvexError
 from cvxnn.program.builder import ProgramBuilder
 from cvxnn.program.program import Program
+from cvxnn.program.terms import Cost, Limits, QuadraticForm, Term
 from cvxnn.solve.columns import Columns
 
 MAX_INPUTS = 2048
@@ -36,9 +37,11 @@ class Statement:
         shapes = [(d,), (d,), (model.n_outputs,), (d, d), (self.sides.size, len(self.columns.names))]
         if [array.shape for array in arrays] != [*shapes, (self.sides.size,)]:
             raise InputError("The bounds, objective and limits do not fit the model.")
-        if not all((abs(array) <= MAX_MAGNITUDE).all() for array in arrays):
+        ends = self.lower[self.lower != -np.inf], self.upper[self.upper != np.inf]
+        if not all((abs(array) <= MAX_MAGNITUDE).all() for array in (*ends, *arrays[2:])):
             raise InputError(
-                f"Bounds, costs and limits must be numbers within ±{MAX_MAGNITUDE:g}. Rescale them."
+                f"Bounds, costs and limits must be numbers within ±{MAX_MAGNITUDE:g}. Rescale them, or give "
+                "an infinite bound."
             )
         for i in np.flatnonzero(self.lower > self.upper):
             raise InputError(
@@ -68,7 +71,9 @@ class Statement:
             placed = np.zeros((len(ends), len(columns.names)))
             placed[:, np.concatenate((inputs, columns.outputs.stop + context))] = normals
             slopes = placed[:, : len(self.lower)]
-            reach = np.maximum(slopes * self.lower, slopes * self.upper).sum(axis=1)
+            reach = (slopes * np.where(slopes > 0, self.upper, np.where(slopes < 0, self.lower, 0))).sum(
+                axis=1
+            )
             needed = (reach > ends) | placed[:, columns.outputs.stop :].any(axis=1)
             terms.append(placed[needed])
             sides.append(ends[needed])
@@ -100,12 +105,14 @@ class Statement:
         ]
         return np.hstack([np.broadcast_to(part, (len(contexts), part.shape[-1])) for part in parts])
 
-    def evaluate(self, sign: int, points: Array, contexts: Array, cost: Array) -> tuple[Array, Any]:
+    def evaluate(
+        self, sign: int, points: Array, contexts: Array, cost: Array
+    ) -> tuple[Array, NDArray[np.bool_]]:
         """The objective at rows of inputs, and whether each meets the rows. `contexts` has a row for each."""
         table, (terms, sides, _) = self.columns.table(points, contexts), self.rows
         costs = points @ cost + ((points @ self.quadratic) * points).sum(axis=1)
         value = table[:, len(cost) : len(cost) + len(self.objective)] @ self.objective + sign * costs
-        return value, (table @ terms.T - sides <= 1e-8 * abs(table) @ abs(terms).T).all(axis=1)
+        return value, np.asarray((table @ terms.T - sides <= 1e-8 * abs(table) @ abs(terms).T).all(axis=1))
 
     def program(self, sign: int) -> Program:
         """The program that minimises (`sign` 1) or maximises (−1) the objective."""
@@ -118,33 +125,16 @@ class Statement:
                 f"can only {allowed} a {shape} function. Either {allowed} it, or fit it again with "
                 f"curvature {other!r}."
             )
-        builder = ProgramBuilder(self.lower, self.upper)
+        builder, weights = ProgramBuilder(), self.rows[0][:, : columns.outputs.stop]
+        x = builder.add_variables("inputs", self.lower, self.upper)
         outputs = [
-            builder.add_network(*pair).nodes for pair in zip(columns.models, columns.inputs_of, strict=True)
+            builder.add_network(k, *pair)
+            for k, pair in enumerate(zip(columns.models, columns.inputs_of, strict=True))
         ]
-        nodes = np.concatenate((np.arange(model.n_inputs), *outputs))
-        builder.add_row(outputs[0], sign * self.objective)
-        for terms in self.rows[0]:
-            builder.add_row(nodes, terms[: len(nodes)])
-        if self.quadratic.any():
-            for direction, curvature in zip(*split_quadratic(self.quadratic), strict=True):
-                builder.add_square(nodes[: model.n_inputs], direction, curvature)
+        nodes, objective = np.concatenate((x, *outputs)), np.zeros((1, columns.outputs.stop))
+        objective[0, len(x) : len(x) + len(self.objective)] = sign * self.objective
+        # Messages spell the rows out from `rows`, and only when they are needed.
+        terms: list[Term] = [Cost(objective), Limits(weights, [""] * len(weights))]
+        for term in terms + ([QuadraticForm(self.quadratic)] if self.quadratic.any() else []):
+            term.emit(builder, nodes)
         return builder.build()
-
-
-def split_quadratic(matrix: Array) -> tuple[Array, Array]:
-    """Directions and positive curvatures with `x·matrix·x = Σ curvatures[k] (directions[k]·x)²`."""
-    diagonal = matrix.diagonal()
-    curvatures, directions = diagonal, np.eye(len(matrix))
-    if np.count_nonzero(matrix) > np.count_nonzero(diagonal):
-        # Scaled to a unit diagonal first, so that inputs in very different units lose no digits.
-        units = np.sqrt(np.where(diagonal == 0, 1, abs(diagonal)))
-        curvatures, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(units, units))
-        curvatures[abs(curvatures) < 1e-13 * len(matrix)] = 0
-        directions = vectors.T * units
-    if (curvatures < 0).any():
-        raise NotConvexError(
-            "The quadratic cost is negative in some direction, so it is not convex. Give non-negative "
-            "weights, or a positive semidefinite matrix."
-        )
-    return directions[curvatures > 0], curvatures[curvatures > 0]

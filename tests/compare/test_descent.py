@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import cvxnn
-from benchmarks.random_problems import random_weights
 from cvxnn import compare
 from cvxnn.nn.descent import descend
+from tests.reference.random_problems import random_weights
 
 
 def test_it_finds_a_known_minimum_in_any_shape_and_units():

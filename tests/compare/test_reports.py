@@ -15,7 +15,9 @@ def test_the_torch_objective_is_the_models(plant):
     problem = cvxnn.Problem(plant, (-1, 1), objective="cost", quadratic_cost=0.3)
     proof = problem.minimize([0.2, 0.1], [0.1, -0.2]).certificate
     X = np.random.default_rng(0).uniform(-1, 1, (9, 2))
-    values = rollout(proof.statement.program(1), proof.instance(), np.zeros(0))(torch.tensor(X))
+    values = rollout(program := proof.statement.program(1), proof.instance(program), np.zeros(0))(
+        torch.tensor(X)
+    )
     expected = plant.predict(X, [0.2, 0.1])[:, 0] + X @ [0.1, -0.2] + 0.3 * (X**2).sum(axis=1)
     np.testing.assert_allclose(values, expected, atol=1e-12)
 

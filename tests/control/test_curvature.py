@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cvxnn
-from benchmarks.control_problems import random_dynamics
 from cvxnn import control
+from tests.reference.control_problems import random_dynamics
 
 
 def rollouts(dynamics, plans, state):

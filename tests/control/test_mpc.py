@@ -8,8 +8,8 @@ import pytest
 from scipy.optimize import linprog
 
 import cvxnn
-from benchmarks.control_problems import HorizonLP, random_dynamics
 from cvxnn import control
+from tests.reference.control_problems import HorizonLP, random_dynamics
 
 
 def least(lp, *step):
@@ -164,7 +164,7 @@ def test_offset_correction_removes_a_steady_miss(lag):
 @pytest.mark.parametrize(
     ("options", "step", "words"),
     [
-        ({"input_bounds": None}, {}, "finite lower and upper"),
+        ({"input_bounds": None}, {}, "a lower and an upper end"),
         ({"input_bounds": (1, 0)}, {}, "lower end first"),
         ({"soft_limits": (0, 1)}, {}, "violation_cost"),
         ({"move_weight": -1}, {}, "0 or more"),

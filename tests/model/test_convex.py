@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import cvxnn
-from benchmarks.random_problems import random_weights
 from cvxnn._core.files import atomic_write
 from cvxnn.model import Region
+from tests.reference.random_problems import random_weights
 
 
 def test_predict_follows_the_documented_recursion():

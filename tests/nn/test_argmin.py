@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import cvxnn
-from benchmarks.random_problems import random_weights
 from cvxnn.nn import ICNN, PICNN, Argmin, UnsolvedItemsError
+from tests.reference.random_problems import random_weights
 
 
 def picnn(seed, inputs=3, outputs=1, **options):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cvxnn
-from benchmarks.random_problems import random_problem
+from tests.reference.random_problems import random_problem
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import torch
 from scipy import sparse
 
 import cvxnn
-from benchmarks.random_problems import random_problem, random_weights
 from cvxnn.cli import main
 from cvxnn.nn import PICNN
+from tests.reference.random_problems import random_problem, random_weights
 
 
 def read(path):
@@ -97,7 +97,8 @@ def test_the_command_exports_a_maximum_with_a_context_and_costs(tmp_path, suffix
     best = cvxnn.maximize(
         model, ([-1, 0], [2, 3]), context=0.7, linear_cost=[0.2, 0], quadratic_cost=[0, 0.5]
     )
-    assert by_highs(path)[1] == pytest.approx(best.value, abs=1e-6)
+    assert by_highs(path)[1] == pytest.approx(best.value if suffix == "lp" else -best.value, abs=1e-6)
+    assert "OBJSENSE" not in path.read_text()
 
 
 def test_an_infeasible_problem_stays_so_and_other_endings_are_refused(tmp_path):

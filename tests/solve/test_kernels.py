@@ -11,18 +11,19 @@ import numpy as np
 import pytest
 
 import cvxnn
-from benchmarks.random_problems import random_weights
 from cvxnn._compiled import vectors
 from cvxnn.program import products
 from cvxnn.program.builder import ProgramBuilder
-from cvxnn.program.checker import OPTIMAL, ROUNDING, check_candidate, judge
+from cvxnn.program.checker.kernel import OPTIMAL, judge
+from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Candidate, Instance, layer_parts
 from cvxnn.solve.cutting_plane.method import solve_many
 from cvxnn.solve.cutting_plane.pool import new_pool
 from cvxnn.solve.interior_point.band import new_band
-from cvxnn.solve.interior_point.iterate import DUAL, MOVE, PULL, SLACK, WEIGHT, new_interior
+from cvxnn.solve.interior_point.iterate import DUAL, RESIDUAL, SLACK, STEP, WEIGHT, new_interior
 from cvxnn.solve.interior_point.method import MOST_STEPS, follow_path
+from tests.reference.random_problems import random_weights
 
 WIDTHS = (1, 7, 8, 9, 33)
 HIDDEN = ((), (1,), (7,), (8, 9), (33, 1), (9, 33, 8), (16, 17))
@@ -62,8 +63,9 @@ def random_program(seed, chain):
     lower, upper = -rng.uniform(0.5, 1, variables), rng.uniform(0.5, 1, variables)
     if variables > 1 and seed % 3 == 0:
         lower[1] = upper[1] = 0.0
-    builder, outputs = ProgramBuilder(lower, upper), []
-    fed = builder.add_constants(rng.normal(size=2), np.ones(2)).nodes if chain else np.zeros(0, np.int64)
+    builder, outputs = ProgramBuilder(), []
+    builder.add_variables("x", lower, upper)
+    fed = builder.add_constants("start", rng.normal(size=2), np.ones(2)) if chain else np.zeros(0, np.int64)
     for k in range(count):
         own = np.arange(d) + d * k * chain
         sources = np.concatenate((fed, own, own[: rng.integers(3) * chain]))
@@ -73,20 +75,24 @@ def random_program(seed, chain):
             weights[:, : len(fed)] = 0.3 * abs(weights[:, : len(fed)])
         model = cvxnn.ConvexModel.from_weights(A, W, b, leak=rng.choice([0, 0.1]))
         model = replace(model, input_center=0.1 * rng.normal(size=len(sources)))
-        outputs.append(builder.add_network(model, sources).nodes)
+        outputs.append(builder.add_network(k, model, sources))
         fed = outputs[-1] if chain else fed
-    builder.add_row(np.concatenate(outputs), rng.uniform(0.1, 1, sum(map(len, outputs))))
+    builder.add_cost(np.concatenate(outputs), rng.uniform(0.1, 1, sum(map(len, outputs))))
     for nodes in outputs[: rng.integers(3)]:
-        builder.add_row(nodes, rng.uniform(0.1, 1, len(nodes)))
+        builder.add_limits("outputs", nodes, rng.uniform(0.1, 1, (1, len(nodes))), [""])
     for length in (0, *rng.integers(1, variables + 1, rng.integers(3))):
-        builder.add_row(rng.permutation(variables)[:length], rng.normal(size=length))
+        builder.add_limits("x", rng.permutation(variables)[:length], rng.normal(size=(1, length)), [""])
     for length in rng.integers(0, variables + 1, rng.integers(3)):
-        builder.add_square(rng.permutation(variables)[:length], rng.normal(size=length), 0.3)
+        builder.add_squares(
+            "x", rng.permutation(variables)[:length], rng.normal(size=(1, length)), np.array([0.3])
+        )
     program = builder.build()
     tuning = program.usual_tuning * rng.uniform(0.7, 1.3, len(program.usual_tuning))
     limits = dense_rows(program)[: len(program.row_scales)] @ values_at(program, tuning, 0 * lower) + 0.1
     limits[0] = 0
-    return program, Instance(0.1 * rng.normal(size=variables), tuning, limits)
+    return program, Instance(
+        0.1 * rng.normal(size=variables), tuning, limits, 0.1 * rng.normal(size=len(program.curvatures))
+    )
 
 
 def dense_rows(program):
@@ -105,7 +111,7 @@ def values_at(program, tuning, x):
 
 
 def new_room(program):
-    return new_interior(program), new_band(program), new_work(program)
+    return new_interior(program), new_band(program), new_work(program), new_work(program)
 
 
 def new_answer(program):
@@ -145,13 +151,16 @@ def dense_step(program, instance, pairs, pulls, misses, gradient):
 def test_newton_steps_equal_a_dense_solve(chain):
     for seed in SEEDS:
         program, instance = random_program(seed, chain)
-        (state, band, work), answer = new_room(program), new_answer(program)
-        follow_path(program, instance, state, band, work, 1e-8, *answer, True, 0)
+        (state, band, work, trial), answer = new_room(program), new_answer(program)
+        follow_path(program, instance, state, band, work, trial, 1e-8, *answer, True, 0)
         for pause in (1, 2):
             pairs, misses, gradient = state.pairs.copy(), state.misses.copy(), work.adjoints.copy()
-            assert follow_path(program, instance, state, band, work, 1e-8, *answer, False, pause)[0] == pause
-            wanted = dense_step(program, instance, pairs, state.pairs[PULL], misses, gradient)
-            assert abs(state.nodes[MOVE] - wanted).max() <= 1e-8 * abs(wanted).max(), seed
+            assert (
+                follow_path(program, instance, state, band, work, trial, 1e-8, *answer, False, pause)[0]
+                == pause
+            )
+            wanted = dense_step(program, instance, pairs, state.pairs[RESIDUAL], misses, gradient)
+            assert abs(state.nodes[STEP] - wanted).max() <= 1e-8 * abs(wanted).max(), seed
 
 
 @pytest.mark.parametrize("at_end", [False, True])
@@ -166,18 +175,22 @@ def test_the_interior_method_stays_in_its_room_and_needs_nothing_left_there(chai
         assert follow_path(program, instance, *room, 1e-8, *answer, True, MOST_STEPS) == ending, seed
         assert np.concatenate(answer) == pytest.approx(np.concatenate(clean), abs=1e-7), seed
         spoil(*room)
-        assert judge(program, instance, True, *answer, 1e-8, ROUNDING, room[2])[0] == OPTIMAL, seed
+        assert judge(program, instance, True, *answer, 1e-8, room[2])[0] == OPTIMAL, seed
 
 
 @pytest.mark.parametrize("at_end", [False, True])
 def test_the_cutting_planes_stay_in_their_room(at_end):
     for seed in SEEDS[::3]:
         program, instance = random_program(seed, False)
-        pool, master, work = (fenced(part, at_end) for part in (*new_pool(program), new_work(program)))
+        pool, master, work = (
+            fenced(part, at_end) for part in (*new_pool(program, instance.targets), new_work(program))
+        )
         spoil(work, master[4:], [pool.node_duals])
-        tables = [fenced(array[None], at_end) for array in instance]
+        tables = [fenced(array[None], at_end) for array in instance[:3]]
         table = fenced(np.zeros((1, 4 + sum(map(len, new_answer(program))))), at_end)
-        solve_many(fenced(program, at_end), pool, master, work, *tables, 1e-8, table)
+        solve_many(
+            fenced(program, at_end), pool, master, work, *tables, instance.targets, 1e-8, 10_000, table
+        )
         assert table[0, 0] == OPTIMAL, seed
 
 
@@ -189,11 +202,11 @@ def test_the_compiled_checker_equals_the_exact_one(chain):
         follow_path(program, instance, *new_room(program), 1e-8, x, *duals, True, MOST_STEPS)
         wild = [rng.normal(size=len(array)) for array in duals]
         for candidate in (Candidate(x, *duals), Candidate(0 * x, *wild)):
-            fast, exact = (check_candidate(program, instance, candidate, 1e-8, way) for way in (False, True))
+            fast, exact = (Checker(program, 1e-8).check(instance, candidate, way) for way in (False, True))
             assert fast == pytest.approx(exact, rel=1e-11, abs=1e-11), seed
             assert fast.allowed_gap == pytest.approx(exact.allowed_gap, rel=1e-11, abs=0)
             rows = dense_rows(program) @ values_at(program, instance.tuning, candidate.point)
-            squares = program.curvatures @ rows[len(instance.limits) :] ** 2
+            squares = program.curvatures @ (rows[len(instance.limits) :] - instance.targets) ** 2
             assert fast.value == pytest.approx(rows[0] + instance.cost @ candidate.point + squares, abs=1e-12)
 
 

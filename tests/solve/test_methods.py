@@ -7,17 +7,20 @@ import numpy as np
 import pytest
 
 import cvxnn
-from benchmarks.lp_peers import DirectLP, Highs
-from benchmarks.random_problems import random_problem, random_weights
-from cvxnn.program.builder import ProgramBuilder
-from cvxnn.program.checker import FEASIBLE, OPTIMAL, check_candidate
-from cvxnn.program.program import Candidate, Instance
-from cvxnn.solve.dispatch import CUTS, INTERIOR, Routes
+from cvxnn.program.builder import ProgramBuilder, blank_instance
+from cvxnn.program.checker.kernel import FEASIBLE, OPTIMAL
+from cvxnn.program.checker.verdict import Checker
+from cvxnn.program.program import Candidate
+from cvxnn.solve.dispatch import CUTS, INTERIOR, Dispatcher
+from cvxnn.solve.interface import Deadline
+from cvxnn.solve.interior_point.solver import InteriorPoint
+from tests.reference.lp_peers import DirectLP, Highs
+from tests.reference.random_problems import random_problem, random_weights
 
 
 def solve_by(method, problem, **instance):
     if method in (CUTS, INTERIOR):
-        problem._routes_for(1).plans["native"], method = [method], "native"
+        problem._idle[1][0].plans["native"], method = ((method,), ()), "native"
     return problem.minimize(solver=method, **instance)
 
 
@@ -49,8 +52,7 @@ def test_random_problems_agree_with_cvxpy(seed):
     for method in (CUTS, INTERIOR):
         alone = solve_by(method, cvxnn.Problem(model, **options), linear_cost=cost)
         assert alone.bound <= general.value + 1e-8 * spread
-        assert alone.status != "optimal" or abs(alone.value - general.value) <= 1e-7 * spread
-        assert alone.status == "optimal" or method == INTERIOR
+        assert alone.status == "optimal" and abs(alone.value - general.value) <= 1e-7 * spread
 
 
 @pytest.mark.parametrize("method", [CUTS, INTERIOR, "HIGHS"])
@@ -78,7 +80,12 @@ def test_quadratic_costs_give_the_known_point(vee, method):
 def test_infeasible_problems_are_proven_so(seed):
     model, options, _, _ = random_problem(seed * 8, most_inputs=30, widest=16)
     least = cvxnn.minimize(model, options["bounds"], objective="y2")
-    scale = cvxnn.check(least).allowed_gap * 1e8
+    scale = (
+        np.ptp(
+            model.predict(np.random.default_rng(0).uniform(*options["bounds"], (99, model.n_inputs)))[:, 1]
+        )
+        or 1
+    )
     for change, status in ((-1e-4, "infeasible"), (1e-4, "optimal")):
         limit = cvxnn.Limit("y2", at_most=least.value + change * scale)
         problem = cvxnn.Problem(model, options["bounds"], objective="y1", limits=limit)
@@ -86,20 +93,19 @@ def test_infeasible_problems_are_proven_so(seed):
             assert problem.minimize(solver=solver).status == status
 
 
-def test_many_inputs_and_few_units_go_to_cvxpy():
+def test_many_inputs_and_few_units_go_to_highs():
     model = cvxnn.ConvexModel.from_weights(*random_weights(np.random.default_rng(0), 256, (8,)))
     result = cvxnn.minimize(model, (-1, 1))
     assert (result.status, result.solver) == ("optimal", "HIGHS")
 
 
 def test_auto_hands_over_when_the_check_fails(vee, monkeypatch):
-    def wrong(routes, instance, *_):
-        return routes._judge(instance, Candidate(np.zeros(2), np.zeros(7), np.zeros(1)), "native", 0)
-
-    monkeypatch.setattr(Routes, "_follow", wrong)
+    monkeypatch.setattr(
+        InteriorPoint, "candidates", lambda *_: [Candidate(np.zeros(2), np.zeros(7), np.zeros(1))]
+    )
     problem = cvxnn.Problem(vee, (-5, 5))
-    for plan in problem._routes_for(1).plans.values():
-        plan.remove(CUTS)
+    plans = problem._idle[1][0].plans
+    plans.update({name: ((INTERIOR,), reserve) for name, (_, reserve) in plans.items()})
     assert problem.minimize(solver="native").status == "feasible"
     result = problem.minimize()
     assert (result.status, result.solver, result.value) == ("optimal", "HIGHS", pytest.approx(3))
@@ -112,16 +118,16 @@ def test_a_chain_of_networks_equals_nested_cvxpy(solver):
     for weights in A:
         weights[:, 0] = 0.3 * abs(weights[:, 0])
     model = cvxnn.ConvexModel.from_weights(A, W, b)
-    builder = ProgramBuilder(-np.ones(horizon), np.ones(horizon))
-    start = builder.add_constants(np.zeros(1), np.ones(1))
-    states = [start.nodes]
-    for t in range(horizon):
-        states.append(builder.add_network(model, np.r_[states[-1], t], (np.zeros(1), np.ones(1))).nodes)
-    builder.add_row(np.concatenate(states[1:]), np.ones(horizon))
+    builder = ProgramBuilder()
+    inputs = builder.add_variables("inputs", -np.ones(horizon), np.ones(horizon))
+    state = builder.add_constants("start", np.zeros(1), np.ones(1))
+    for u in inputs:
+        state = builder.add_network("dynamics", model, np.r_[state, u], (np.zeros(1), np.ones(1)))
+        builder.add_cost(state, np.ones(1))
     program, prices = builder.build(), rng.normal(size=horizon) * 0.2
-    tuning = program.usual_tuning.copy()
-    tuning[start.tuning] = 0.4
-    (answer,) = Routes(program, True, 1e-8).solve(prices[None], tuning[None], np.zeros((1, 1)), solver)
+    instance = blank_instance(program)._replace(cost=prices)
+    instance.tuning[builder.handles("start").tuning] = 0.4
+    answer = Dispatcher(program, 1e-8).solve(instance, solver, Deadline(60))
 
     points, last = cp.Variable((horizon, 2)), cp.Variable(1)
     after = cp.hstack((points[1:, 0], last))
@@ -131,10 +137,10 @@ def test_a_chain_of_networks_equals_nested_cvxpy(solver):
 
 
 def test_the_checker_finds_no_bound_for_a_program_that_is_not_convex(vee):
-    builder = ProgramBuilder(-np.ones(2), np.ones(2))
-    builder.add_row(builder.add_network(vee, np.arange(2)).nodes, -np.ones(1))
+    builder = ProgramBuilder()
+    inputs = builder.add_variables("inputs", -np.ones(2), np.ones(2))
+    builder.add_cost(builder.add_network("vee", vee, inputs), -np.ones(1))
     program, candidate = builder.build(), Candidate(np.zeros(2), np.zeros(7), np.zeros(1))
-    instance = Instance(np.zeros(2), program.usual_tuning, np.zeros(1))
     for exact in (False, True):
-        verdict = check_candidate(program, instance, candidate, 1e-8, exact)
+        verdict = Checker(program, 1e-8).check(blank_instance(program), candidate, exact)
         assert (verdict.status, verdict.bound) == (FEASIBLE, -np.inf)

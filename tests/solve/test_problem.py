@@ -35,7 +35,8 @@ def negated(model, **names):
 )
 def test_known_optima(vee, solver, options, x, value):
     result = cvxnn.minimize(vee, **({"bounds": (-5, 5)} | options), solver=solver)
-    assert (result.status, result.solver.lower()) == ("optimal", solver)
+    used = "clarabel" if solver == "highs" and "quadratic_cost" in options else solver
+    assert (result.status, result.solver.lower()) == ("optimal", used)
     np.testing.assert_allclose([*result.x, result.value, result.bound], [*x, value, value], atol=1e-7)
 
 
@@ -93,10 +94,10 @@ def test_requests_that_are_not_convex_name_their_rule(vee):
     [
         ({"bounds": None}, "need bounds"),
         ({"bounds": ([0, 2], [1, 1])}, "bounds of 'b' cross"),
-        ({"bounds": (0, np.inf)}, "finite box"),
+        ({"bounds": (np.inf, np.inf)}, "lower end first"),
         ({"bounds": (np.nan, 1)}, "holds nan"),
         ({"bounds": ([0, 0, 0], 1)}, r"shape \(3,\)"),
-        ({"bounds": {"c": (0, 1)}}, "no input 'c'"),
+        ({"bounds": {"c": (0, 1)}}, "no name for the lower end of bounds 'c'"),
         ({"linear_cost": [1, 2, 3]}, "needs 2 values"),
         ({"linear_cost": np.array([1, np.nan])}, "holds nan"),
         ({"linear_cost": np.ones((3, 2))}, "minimize_batch"),
@@ -198,15 +199,14 @@ def test_to_cvxpy_is_the_model(plant, vee, leak):
         cvxnn.to_cvxpy(vee, cp.abs(u))
 
 
-@pytest.mark.parametrize("reach", [1e3, 1e6, 1e9])
+@pytest.mark.parametrize("reach", [1e3, 1e6, 1e9, 1e20, np.inf])
 @pytest.mark.parametrize("solver", ["auto", "HIGHS"])
 def test_a_wide_box_does_not_loosen_the_proof(vee, reach, solver):
     for options, expected in [({}, 3), ({"quadratic_cost": 1}, 6.75)]:
         result = cvxnn.minimize(vee, (-reach, reach), solver=solver, **options)
-        assert result.status == "optimal" or solver != "auto"
-        assert result.status != "optimal" or result.value == pytest.approx(expected, abs=1e-7 + 1e-13 * reach)
+        assert (result.status, result.value) == ("optimal", pytest.approx(expected, abs=1e-7))
     clash = cvxnn.minimize(vee, (-reach, reach), solver=solver, limits=Limit(at_most=2.99))
-    assert clash.point is None
+    assert clash.status == "infeasible"
     best = cvxnn.minimize(vee, (-reach, reach), limits=Limit("a", at_least=2))
     assert not cvxnn.check(dataclasses.replace(best, value=best.value - 0.01), exact=True)
     assert not cvxnn.check(dataclasses.replace(best, point=np.array([1.99, -2]), value=3.99, bound=3.99))

@@ -13,12 +13,16 @@ def register(commands: Commands) -> None:
         description="Check a saved result against its model, with no solver. Exits 1 if it fails.",
     )
     add = parser.add_argument
-    add("file", metavar="RESULT", help="a file from cvxnn solve --save, or a ReLU certificate")
+    add(
+        "file",
+        metavar="RESULT",
+        help="a file from cvxnn solve --save or cvxnn plan --save, or a ReLU certificate",
+    )
     add(
         "models",
         nargs="*",
         metavar="MODEL",
-        help="the model that it was solved with, and those of its limits",
+        help="the model that it was solved with, and those of its limits; for a plan, its dynamics",
     )
     add("--exact", action="store_true", help="use exact rational arithmetic")
     add("--tolerance", type=float, help="the relative gap that counts as optimal (default: 1e-8)")
@@ -37,22 +41,23 @@ def run(arguments: argparse.Namespace) -> int:
         from cvxnn.cli.shared.landscape_files import check_certificate
 
         return check_certificate(arguments)
-    if sorted(kinds)[-2:] != ["model", "result"]:
-        raise InputError("Give a result from cvxnn solve --save, and the model that it was solved with.")
-    return _check_result(arguments, paths.pop(kinds.index("result")), paths)
+    if sorted(kinds) != ["dynamics", "plan"] and sorted(kinds)[-2:] != ["model", "result"]:
+        raise InputError(
+            "Give a result from cvxnn solve --save with the model that it was solved with, or a plan from "
+            "cvxnn "
+            "plan --save with its dynamics."
+        )
+    return _check_result(arguments, paths.pop(kinds.index(max(kinds))), paths)
 
 
 def _check_result(arguments: argparse.Namespace, path: str, model_paths: list[str]) -> int:
     from dataclasses import asdict
 
-    from cvxnn.model import load
-    from cvxnn.solve import check, load_result
-    from cvxnn.solve.certificate import TOLERANCE
+    from cvxnn.entry import check, load, load_result
 
     result = load_result(path, *map(load, model_paths))
-    tolerance = TOLERANCE if arguments.tolerance is None else arguments.tolerance
     with announce_compiling():
-        found = check(result, exact=arguments.exact, tolerance=tolerance)
+        found = check(result, exact=arguments.exact, tolerance=arguments.tolerance)
     problem = result.certificate.describe()
     if arguments.json:
         print_json(
@@ -63,7 +68,8 @@ def _check_result(arguments: argparse.Namespace, path: str, model_paths: list[st
     print("\n  ".join(problem))
     if result.point is not None:
         print("Point:")
-        print_rows(zip(result.names, result.x.tolist(), strict=True))
+        rows = result.x.tolist()
+        print_rows([result.names, *rows] if result.x.ndim > 1 else zip(result.names, rows, strict=True))
     arithmetic = "exact rational arithmetic" if arguments.exact else "float64"
     print(f"{f'Valid: {found.status}' if found else 'Rejected'} (checked in {arithmetic}). {found.message}")
     return int(not found)

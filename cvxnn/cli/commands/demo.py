@@ -73,10 +73,11 @@ def run(arguments: argparse.Namespace) -> int:
     )
     remark("Fitting a model to a simulated cooling plant. The first run also compiles the solver.")
     with compiling_meanwhile("solve"):
+        from cvxnn.entry import save_result
         from cvxnn.nn import fit, held_out_rows
         from cvxnn.plots.canvas import save_figure
         from cvxnn.plots.model import plot_overview
-        from cvxnn.solve import minimize, save_result
+        from cvxnn.solve import minimize
         from cvxnn.tables import write_table
 
         log = _simulate_log()

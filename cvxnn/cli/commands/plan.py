@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 from bisect import bisect_left
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,10 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("plan", help=summary, description=f"{summary.capitalize()}.")
     add_problem_options(parser)
     add = parser.add_argument
-    add("--time-limit", type=float, metavar="SECONDS")
+    add("--time-limit", type=float, metavar="SECONDS", help="default: 10, or 60 for a global search")
+    add("--global-bound", action="store_true", help="where the goal is not convex, also bound all plans")
+    add("--peak-so-far", type=float, metavar="COST", help="the demand charge incurred already")
+    add("--save", metavar="PLAN", help="save the plan and its certificate, for cvxnn check")
     add("--out", metavar="FILE", help="write the schedule as .csv, .tsv or .xlsx")
     add("--plot", type=picture, metavar="FILE", help="draw the plan")
     add("--json", action="store_true", help="print the plan as JSON")
@@ -58,9 +62,22 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
     add_time_option(parser)
     add_goal_options(parser)
     add(
+        "--move-blocks",
+        type=int,
+        nargs="+",
+        metavar="STEPS",
+        help="hold the inputs this long at a time, or for each length",
+    )
+    add(
+        "--within-data",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="keep the inputs near their range in the fitted log",
+    )
+    add(
         "--method",
         default="auto",
-        choices=["auto", "convex", "convex_concave", "mixed_integer"],
+        choices=["auto", "convex", "real_time", "convex_concave", "mixed_integer"],
         help="for a goal that is not convex",
     )
     add("--solver", default="auto", help="auto, native, or a cvxpy name such as HIGHS")
@@ -68,16 +85,20 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cvxnn.control import MPC
+    from cvxnn.entry import save_result
     from cvxnn.tables import check_table_path
 
-    check_outputs([arguments.out, arguments.plot], [arguments.model, arguments.history, arguments.forecast])
+    check_outputs(
+        [arguments.out, arguments.plot, arguments.save],
+        [arguments.model, arguments.history, arguments.forecast],
+    )
     check_table_path(arguments.out)
     mpc, step, stamps = read_problem(arguments)
     with announce_compiling():
-        if arguments.time_limit is not None:  # loading the kernels is not planning
-            MPC(mpc.dynamics, 1, method="convex", input_bounds=(0, 1)).step(**step)
-        plan = mpc.step(time_limit=arguments.time_limit, **step)
+        options = {name: getattr(arguments, name) for name in ("time_limit", "global_bound", "peak_so_far")}
+        plan = mpc.step(**options, **step)
+    if arguments.save:
+        save_result(plan, arguments.save)
     _report(arguments, plan, mpc, stamps)
     return 1 if plan.point is None else 0
 
@@ -105,7 +126,11 @@ def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], St
         columns, stamps = read_forecast(arguments, wanted, history, dynamics.step_seconds)
         horizon = len(columns[wanted[0]]) if horizon is None else horizon
     goal = read_goal(arguments, dynamics, columns.__getitem__)
-    mpc = MPC(dynamics, horizon, **goal, method=arguments.method, solver=arguments.solver)
+    blocks = arguments.move_blocks
+    options = {name: getattr(arguments, name) for name in ("method", "solver", "within_data")}
+    mpc = MPC(
+        dynamics, horizon, **goal, **options, move_blocks=blocks[0] if blocks and len(blocks) == 1 else blocks
+    )
     weather = {name: columns[name] for name in dynamics.disturbance_names} or None
     stamps = stamps or continue_clock(history, horizon, dynamics.step_seconds)
     return mpc, {**history.past, "disturbances": weather}, stamps
@@ -146,10 +171,8 @@ def _report(arguments: argparse.Namespace, plan: Plan, mpc: MPC, stamps: Stamps)
             print_rows(
                 [[name for name, _ in schedule], *zip(*(column for _, column in schedule), strict=True)]
             )
-        print(
-            f"Cost: {plan.value:.6g}. Under the model, no plan costs less than {plan.bound:.6g} "
-            f"(gap {plan.gap:.1e})."
-        )
+        floor = f" Under the model, no plan costs less than {plan.bound:.6g} (gap {plan.gap:.1e})."
+        print(f"Cost: {plan.value:.6g}.{floor * math.isfinite(plan.bound)}")
     if report := mpc.dynamics.report:
         row = min(bisect_left(report.leads, mpc.horizon), len(report.leads) - 1)
         errors = ", ".join(
@@ -157,5 +180,5 @@ def _report(arguments: argparse.Namespace, plan: Plan, mpc: MPC, stamps: Stamps)
             for name, error in zip(report.output_names, report.errors[report.chosen][row], strict=True)
         )
         print(f"The model's held-out RMSE {report.leads[row]} steps ahead: {errors}.")
-    if plan.message:
-        print(plan.message)
+    for line in filter(None, (plan.message, *plan.notes)):
+        print(line)

@@ -64,7 +64,7 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from cvxnn._core.arrays import list_names
-    from cvxnn.solve import save_result
+    from cvxnn.entry import save_result
 
     used = [arguments.model, arguments.contexts, *arguments.limit_model]
     check_outputs([arguments.out, arguments.save, arguments.plot, arguments.export], used)

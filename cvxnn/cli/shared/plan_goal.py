@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 _GOAL = (
     ("--bound", "INPUT=LOW:HIGH", "an input's range (default: its range in the log)"),
     ("--rate", "INPUT=SIZE", "an input's largest change in a step"),
+    ("--rise", "INPUT=SIZE", "an input's largest rise in a step"),
+    ("--fall", "INPUT=SIZE", "an input's largest fall in a step"),
+    ("--input-limit", "RULE", 'a limit on several inputs at every step, such as "a + 2*b <= 5"'),
+    (
+        "--peak-cost",
+        "INPUT=NUMBER",
+        "a demand charge on the largest sum of these inputs, each times its number",
+    ),
     ("--price", "COL=VALUE", "the cost of one unit of an input or output for one step"),
     ("--set-point", "OUTPUT=VALUE", "a value to track"),
     ("--limit", "OUTPUT=LOW:HIGH", "hard limits; leave out either end"),
@@ -42,13 +50,16 @@ def read_goal(
     arguments: argparse.Namespace, dynamics: Dynamics, column: Callable[[str], Any]
 ) -> dict[str, Any]:
     """The arguments of `MPC`. `column` gives the values of a column of the forecast."""
-    from cvxnn.cli.shared.formulas import assignments, number, numbers
+    from cvxnn.cli.shared.formulas import assignments, formula, number, numbers
+    from cvxnn.solve import Limit
 
     inputs, outputs = dynamics.input_names, dynamics.output_names
 
     def value(text: str, where: str) -> Any:
         if not text.strip():
             return None
+        if text.strip().lower().lstrip("+-") in ("inf", "infinity"):
+            return float(text)
         return (
             column(text)
             if any(map(str.isalpha, text.lower().replace("e", "", 1))) or text in "eE"
@@ -70,6 +81,14 @@ def read_goal(
             name: [value(end, f"{option} {name}") for end in text.split(":")] for name, text in found.items()
         }
 
+    def joint_limit(text: str) -> Limit:
+        weights, relation, side = formula(text, "--input-limit", inputs)
+        if not relation:
+            raise InputError(f'--input-limit {text}: write it with <=, >= or =, like "a + b <= 5".')
+        return Limit(
+            weights, at_most=None if relation == ">=" else side, at_least=None if relation == "<=" else side
+        )
+
     def among(found: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
         return {name: item for name, item in found.items() if name in names}
 
@@ -81,6 +100,10 @@ def read_goal(
     goal = {
         "input_bounds": bands(arguments.bound, "--bound", inputs),
         "rate_limits": numbers(arguments.rate, "--rate", inputs),
+        "rise_limits": numbers(arguments.rise, "--rise", inputs),
+        "fall_limits": numbers(arguments.fall, "--fall", inputs),
+        "input_limits": [joint_limit(text) for text in arguments.input_limit],
+        "peak_cost": numbers(arguments.peak_cost, "--peak-cost", inputs),
         "input_cost": among(prices, inputs),
         "output_cost": among(prices, outputs),
         "set_points": values(arguments.set_point, "--set-point", outputs),
@@ -98,7 +121,8 @@ def read_goal(
             "--soft-limit needs --violation-cost: what one unit outside costs for one step, in "
             "the prices' units."
         )
-    aims = set(goal) - {"input_bounds", "rate_limits", "violation_cost", "tracking_weight"}
+    aims = {key for key in goal if key.endswith(("cost", "weight"))} - {"violation_cost", "tracking_weight"}
+    aims |= {"set_points", "output_limits", "soft_limits"}
     if not any(goal[key] for key in aims):
         raise InputError("Say what to aim for: give --price, --set-point, --limit or --soft-limit.")
     return goal

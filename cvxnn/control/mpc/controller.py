@@ -1,33 +1,64 @@
 """The controller that users build once and step many times."""
 
 import math
-import time
-from dataclasses import replace
-from numbers import Real
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, as_choice, as_count, list_names
-from cvxnn._core.errors import InputError
+from cvxnn._core.arrays import Array, Columns, as_choice, as_count
+from cvxnn._core.errors import InputError, NotConvexError
+from cvxnn._core.files import FilePath
+from cvxnn._core.limits import check_time_limit
 from cvxnn._core.marks import first_mark, refuse_marks
+from cvxnn._core.schedules import Bounds, Values, as_row
 from cvxnn.control.curvature import WORDS
 from cvxnn.control.dynamics import Dynamics
-from cvxnn.control.mpc.goal import Situation, Terms, read_goal, read_terms, used
-from cvxnn.control.mpc.layout import Layout, Shape, shape_of
+from cvxnn.control.mpc.feedback import stabilising_gain
+from cvxnn.control.mpc.goal import Goal, Situation, Terms, objections, read_blocks, read_bounds, read_terms
+from cvxnn.control.mpc.layout import Layout
+from cvxnn.control.mpc.nonconvex import (
+    CONVEX_CONCAVE,
+    MIXED_INTEGER,
+    REAL_TIME,
+    NonconvexPlanner,
+    is_monotone,
+)
 from cvxnn.control.mpc.plan import Plan
-from cvxnn.control.mpc.planner import METHODS, Planner
-from cvxnn.control.mpc.stage import Stage, Usual, usual_states
+from cvxnn.control.mpc.planner import ConvexPlanner
+from cvxnn.control.mpc.stage import Stage, usual_states
+from cvxnn.control.mpc.terms import TERMS, Shape, shape_of
 from cvxnn.control.mpc.wording import as_plan
 from cvxnn.control.observer import Observer
-from cvxnn.control.schedules import as_forecast, as_row, as_series
-from cvxnn.solve.certificate import TOLERANCE, as_tolerance
+from cvxnn.control.schedules import as_forecast, as_series
+from cvxnn.program.checker.verdict import TOLERANCE, as_tolerance
+from cvxnn.solve.arguments import Limit
+from cvxnn.solve.interface import Deadline
 
+METHODS = ("auto", "convex", REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER)
+TIME_LIMIT, GLOBAL_TIME_LIMIT = 10.0, 60.0
 MAX_HORIZON = 5_000
 MAX_NODES = 5_000_000
 _MOST_PLANNERS = 12
 _FARTHEST = 1e30
 _NO_PLAN = "The last step gave no plan. Give previous_input to say what was applied instead."
+
+
+class Memory(NamedTuple):
+    """What a controller keeps from its last step.
+
+    Attributes:
+        plan: The inputs that were planned. None at first, and after a step that `failed` to give any.
+        disturbances: Those that were expected to act with the plan's first row.
+        peak: The demand charge incurred before that step.
+    """
+
+    observer: Observer | None = None
+    plan: Array | None = None
+    disturbances: Array = np.zeros(0)
+    peak: Array = np.zeros(1)
+    failed: bool = False
 
 
 class MPC:
@@ -36,23 +67,32 @@ class MPC:
         input_cost·u + state_cost·x + output_cost·y + violation_cost·(distance of y from soft_limits)
         + tracking_weight·(y − set_points)² + input_weight·u² + move_weight·(u[t] − u[t−1])²
 
-    A value is a number, one for each column, or `{name: value}`. Costs, limits, bounds and set points may
-    also have a row for each step. Limits and bounds are `(lower, upper)` or `{name: (lower, upper)}`; None is
-    no limit.
+    A value is a number, one for each column, or `{name: value}`. All but the terminal and peak costs may also
+    have a row for each step. Limits and bounds are `(lower, upper)` or `{name: (lower, upper)}`; None is no
+    limit.
 
     Args:
-        input_bounds: For fitted dynamics, an end that is left out is the end of the logged range.
-        rate_limits: The largest change of each input in a step.
+        input_bounds: For fitted dynamics, an end that is left out is the end of the logged range. Ends may
+            be infinite.
+        within_data: Whether fitted dynamics keep their inputs within a tenth of the logged range beyond it.
+        rate_limits: The largest change of each input in a step. `rise_limits` and `fall_limits` bear on one
+            direction each.
+        input_limits: `Limit`s on weighted sums of the inputs, at every step.
+        peak_cost: A demand charge: the largest `peak_cost·u` of any step is added to the cost.
+        move_blocks: Hold the inputs for this many steps at a time; or for each length in a list, and then to
+            the end.
         output_limits: Hard limits. When they cannot be met, a step is `infeasible`.
         violation_cost: Needed with `soft_limits`: the cost of one unit outside them for one step.
         terminal_cost: A further linear cost on the last state.
         terminal_weight: A further tracking weight at the last step.
         offset_gain: How fast the model's lasting error is learnt from measurements, from 0 (never) to 1.
-        method: For a problem that is not convex. "convex" refuses it; "convex_concave" iterates to a local
-            optimum; "mixed_integer" searches globally. "auto" iterates for set points and limits, and refuses
-            the rest. A convex problem is always solved as one.
-        solver: "native", a cvxpy name such as "HIGHS", or "auto", which turns to cvxpy if the check fails.
-        time_limit: Seconds for a step. A mixed-integer search has 60 unless this says otherwise.
+        method: For a problem that is not convex. "convex" refuses it; "real_time" improves the last plan by
+            one or two QPs; "convex_concave" iterates to a local optimum and adds a bound; "mixed_integer"
+            searches globally. "auto" is "real_time" for set points and limits, and refuses the rest. A convex
+            problem is always solved as one.
+        solver: "native", a cvxpy name such as "HIGHS", or "auto", which turns to a general solver if the
+            check fails.
+        time_limit: Seconds for a step: 10 unless given, or 60 for a global search.
 
     >>> from cvxnn import ConvexModel
     >>> tank = Dynamics.from_model(ConvexModel.from_weights([[[0.5, 1]]], [], [[0]]), states=1, inputs=1)
@@ -65,80 +105,104 @@ class MPC:
         self,
         dynamics: Dynamics,
         horizon: int,
-        input_bounds: Any = None,
+        input_bounds: Bounds | None = None,
         *,
-        rate_limits: Any = None,
-        input_cost: Any = None,
-        state_cost: Any = None,
-        output_cost: Any = None,
-        set_points: Any = None,
-        output_limits: Any = None,
-        soft_limits: Any = None,
-        violation_cost: Any = None,
-        tracking_weight: Any = 1.0,
-        input_weight: Any = None,
-        move_weight: Any = None,
-        terminal_cost: Any = None,
-        terminal_weight: Any = None,
+        rate_limits: Values | None = None,
+        rise_limits: Values | None = None,
+        fall_limits: Values | None = None,
+        input_limits: Limit | Sequence[Limit] = (),
+        input_cost: Values | None = None,
+        peak_cost: Values | None = None,
+        state_cost: Values | None = None,
+        output_cost: Values | None = None,
+        set_points: Values | None = None,
+        output_limits: Bounds | None = None,
+        soft_limits: Bounds | None = None,
+        violation_cost: Values | None = None,
+        tracking_weight: Values | None = 1.0,
+        input_weight: Values | None = None,
+        move_weight: Values | None = None,
+        terminal_cost: Values | None = None,
+        terminal_weight: Values | None = None,
+        move_blocks: int | Sequence[int] | None = None,
+        within_data: bool = True,
         offset_gain: float = 0.1,
         method: str = "auto",
         solver: str = "auto",
         time_limit: float | None = None,
         tolerance: float = TOLERANCE,
     ) -> None:
+        given = dict(locals())
         if not isinstance(dynamics, Dynamics):
             raise InputError(
                 f"Dynamics are needed; got {type(dynamics).__name__}. Get them from fit_dynamics, "
                 "load_dynamics or Dynamics.from_model."
             )
-        self.dynamics, self.horizon = dynamics, as_count(horizon, "horizon", 1, MAX_HORIZON)
-        if (nodes := self.horizon * (dynamics.n_states**2 + sum(dynamics.model.hidden))) > MAX_NODES:
+        horizon = as_count(horizon, "horizon", 1, MAX_HORIZON)
+        if (nodes := horizon * (dynamics.n_states**2 + sum(dynamics.model.hidden))) > MAX_NODES:
             raise InputError(
                 f"horizon × (hidden units + states²) is {nodes:,}; the limit is {MAX_NODES:,}. "
                 "Shorten the horizon."
             )
-        if not isinstance(offset_gain, int | float | np.number) or not 0 <= float(offset_gain) <= 1:
-            raise InputError(f"offset_gain must be a number from 0 to 1; got {offset_gain!r}.")
-        self.offset_gain, self.solver, self.time_limit = float(offset_gain), solver, _as_seconds(time_limit)
-        self._method, self.tolerance = as_choice(method, "method", METHODS), as_tolerance(tolerance)
-        self.goal = read_goal(
-            dynamics,
-            self.horizon,
-            input_bounds,
-            rate_limits,
-            (state_cost, terminal_cost),
-            (tracking_weight, terminal_weight),
-            input_weight,
-            move_weight,
-            violation_cost,
+        lower, upper, note = read_bounds(dynamics, horizon, input_bounds, within_data)
+        settings = {kind.setting: kind.read(given, dynamics, horizon) for kind in TERMS if kind.setting}
+        self.set_up(
+            Goal(dynamics, lower, upper, read_blocks(move_blocks, horizon), settings),
+            read_terms(dynamics, horizon, (input_cost, output_cost, set_points, output_limits, soft_limits)),
+            {name: given[name] for name in ("offset_gain", "method", "solver", "time_limit", "tolerance")}
+            | {"note": note},
         )
-        self.terms = read_terms(
-            dynamics, self.horizon, (input_cost, output_cost, set_points, output_limits, soft_limits)
+
+    def set_up(self, goal: Goal, terms: Terms, options: dict[str, Any]) -> None:
+        self.goal, self.terms, self.dynamics, self.horizon = goal, terms, goal.dynamics, goal.horizon
+        dynamics, gain, limit = goal.dynamics, options["offset_gain"], options["time_limit"]
+        if not isinstance(gain, int | float | np.number) or not 0 <= float(gain) <= 1:
+            raise InputError(f"offset_gain must be a number from 0 to 1; got {gain!r}.")
+        if (goal.box[0] > goal.box[1]).any():
+            raise InputError(
+                "No input that is held over a block meets the bounds of all its steps. Shorten the blocks."
+            )
+        self.offset_gain, self.solver, self.note = float(gain), options["solver"], str(options["note"])
+        self.method, self.tolerance = (
+            as_choice(options["method"], "method", METHODS),
+            as_tolerance(options["tolerance"]),
         )
+        usual = GLOBAL_TIME_LIMIT if self.method == MIXED_INTEGER else TIME_LIMIT
+        self.time_limit = check_time_limit(usual if limit is None else limit)
         self._stage = Stage(dynamics)
-        self._usual = usual_states(self.goal, self._stage)
+        self._usual, self._gain = usual_states(goal, self._stage), stabilising_gain(goal, self._stage)
         reach = abs(dynamics.readout) @ self._usual.radii[-1]
         self._outputs = (
             dynamics.readout @ self._usual.middles[0] + dynamics.baseline,
             np.where(reach > 0, reach, np.inf),
         )
         """The outputs' usual middle and radius."""
-        self._shape = shape_of(self.goal, self.terms)
-        self._planners: dict[tuple[Shape, float], Planner] = {}
-        self._first = self._planner(self.terms, self._shape, 1.0)
+        self._shape, self._reasons = (
+            shape_of(goal, terms),
+            [r for part in objections(goal, terms) for r in part],
+        )
+        self._planners: dict[Shape, ConvexPlanner | NonconvexPlanner] = {}
+        self._planner(terms, self._shape)
         self._no_offset = np.zeros(dynamics.n_states), np.zeros(len(dynamics.output_names))
+        self._damped = bool(goal.settings["move_weight"][0].any())
+        self._peak_cost = goal.settings["peak_cost"] if goal.settings["peak_cost"].any() else None
         self.reset()
 
     def reset(self) -> None:
-        """Forget the measurements and the last input."""
-        self._observer: Observer | None = None
-        self._applied: Array | None = None
-        self._weather, self._failed = np.zeros(0), False
+        """Forget the measurements, the last input and plan, and the peak so far."""
+        self.memory = Memory()
+
+    def save(self, path: FilePath) -> None:
+        """Write the controller with its dynamics and all that it remembers, atomically. `cvxnn.load` reads it
+        back, ready for the next step."""
+        from cvxnn.control.mpc.saving import save_controller
+
+        save_controller(self, path)
 
     @property
     def is_convex(self) -> bool:
         """Whether the problem is convex with the terms given at construction."""
-        return not self._first.reasons
+        return not self._reasons
 
     def explain(self) -> str:
         """Why the problem is convex, or why not."""
@@ -150,25 +214,26 @@ class MPC:
                 "cost or limit "
                 "presses a convex output up or a concave one down."
             )
-        return (
-            f"The problem is not convex. {' '.join(self._first.reasons)} The method is {self._first.method}."
-        )
+        method = REAL_TIME if self.method == "auto" else self.method
+        return f"The problem is not convex. {' '.join(self._reasons)} The method is {method}."
 
     def step(
         self,
-        state: Any = None,
-        disturbances: Any = None,
-        input_cost: Any = None,
+        state: Values | None = None,
+        disturbances: Values | None = None,
+        input_cost: Values | None = None,
         *,
-        measured: Any = None,
-        past_inputs: Any = None,
-        past_outputs: Any = None,
-        past_disturbances: Any = None,
-        previous_input: Any = None,
-        output_cost: Any = None,
-        set_points: Any = None,
-        output_limits: Any = None,
-        soft_limits: Any = None,
+        measured: ArrayLike | Columns | None = None,
+        past_inputs: Columns | None = None,
+        past_outputs: Columns | None = None,
+        past_disturbances: Columns | None = None,
+        previous_input: Values | None = None,
+        output_cost: Values | None = None,
+        set_points: Values | None = None,
+        output_limits: Bounds | None = None,
+        soft_limits: Bounds | None = None,
+        peak_so_far: float | None = None,
+        global_bound: bool = False,
         solver: str | None = None,
         time_limit: float | None = None,
     ) -> Plan:
@@ -181,8 +246,12 @@ class MPC:
             disturbances: The forecast; row t acts together with u[t].
             previous_input: What was applied since the last step. By default the last row of `past_inputs`,
                 or else the first row of the last plan.
+            peak_so_far: The demand charge already incurred in this billing period. By default the largest
+                among the inputs applied since the start or `reset`.
+            global_bound: Whether the real-time iteration also computes a bound on all plans.
         """
-        started, dynamics = time.perf_counter(), self.dynamics
+        deadline = Deadline(self.time_limit if time_limit is None else check_time_limit(time_limit))
+        dynamics, memory, names = self.dynamics, self.memory, self.dynamics.input_names
         changes = input_cost, output_cost, set_points, output_limits, soft_limits
         terms = read_terms(dynamics, self.horizon, changes, self.terms)
         weather = as_forecast(
@@ -192,12 +261,7 @@ class MPC:
             dynamics.disturbance_range,
             dynamics.step_seconds,
         )
-        deadline = started + (self.time_limit if time_limit is None else _as_seconds(time_limit))
-        previous = (
-            None
-            if previous_input is None
-            else as_row(previous_input, "previous_input", dynamics.input_names, None)
-        )
+        previous = None if previous_input is None else as_row(previous_input, "previous_input", names, None)
         if previous is not None and first_mark(previous[None], dynamics.input_range):
             previous = None
         if (state is None) == (measured is None and past_outputs is None):
@@ -207,19 +271,25 @@ class MPC:
         if state is None:
             observer = self._observe(measured, (past_inputs, past_outputs, past_disturbances), previous)
             previous = observer.last_input if previous is None else previous
-            now = Situation(observer.state, weather, previous, *observer.corrections())
+            start, corrections = observer.state, observer.corrections()
         else:
             observer, previous = None, self._last_input(past_inputs) if previous is None else previous
-            now = Situation(
-                as_row(state, "state", dynamics.state_names, None), weather, previous, *self._no_offset
-            )
+            start, corrections = as_row(state, "state", dynamics.state_names, None), self._no_offset
+        peak = memory.peak
+        if peak_so_far is not None:
+            peak = as_row(peak_so_far, "peak_so_far", ["peak_so_far"], None)
+        elif self._peak_cost is not None and previous is not None:
+            peak = np.maximum(peak, self._peak_cost @ previous)
+        now = Situation(start, weather, previous, *corrections, peak)
+
         shape = self._shape if self.terms.matches(terms) else shape_of(self.goal, terms)
-        planner = self._planner(terms, shape, self._growth(terms, shape, now))
-        plan = as_plan(planner.solve(terms, now, solver or self.solver, deadline))
-        if observer and observer.message:
-            plan = replace(plan, message=f"{plan.message} {observer.message}".strip())
-        self._observer, self._weather, self._failed = observer, weather[0], plan.point is None
-        self._applied = None if plan.point is None else plan.point[0].copy()
+        shape = Shape(*shape[:-2], previous is not None or not self._damped, self._growth(terms, shape, now))
+        outcome = self._planner(terms, shape).solve(
+            terms, now, solver or self.solver, deadline, memory.plan, global_bound
+        )
+        plan = as_plan(outcome, self.note, observer.message if observer else "")
+        inputs = None if plan.point is None else plan.point.copy()
+        self.memory = Memory(observer, inputs, weather[0], peak, inputs is None)
         return plan
 
     def _last_input(self, past_inputs: Any) -> Array | None:
@@ -234,20 +304,19 @@ class MPC:
                 self.dynamics.input_range,
             )
             return past[-1]
-        if self._failed and (np.isfinite(self.goal.rates).any() or self.goal.move_weight.any()):
+        if self.memory.failed and (np.isfinite(self.goal.settings["rates"][0]).any() or self._damped):
             raise InputError(_NO_PLAN)
-        return self._applied
+        return None if self.memory.plan is None else self.memory.plan[0]
 
     def _observe(self, measured: Any, past: tuple[Any, Any, Any], previous: Array | None) -> Observer:
         """The estimate after the new measurements. The kept one changes only once the step has gone
         through."""
-        dynamics = self.dynamics
-        if past[1] is not None or self._observer is None:
-            return Observer.after(dynamics, *past, present=measured, offset_gain=self.offset_gain)
-        applied = self._applied if previous is None else previous
-        if applied is None:
+        observer, plan, weather, _, _ = self.memory
+        if past[1] is not None or observer is None:
+            return Observer.after(self.dynamics, *past, present=measured, offset_gain=self.offset_gain)
+        if previous is None and plan is None:
             raise InputError(_NO_PLAN)
-        return self._observer.next(applied, self._weather, measured)
+        return observer.next(plan[0] if previous is None else previous, weather, measured)  # type: ignore[index]
 
     def _growth(self, terms: Terms, shape: Shape, now: Situation) -> float:
         """How far this step lies from the usual states, in their radii, rounded down to a power of 16."""
@@ -271,27 +340,27 @@ class MPC:
             )
         return 16.0 ** (math.log2(max(far, 1.0)) // 4)
 
-    def _planner(self, terms: Terms, shape: Shape, growth: float) -> Planner:
-        planner = self._planners.pop((shape, growth), None)
-        if planner is None:
-            free = (used(terms.soft_lower) | used(terms.soft_upper)) & (self.goal.violation_cost == 0)
-            if free.any():
-                names = [name for name, bad in zip(self.dynamics.output_names, free, strict=True) if bad]
-                raise InputError(
-                    f"Soft limits on {list_names(names)} need a violation_cost: what one unit outside them "
-                    "costs for one step, in the units of the other costs."
-                )
-            usual: Usual = self._usual._replace(radii=growth * self._usual.radii, growth=growth)
-            planner = Planner(
-                Layout(self.goal, shape, self._stage, usual), terms, self._method, self.tolerance
-            )
-            if len(self._planners) >= _MOST_PLANNERS:
-                del self._planners[next(iter(self._planners))]
-        self._planners[shape, growth] = planner
+    def _planner(self, terms: Terms, shape: Shape) -> ConvexPlanner | NonconvexPlanner:
+        planner = self._planners.pop(shape, None) or self.new_planner(terms, shape)
+        if len(self._planners) >= _MOST_PLANNERS:
+            del self._planners[next(iter(self._planners))]
+        self._planners[shape] = planner
         return planner
 
-
-def _as_seconds(limit: Any) -> float:
-    if limit is not None and not (isinstance(limit, Real) and float(limit) > 0):
-        raise InputError(f"time_limit must be a positive number of seconds, or None; got {limit!r}.")
-    return math.inf if limit is None else float(limit)
+    def new_planner(self, terms: Terms, shape: Shape) -> ConvexPlanner | NonconvexPlanner:
+        deep, mild = objections(self.goal, terms)
+        parts, monotone = (self.goal, shape, self._stage, self._usual), is_monotone(self.goal)
+        if not deep + mild:
+            return ConvexPlanner(Layout(*parts, gain=self._gain), self.tolerance)
+        if not {"convex": False, "auto": not deep, CONVEX_CONCAVE: monotone}.get(self.method, True):
+            local = (
+                "'convex_concave' for a good plan with a bound" if monotone else "'real_time' for a good plan"
+            )
+            raise NotConvexError(
+                f"The problem is not convex. {' '.join(deep + mild)} Use dynamics with a curvature that "
+                "suits "
+                f"the goal, or pass method={local}, or method='mixed_integer' for a global search."
+            )
+        return NonconvexPlanner(
+            Layout(*parts), self.tolerance, REAL_TIME if self.method == "auto" else self.method, deep + mild
+        )

@@ -1,6 +1,7 @@
 """What a controller is asked for, checked: the parts that are fixed, and those that each step may change."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -8,10 +9,23 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, list_names
 from cvxnn._core.errors import InputError
-from cvxnn.control.curvature import CONCAVE, CONVEX, NEITHER, WORDS, Bends, bends_over, broken_rule
+from cvxnn._core.schedules import Bounds, as_bounds, as_schedule
+from cvxnn.control.curvature import (
+    CONCAVE,
+    CONVEX,
+    NEITHER,
+    WORDS,
+    Bends,
+    bends_over,
+    bends_through,
+    broken_rule,
+)
 from cvxnn.control.dynamics import Dynamics
-from cvxnn.control.schedules import as_band, as_row, as_schedule, unmarked
+from cvxnn.control.schedules import as_band, unmarked
+from cvxnn.program.program import Indices
 
+LOG_MARGIN = 0.1
+"""How far a plan may go beyond the range in the log, as a share of that range."""
 CHANGEABLE = ("input_cost", "output_cost", "set_points", "output_limits", "soft_limits")
 BANDS = {"output_limits": ("hard_lower", "hard_upper"), "soft_limits": ("soft_lower", "soft_upper")}
 """The arguments that each give two of the `Terms`."""
@@ -19,20 +33,35 @@ BANDS = {"output_limits": ("hard_lower", "hard_upper"), "soft_limits": ("soft_lo
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """The fixed parts. Tables have a row for each step of the horizon; the terminal terms are in the last."""
+    """The fixed parts. Tables have a row for each step of the horizon; the terminal terms are in the last.
+
+    Attributes:
+        starts: The steps at which the inputs may change. They are held in between.
+        settings: The table of each cost or limit in `terms.py` that has one, by its name.
+    """
 
     dynamics: Dynamics
-    horizon: int
     lower: Array
     upper: Array
-    rates: Array
-    state_cost: Array
-    tracking_weight: Array
-    input_weight: Array
-    move_weight: Array
-    violation_cost: Array
-    state_bends: Bends
-    output_bends: Bends
+    starts: Indices
+    settings: dict[str, Array]
+
+    @property
+    def horizon(self) -> int:
+        return len(self.lower)
+
+    @cached_property
+    def box(self) -> tuple[Array, Array]:
+        """The bounds of each block of steps."""
+        return np.maximum.reduceat(self.lower, self.starts), np.minimum.reduceat(self.upper, self.starts)
+
+    @cached_property
+    def state_bends(self) -> Bends:
+        return bends_over(self.dynamics.model, self.dynamics.readout, self.horizon)[0]
+
+    @cached_property
+    def output_bends(self) -> Bends:
+        return bends_through(self.dynamics.readout, self.state_bends)
 
 
 class Terms(NamedTuple):
@@ -52,13 +81,15 @@ class Terms(NamedTuple):
 
 
 class Situation(NamedTuple):
-    """Where a step starts. `drift` is added to every next state, and `shift` to every output."""
+    """Where a step starts. `drift` is added to every next state, and `shift` to every output.
+    `peak` is the demand charge that has been incurred already."""
 
     state: Array
     disturbances: Array
     previous: Array | None
     drift: Array
     shift: Array
+    peak: Array
 
 
 def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Terms | None = None) -> Terms:
@@ -91,57 +122,47 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
     return terms
 
 
-def read_goal(
-    dynamics: Dynamics,
-    steps: int,
-    bounds: Any,
-    rate_limits: Any,
-    state_costs: tuple[Any, Any],
-    tracking_weights: tuple[Any, Any],
-    input_weight: Any,
-    move_weight: Any,
-    violation_cost: Any,
-) -> Goal:
-    """Check the fixed arguments. Each pair holds the value for every step, then the terminal one."""
-    inputs, outputs = dynamics.input_names, dynamics.output_names
-    state_cost = as_schedule(state_costs[0], "state_cost", dynamics.state_names, steps)
-    state_cost[-1] += as_row(state_costs[1], "terminal_cost", dynamics.state_names)
-    tracking = np.tile(_sizes(tracking_weights[0], "tracking_weight", outputs, 1.0), (steps, 1))
-    tracking[-1] += _sizes(tracking_weights[1], "terminal_weight", outputs)
-    return Goal(
-        dynamics,
-        steps,
-        *_bounds(dynamics, steps, bounds),
-        _sizes(rate_limits, "rate_limits", inputs, np.inf),
-        state_cost,
-        tracking,
-        _sizes(input_weight, "input_weight", inputs),
-        _sizes(move_weight, "move_weight", inputs),
-        _sizes(violation_cost, "violation_cost", outputs),
-        *bends_over(dynamics.model, dynamics.readout, steps),
+def read_bounds(
+    dynamics: Dynamics, steps: int, bounds: Bounds | None, within_data: bool
+) -> tuple[Array, Array, str]:
+    """The inputs' bounds, and a note if they were narrowed. An end that is left out is that of the log."""
+    names, (least, most) = dynamics.input_names, dynamics.input_range
+    lower, upper = as_bounds(bounds, "input_bounds", names, steps)
+    if (unknown := (np.isinf(least) & (np.isnan(lower) | np.isnan(upper))).any(axis=0)).any():
+        missing = list_names([names[i] for i in np.flatnonzero(unknown)])
+        raise InputError(
+            f"input_bounds needs a lower and an upper end for {missing}. Either may be infinite."
+        )
+    lower = np.where(np.isnan(lower), np.fmin(least, upper), lower)
+    upper = np.where(np.isnan(upper), np.fmax(most, lower), upper)
+    lower, upper = as_band((lower, upper), "input_bounds", names, steps)
+    if not within_data:
+        return lower, upper, ""
+    margin = LOG_MARGIN * (most - least)
+    low, high = np.clip(least - margin, lower, upper), np.clip(most + margin, lower, upper)
+    cut = np.flatnonzero(((low > lower) | (high < upper)).any(axis=0))
+    note = "; ".join(f"{names[i]!r} ran from {least[i]:g} to {most[i]:g}" for i in cut)
+    return (
+        low,
+        high,
+        note
+        and (
+            f"In the log, {note}. The plan goes at most {LOG_MARGIN:.0%} of that range further, since the "
+            "model is "
+            "only guessing there. To use all of your bounds, give --no-within-data (within_data=False)."
+        ),
     )
 
 
-def _bounds(dynamics: Dynamics, steps: int, bounds: Any) -> tuple[Array, Array]:
-    """The inputs' bounds. An end that is left out is the end of the logged range."""
-    lower, upper = as_band(bounds, "input_bounds", dynamics.input_names, steps)
-    if region := dynamics.model.region:
-        own = slice(dynamics.n_states, dynamics.n_states + dynamics.n_inputs)
-        lower = np.where(np.isinf(lower), np.minimum(region.lower[own], upper), lower)
-        upper = np.where(np.isinf(upper), np.maximum(region.upper[own], lower), upper)
-    if (open_ended := np.asarray(np.isinf(upper - lower).any(axis=0))).any():
-        names = [name for name, bad in zip(dynamics.input_names, open_ended, strict=True) if bad]
-        raise InputError(f"input_bounds needs a finite lower and upper end for {list_names(names)}.")
-    return lower, upper
-
-
-def _sizes(data: Any, label: str, names: tuple[str, ...], fill: float = 0.0) -> Array:
-    sizes = as_row(data, label, names, fill)
-    if (sizes < 0).any():
+def read_blocks(blocks: Any, steps: int) -> Indices:
+    """The steps at which the inputs may change, from one length for all blocks or the first few lengths."""
+    lengths = np.atleast_1d(1 if blocks is None else blocks)
+    if lengths.ndim > 1 or lengths.dtype.kind not in "iu" or not len(lengths) or (lengths < 1).any():
         raise InputError(
-            f"{label} holds {sizes.min():g}. Give one size of 0 or more for each of {list_names(names)}."
+            f"move_blocks must be a number of steps, 1 or more, or a list of those; got {blocks!r}."
         )
-    return sizes
+    starts = np.arange(0, steps, lengths[0]) if np.ndim(blocks) == 0 else lengths.cumsum() - lengths
+    return starts[starts < steps].astype(np.int64)
 
 
 def used(table: Array) -> np.ndarray:
@@ -150,23 +171,22 @@ def used(table: Array) -> np.ndarray:
 
 
 def objections(goal: Goal, terms: Terms) -> tuple[list[str], list[str]]:
-    """Why the problem is not convex: reasons that lie in its prices or dynamics, and in its limits or set
-    points."""
+    """Why the problem is not convex: the reasons for which it is refused by default, and the rest."""
     dynamics, bends = goal.dynamics, goal.output_bends
-    outputs = dynamics.output_names
-    tracked = used(terms.set_points) & goal.tracking_weight.any(axis=0)
+    outputs, state_cost = dynamics.output_names, goal.settings["state_cost"]
+    tracked = used(terms.set_points) & goal.settings["tracking"].any(axis=0)
     uses = [
         (
             dynamics.state_names,
             goal.state_bends,
-            (goal.state_cost > 0).any(axis=0),
+            (state_cost > 0).any(axis=0),
             CONCAVE,
             "a positive cost",
         ),
         (
             dynamics.state_names,
             goal.state_bends,
-            (goal.state_cost < 0).any(axis=0),
+            (state_cost < 0).any(axis=0),
             CONVEX,
             "a negative cost",
         ),
@@ -181,8 +201,11 @@ def objections(goal: Goal, terms: Terms) -> tuple[list[str], list[str]]:
     for names, own, present, clashes, what in uses:
         for i in np.flatnonzero(present & (own & clashes > 0)):
             if own[i] == NEITHER:
-                deep.append(f"{names[i]!r} is neither convex nor concave: {broken_rule(dynamics.model)}.")
+                reason = f"{names[i]!r} is neither convex nor concave"
+                reason += "." if dynamics.report else f": {broken_rule(dynamics.model)}."
             else:
                 reason = f"{names[i]!r} is {WORDS[own[i]]} in the inputs, so {what} on it is not convex."
-                (deep if what.endswith("cost") else mild).append(reason)
-    return list(dict.fromkeys(deep)), mild
+            # Nobody chose the curvature of a fit that bends both ways, so nothing is refused on it.
+            refused = what.endswith("cost") and not (dynamics.report and own[i] == NEITHER)
+            (deep if refused else mild).append(reason)
+    return list(dict.fromkeys(deep)), list(dict.fromkeys(mild))

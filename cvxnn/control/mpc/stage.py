@@ -1,32 +1,20 @@
-"""The small networks of one stage of a horizon, and the sizes that the states usually have."""
+"""The dynamics as one stage of a horizon, and the sizes that the states usually have."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn._core.errors import InputError
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.mpc.goal import Goal
 from cvxnn.model import ConvexModel
-from cvxnn.program.checker import as_fractions
-from cvxnn.solve.certificate import exact_tuning
+from cvxnn.program.builder import finite_box
+from cvxnn.program.fractions import as_fractions, exact_tuning
 
 
-def affine(matrix: Array) -> ConvexModel:
-    """`matrix @ inputs`."""
-    return ConvexModel.from_weights([matrix], [], [np.zeros(len(matrix))])
-
-
-def hinges(matrix: Array, sums: Array) -> ConvexModel:
-    """`sums @ relu(matrix @ inputs)`."""
-    direct = np.zeros((len(sums), matrix.shape[1]))
-    return ConvexModel.from_weights([matrix, direct], [sums], [np.zeros(len(matrix)), np.zeros(len(sums))])
-
-
-def straighten(model: ConvexModel, tunings: Array, slopes: Array, lifts: Array) -> Array:
-    """For each row, the affine map in which the hidden units give `slopes·p + lifts`: its matrix, then its
-    offset."""
+def linearise(model: ConvexModel, tunings: Array, slopes: Array, lifts: Array | None) -> Array:
+    """For each row, the affine map in which the hidden units give `slopes·p + lifts`: its matrix, with its
+    offset as the last column."""
     start, maps = 0, np.zeros(0)
     for k, (scale, gate, bias) in enumerate(model.tuning_slices):
         own = model.input_weights[k] * tunings[:, None, scale]
@@ -34,10 +22,11 @@ def straighten(model: ConvexModel, tunings: Array, slopes: Array, lifts: Array) 
         if k:
             units = slice(start, start := start + model.hidden[k - 1])
             maps *= slopes[:, units, None]
-            maps[..., -1] += lifts[:, units]
+            if lifts is not None:
+                maps[..., -1] += lifts[:, units]
             own += model.hidden_weights[k - 1] @ (tunings[:, gate, None] * maps)
         maps = own
-    return np.hstack((maps[..., :-1].reshape(len(maps), -1), maps[..., -1]))
+    return maps
 
 
 class Stage:
@@ -92,15 +81,12 @@ class Stage:
 
 
 class Usual(NamedTuple):
-    """The middle and radius of the states at the start and after each step. Tolerances are relative to
-    them."""
+    """The middle and radius of the states at the start and after each step. Solvers scale by them."""
 
     middles: Array
     radii: Array
     pull: Array
     """By how many radii one unit of each disturbance can move a state in a step."""
-    growth: float = 1.0
-    """By how much the radii were widened for a start far from the usual one."""
 
 
 def usual_states(goal: Goal, stage: Stage) -> Usual:
@@ -111,15 +97,8 @@ def usual_states(goal: Goal, stage: Stage) -> Usual:
     runs = np.empty((steps + 1, len(picks), nx))
     runs[0] = stage.center[:nx]
     weather = np.tile(stage.usual_disturbances, (len(picks), 1))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for t in range(steps):
-            runs[t + 1] = dynamics.advance(
-                runs[t], goal.lower[t] + picks * (goal.upper[t] - goal.lower[t]), weather
-            )
-    if not (abs(runs) < 1e60).all():
-        raise InputError(
-            f"These dynamics blow up within {steps} steps. Use a shorter horizon, or a stable model."
-        )
+    for t, (low, high) in enumerate(zip(*finite_box(goal.lower, goal.upper), strict=True)):
+        runs[t + 1] = dynamics.advance(runs[t], low + picks * (high - low), weather).clip(-1e60, 1e60)
     middles = (runs.max(axis=1) + runs.min(axis=1)) / 2
     radii = np.maximum.accumulate(np.ptp(runs, axis=1) / 2)
     radii = np.maximum(radii, radii[min(steps, 4)])

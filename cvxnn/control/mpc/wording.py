@@ -2,66 +2,61 @@
 
 import numpy as np
 
-from cvxnn._core.result import Status
-from cvxnn.control.mpc.plan import Plan, PlanCertificate
+from cvxnn._core.arrays import Array
+from cvxnn.control.dynamics import Dynamics
+from cvxnn.control.mpc.goal import LOG_MARGIN
+from cvxnn.control.mpc.plan import Plan
 from cvxnn.control.mpc.planner import Outcome
-from cvxnn.program.checker import STATUSES
+from cvxnn.program.checker.kernel import INFEASIBLE, OPTIMAL, UNBOUNDED
 
 
-def as_plan(outcome: Outcome) -> Plan:
-    verdict, point, states, certificate = outcome[:4]
-    goal, status, message = certificate.layout.goal, STATUSES[verdict.status], outcome.message
-    dynamics = goal.dynamics
-    if status == Status.OPTIMAL:
+def as_plan(outcome: Outcome, note: str = "", remark: str = "") -> Plan:
+    """`note` is the controller's own, and `remark` what the observer has to say."""
+    answer, values, certificate, method, message, solver_bound = outcome
+    layout, goal, notes = certificate.layout, certificate.layout.goal, (note,) * bool(note)
+    dynamics, inputs, rollout = goal.dynamics, None, None
+    if answer.status == OPTIMAL:
         message = ""
-    elif status == Status.INFEASIBLE:
-        message = _conflict(certificate)
-    elif outcome.out_of_time:
-        found = (
-            "before a feasible plan was found"
-            if point is None
-            else "with a feasible plan that is not proven best"
-        )
-        status, message = (
-            Status.LIMIT,
-            f"The time limit came {found}. Allow more time, or shorten the horizon.",
-        )
-    elif not message:
-        fault = "failed its check" if point is None else "has a gap above the tolerance"
-        message = (
-            f"The answer of the {outcome.solver} solver {fault}. Try another solver, or better scaled units."
-        )
-    rollout = None
-    if states is not None:
-        rollout = states, states @ dynamics.readout.T + (dynamics.baseline + certificate.now.shift)
+    elif answer.status == INFEASIBLE:
+        message = certificate.conflict()
+    elif answer.status == UNBOUNDED:
+        message = "The cost falls without end as the inputs grow. Bound the inputs, or give them a weight."
+    if values is not None:
+        inputs, states = values[layout.input_nodes], values[layout.dynamics.nodes]
+        inputs = inputs if layout.gain is None else inputs.clip(goal.lower, goal.upper)
+        rollout = states, states.dot(dynamics.readout.T) + (dynamics.baseline + certificate.now.shift)
+        notes += _outside_log(dynamics, rollout[1]) if dynamics.report else ()
+    message = message or ("" if answer.status == OPTIMAL else answer.shortfall)
     return Plan(
-        status,
-        None if point is None else point.reshape(goal.lower.shape).copy(),
-        verdict.value,
-        verdict.bound,
-        outcome.solver,
+        answer.shown_status,
+        inputs,
+        answer.value,
+        answer.bound,
+        answer.solver,
         dynamics.input_names,
-        message,
-        (),
+        f"{message} {remark}".strip(),
+        notes,
         certificate,
-        outcome.iterations,
+        answer.iterations,
         dynamics.output_names,
         rollout,
-        outcome.method,
-        outcome.solver_bound,
+        method,
+        solver_bound,
     )
 
 
-def _conflict(certificate: PlanCertificate) -> str:
-    """Name the limits that have a share in the proof."""
-    layout = certificate.twin or certificate.layout
-    shares = certificate.proof.row_duals[1:] * layout.program.row_scales[1:]
-    steps: dict[str, list[int]] = {}
-    for row in 1 + np.flatnonzero(shares >= 1e-3 * shares.max()):
-        label, step = layout.describe_row(int(row))
-        steps.setdefault(label, []).append(step)
-    parts = [
-        f"{label} at step {at[0]}" if at[0] == at[-1] else f"{label} in steps {at[0]} to {at[-1]}"
-        for label, at in steps.items()
-    ]
-    return f"No inputs within their bounds meet {' and '.join(parts)}. Relax a limit, or use soft_limits."
+def _outside_log(dynamics: Dynamics, outputs: Array) -> tuple[str, ...]:
+    """A note on each output that is planned well beyond its range in the log."""
+    notes = []
+    for name, column, least, most in zip(
+        dynamics.output_names, outputs.T.tolist(), *map(np.ndarray.tolist, dynamics.output_range), strict=True
+    ):
+        margin = LOG_MARGIN * (most - least)
+        for value in {min(column), max(column)}:
+            if not least - margin <= value <= most + margin:
+                notes.append(
+                    f"The plan takes {name!r} to {value:.4g}, but in the log it ran from {least:.4g} to "
+                    f"{most:.4g}. "
+                    "The model is only guessing there: limit this output, or log a test that goes further."
+                )
+    return tuple(notes)

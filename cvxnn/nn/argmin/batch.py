@@ -8,12 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from cvxnn._core.arrays import Array
-from cvxnn._core.errors import NoSolutionError
-from cvxnn.program.checker import INFEASIBLE, OPTIMAL
+from cvxnn._core.errors import InputError, NoSolutionError
+from cvxnn.program.checker.kernel import INFEASIBLE, OPTIMAL
+from cvxnn.program.checker.verdict import TOLERANCE
 from cvxnn.program.program import Program
-from cvxnn.solve.certificate import TOLERANCE, Certificate
-from cvxnn.solve.dispatch import CUTS, Routes
+from cvxnn.solve.certificate import Certificate
+from cvxnn.solve.dispatch import CUTS, Dispatcher
 from cvxnn.solve.messages import explain
+from cvxnn.solve.problem import TIME_LIMIT
 from cvxnn.solve.statement import Statement
 
 
@@ -65,6 +67,10 @@ def solve_batch(batch: Batch) -> Optima:
     """Solve all items as one program over the box that holds them all. Bounds that differ become rows."""
     given, sign, contexts, costs, lower, upper = batch
     count, d = max(map(len, batch[2:])), lower.shape[1]
+    if np.isinf(upper - lower).any():
+        raise InputError(
+            "The argmin layer needs finite bounds, so that every item has an optimum. Give some."
+        )
     if (lower > upper).any():
         crossed = np.flatnonzero(np.broadcast_to(lower > upper, (count, d)).any(axis=1))
         raise unsolved(crossed.tolist(), count, "is infeasible. A lower bound lies above its upper bound.")
@@ -73,22 +79,23 @@ def solve_batch(batch: Batch) -> Optima:
     limits, varying = limits.repeat(count // len(limits), axis=0), ends.shape[1]
     first = 1 + varying
     limits[:, 1:first] = ends
-    routes = Routes(statement.program(sign), bool(contexts.size), TOLERANCE)
+    dispatcher = Dispatcher(statement.program(sign), TOLERANCE)
     # Cutting planes end exactly on the active set; the other methods only come near it.
-    routes.plans["auto"] = list(dict.fromkeys([CUTS, *routes.plans["auto"]]))
-    answers = list(routes.solve(costs, tunings, limits, "auto"))
+    methods, reserve = dispatcher.plans["auto"]
+    dispatcher.plans["auto"] = tuple(dict.fromkeys([CUTS, *methods])), reserve
+    answers = list(dispatcher.solve_table(costs, tunings, limits, "auto", TIME_LIMIT))
     if failed := [k for k, answer in enumerate(answers) if answer.status != OPTIMAL]:
         raise unsolved(failed, count, _why(batch, failed[0]))
     terms, sides, _ = statement.rows
     return Optima(
-        routes.program,
+        dispatcher.program,
         tunings,
         terms[varying:],
         sides[varying:],
-        routes.program.row_scales[first:],
+        dispatcher.program.row_scales[first:],
         np.array([answer.point for answer in answers]).clip(lower, upper),
-        np.array([answer.node_duals for answer in answers]),
-        np.array([answer.row_duals for answer in answers])[:, first:],
+        np.array([answer.proof.node_duals for answer in answers]),
+        np.array([answer.proof.row_duals for answer in answers])[:, first:],
     )
 
 
@@ -113,14 +120,16 @@ def _why(batch: Batch, item: int) -> str:
     """Solve one item alone, so that the message speaks of its own bounds."""
     context, cost, lower, upper = (table[item % len(table)] for table in batch[2:])
     statement = replace(batch.statement, lower=lower, upper=upper)
-    routes = Routes(statement.program(batch.sign), bool(context.size), TOLERANCE)
+    dispatcher = Dispatcher(statement.program(batch.sign), TOLERANCE)
     tables = statement.tunings(context[None]), statement.limits(context[None])
-    (answer,) = routes.solve(cost[None], *tables, "auto")
+    (answer,) = dispatcher.solve_table(cost[None], *tables, "auto", TIME_LIMIT)
     if answer.status == OPTIMAL:
         return "is unsolved. Its bounds are too unlike the others', so give it a batch of its own."
-    certificate = Certificate(statement, batch.sign, context, cost, answer.node_duals, answer.row_duals)
+    certificate = Certificate(
+        statement, batch.sign, context, cost, answer.proof.node_duals, answer.proof.row_duals
+    )
     verdict = "infeasible" if answer.status == INFEASIBLE else "unsolved"
-    return f"is {verdict}. {explain(routes.program, certificate, answer)}"
+    return f"is {verdict}. {explain(dispatcher.program, certificate, answer)}"
 
 
 def unsolved(indices: list[int], count: int, why: str) -> UnsolvedItemsError:

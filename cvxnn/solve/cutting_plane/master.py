@@ -1,11 +1,19 @@
-"""The master problem of the cutting planes: minimise `gradient·p + ½ p·hessian·p` with `normalsᵀ p ≤ sides`.
+"""The master problem of the cutting planes, in the inputs y scaled to [−1, 1] and the epigraph variable t:
 
-A dual active-set method for a few variables and many rows. It keeps one *direction* for each variable.
-An active row's direction moves that row by 1 and the other active rows by 0. The remaining directions
-are free: they move no active row, and are orthonormal under the Hessian and conjugate to all others.
-With no Hessian nothing is ever free, and this is the dual simplex method with an explicit inverse.
+    minimise    gradient·p + ½ y·hessian·y                 over p = [y, t]
+    subject to  slopes[k]·y − t ≤ sides[k]                 cuts of the objective
+                slopes[k]·y     ≤ sides[k]                 cuts of limits, linear rows and the box
 
-The last variable, t, stands for the network's part of the objective; the others lie in [−1, 1].
+It is solved by the dual active-set method of Goldfarb and Idnani (1983), which suits few variables and many
+rows, and restarts cheaply when a cut is added. It keeps one *direction* for each variable. An active row's
+direction moves that row by 1 and the other active rows by 0. The remaining directions are free: they move no
+active row, and are orthonormal under the Hessian and conjugate to all others. For a broken row n, with
+rates[j] = n·directions[j], raising its dual by s changes
+
+    duals[j] by −s rates[j] for active j,       p by −s Σ rates[j] directions[j] over free j,
+
+until the row holds or a dual reaches zero. With no Hessian nothing is ever free, and this is the dual simplex
+method with an explicit inverse.
 """
 
 from typing import NamedTuple, cast
@@ -29,7 +37,7 @@ _NEAR_MISS = 1e-10  # a row that no pivot can mend is eased if it misses by less
 @by_reference
 class Master(NamedTuple):
     normals: Array
-    """Shape (variables, room for rows); each row has length 1."""
+    """Shape (variables, capacity); each row has length 1."""
     sides: Array
     gradient: Array
     hessian: Array
@@ -45,17 +53,17 @@ class Master(NamedTuple):
 
 
 def new_master(normals: Array, hessian: Array) -> Master:
-    n, room = normals.shape
+    n, capacity = normals.shape
     return Master(
         normals,
-        np.empty(room),
+        np.empty(capacity),
         np.empty(n),
         hessian,
         np.empty(n),
         np.empty((n, n)),
         np.empty(n + 1, np.int64),
         np.empty(n + 1),
-        np.empty(room),
+        np.empty(capacity),
         np.empty(n),
         np.empty((2, n)),
     )

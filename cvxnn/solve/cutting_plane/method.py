@@ -1,4 +1,5 @@
-"""The fast route: cutting planes in the space of the inputs, which solve the same LP as the epigraph.
+"""Kelley's cutting planes (1960) with the in-out step of Ben-Ameur and Neto (2007), in the space of the
+inputs. They solve the same LP as the epigraph.
 
 One forward and one backward pass at a query give a cut. The master's optimum bounds the program from
 below, and the next query lies part of the way from the best point to it. There are finitely many cuts,
@@ -10,10 +11,10 @@ import numpy as np
 from cvxnn._compiled.jit import lean_kernel, lean_subroutine
 from cvxnn._compiled.vectors import add_multiple, clear, copy, dot
 from cvxnn._core.arrays import Array
-from cvxnn.program.checker import FAILED, FEASIBLE, ROUNDING, judge
+from cvxnn.program.checker.kernel import FAILED, FEASIBLE, judge
+from cvxnn.program.checker.tolerances import ROUNDING, objective_spread
 from cvxnn.program.evaluate import Work, add_row, backward, forward, row_value
 from cvxnn.program.program import OBJECTIVE, Instance, Program
-from cvxnn.program.scales import objective_scale
 from cvxnn.solve.cutting_plane import master as simplex
 from cvxnn.solve.cutting_plane.master import FREE, NO_POINT, SOLVED, Master
 from cvxnn.solve.cutting_plane.pool import CUTS, FIXED, LINEAR, Pool, add_cut
@@ -48,7 +49,7 @@ def search(
     x: Array,
 ) -> tuple[int, int]:
     """Leave the best point in `x` and its duals in `master`. Returns the outcome and the queries made."""
-    cost, tuning, limits = instance
+    cost, tuning, limits, _ = instance
     d, counts, best = len(x), pool.counts, pool.best
     query, active_nodes = pool.query, pool.active_nodes
     for k in range(len(tuning)):
@@ -56,7 +57,7 @@ def search(
             pool.tuning[k], counts[CUTS] = tuning[k], 0
     warm = counts[CUTS] > 0
 
-    scale = objective_scale(program, cost)[0]
+    scale = objective_spread(program, cost)
     unit = program.row_scales[0] if program.row_scales[0] > 0 else scale if scale > 0 else 1.0
     for i in range(d):
         master.gradient[i] = cost[i] * (program.upper[i] - program.lower[i]) / 2 / unit + pool.tilt[i]
@@ -170,18 +171,21 @@ def solve_many(
     costs: Array,
     tunings: Array,
     limits: Array,
+    targets: Array,
     tolerance: float,
+    budget: int,
     answers: Array,
 ) -> None:
     """Solve and check instances one after another. Each of the three tables has one row, or one for each.
 
-    Fills a row of `answers` for each, laid out as in `Answers`.
+    Fills a row of `answers` for each, laid out as in `Answers`. Each gets `budget` queries at most.
     """
-    budget = 1000 + 200 * len(program.lower)
     rows_at = 4 + len(program.lower)
     nodes_at = rows_at + len(program.row_scales)
     for k in range(len(answers)):
-        instance = Instance(costs[k % len(costs)], tunings[k % len(tunings)], limits[k % len(limits)])
+        instance = Instance(
+            costs[k % len(costs)], tunings[k % len(tunings)], limits[k % len(limits)], targets
+        )
         answer = answers[k]
         x, row_duals, node_duals = answer[4:rows_at], answer[rows_at:nodes_at], answer[nodes_at:]
         spent = 0
@@ -192,9 +196,9 @@ def solve_many(
                 simplex.refine_duals(master)
             _collect_duals(program, pool, master, has_point, node_duals, row_duals)
             status, value, bound = judge(
-                program, instance, has_point, x, node_duals, row_duals, tolerance, ROUNDING, work
+                program, instance, has_point, x, node_duals, row_duals, tolerance, work
             )
             spent += queries
-            answer[0], answer[1], answer[2], answer[3] = status, value, bound, spent
+            answer[0], answer[1], answer[2], answer[3] = status, value, bound, spent if has_point else -spent
             if spent >= budget or (status != FAILED and status != FEASIBLE):
                 break

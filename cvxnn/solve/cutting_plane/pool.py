@@ -8,7 +8,7 @@ from cvxnn._compiled.jit import lean_subroutine
 from cvxnn._compiled.records import by_reference
 from cvxnn._compiled.vectors import copy
 from cvxnn._core.arrays import Array
-from cvxnn.program.program import Indices, Program
+from cvxnn.program.program import Indices, Program, row_owners
 from cvxnn.solve.cutting_plane.master import FREE, Master, new_master
 
 FIXED, CUTS, LINEAR, CLOCK = range(4)
@@ -36,12 +36,12 @@ class Pool(NamedTuple):
     """The quadratic cost's gradient in the middle of the box."""
 
 
-def new_pool(program: Program) -> tuple[Pool, Master]:
-    """The fixed rows of a program, with room for cuts."""
+def new_pool(program: Program, targets: Array) -> tuple[Pool, Master]:
+    """The fixed rows of a program, with space for cuts. The squares' targets stay as they are."""
     d, nodes = len(program.lower), len(program.leaks)
     middle, radius = (program.lower + program.upper) / 2, (program.upper - program.lower) / 2
     rows, count = len(program.row_scales) - 1, len(program.row_starts) - 1
-    row_of, on_x = np.arange(count).repeat(np.diff(program.row_starts)), program.row_nodes < d
+    row_of, on_x = row_owners(program), program.row_nodes < d
     dense = np.zeros((count, d))
     dense[row_of[on_x], program.row_nodes[on_x]] = program.row_weights[on_x]
     linear = row_of[(row_of > 0) & ~on_x].min(initial=rows + 1) - 1
@@ -79,7 +79,9 @@ def new_pool(program: Program) -> tuple[Pool, Master]:
         np.zeros(d + 1),
         np.zeros(nodes),
         curvatures,
-        radius * (quadratic @ middle),
+        radius
+        * (2 * program.curvatures * (squared @ middle - targets) @ squared)
+        / (program.row_scales[0] or 1),
     )
     return pool, new_master(normals, hessian if hessian.any() else np.zeros((0, 0)))
 

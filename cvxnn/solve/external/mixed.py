@@ -1,23 +1,26 @@
-"""A program that breaks the sign rules, solved as a mixed-integer LP through cvxpy and HiGHS."""
+"""A program that breaks the sign rules, solved as a mixed-integer LP by HiGHS."""
 
-import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import cvxpy as cp
+import highspy
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from cvxnn._core.arrays import Array
-from cvxnn._core.threads import without_warnings
-from cvxnn.program.checker import FAILED, check_candidate
+from cvxnn.program.checker.kernel import FAILED
+from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.intervals import node_ranges
-from cvxnn.program.program import Candidate, Instance, Program, layer_parts
-from cvxnn.solve.external.epigraph import Epigraph
+from cvxnn.program.matrices import Matrices
+from cvxnn.program.program import Candidate, Instance, Program, dual_zeros, layer_parts
+from cvxnn.program.standard_form import StandardForm
+from cvxnn.solve.external.highs import as_lp, new_highs
+from cvxnn.solve.interface import Deadline
 
-_OPTIONS = {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9, "primal_feasibility_tolerance": 1e-9}
+_STATUS = highspy.HighsModelStatus
 
 
-class Search(NamedTuple):
+class MixedOutcome(NamedTuple):
     """The best point that the checker found feasible, and what HiGHS says, which no checker can repeat."""
 
     point: Array | None
@@ -42,65 +45,70 @@ def pressed_upward(program: Program, tuning: Array) -> NDArray[np.bool_]:
     return signs[1]
 
 
-def solve_mixed(program: Program, instance: Instance, tolerance: float, deadline: float) -> Search:
-    """Give each such ReLU a binary switch, with big-M values from the ranges of the nodes.
+def solve_mixed(program: Program, instance: Instance, tolerance: float, deadline: Deadline) -> MixedOutcome:
+    """Give each such ReLU a binary switch `on`, with big-M values from the ranges of the nodes:
+
+        z ≤ p − (1 − leak) · least · (1 − on),      z ≤ leak · p + (1 − leak) · most · on
 
     HiGHS takes no squares beside integers. Each is held from below by tangents, which are added at every
     solution until the value there meets the bound.
     """
-    tuned = program._replace(usual_tuning=instance.tuning)
-    epigraph = Epigraph(tuned, retuned=False)
-    scale = epigraph.set_instance(instance)
-    rules = [*epigraph.optimum.constraints, *_switches(epigraph, instance.tuning)]
-    objective, squares = epigraph.linear_objective, epigraph.squared
-    if squares is not None:
-        floors = cp.Variable(squares.size, nonneg=True)
-        objective += program.row_scales[0] / scale * cp.sum(floors)
-        touch = [np.full(squares.size, sign * 0.5**k) for k in range(12) for sign in (1, -1)]
-    d, nothing = len(program.lower), (0 * program.leaks, 0 * program.row_scales)
-    constant = instance.cost @ epigraph.middles[:d] + epigraph.offsets[0] * program.row_scales[0]
+    form, checker = StandardForm(Matrices(program), instance), Checker(program, tolerance)
+    d, n, count = len(program.lower), len(program.leaks), len(form.shifts)
+    picks = np.flatnonzero(pressed_upward(program, instance.tuning) & (program.leaks < 1))
+    least, most = (end[picks] / form.units[picks] for end in node_ranges(program, instance.tuning))
+    leaks, own, middles = (
+        program.leaks[picks],
+        sparse.eye_array(n, format="csr")[picks],
+        (form.middles / form.units)[picks],
+    )
+    lacks, sides = form.matrix[picks - d], form.sides[picks - d]  # p − z = lacks y − sides
+    down, up = (1 - leaks) * np.minimum(least, 0), (1 - leaks) * np.maximum(most, 0)
+    blocks = [
+        [form.matrix, None, sparse.csr_array((len(form.sides), count))],
+        [-lacks, sparse.diags_array(-down), None],
+        [own * (1 - leaks)[:, None] - lacks * leaks[:, None], sparse.diags_array(-up), None],
+    ]
+    ends = [form.sides, -sides - down, -leaks * sides - (1 - leaks) * middles]
+    cost = np.r_[form.slopes, np.zeros(len(picks)), np.ones(count)]
+    box = np.r_[form.lower, least > 0, np.zeros(count)], np.r_[form.upper, most > 0, np.full(count, np.inf)]
+    kinds = highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger
+    touches = [np.full(count, sign * 0.5**k) for k in range(12 * bool(count)) for sign in (1, -1)]
     best, value, bound = None, np.inf, -np.inf
-    while (left := deadline - time.perf_counter()) > 0:
-        tangents = (
-            [] if squares is None else [floors >= 2 * cp.multiply(at, squares) - at * at for at in touch]
+    while deadline.left() > 0:
+        blocks += [[form.squares * (2 * at)[:, None], None, -sparse.eye_array(count)] for at in touches]
+        ends += [at * (at - 2 * form.shifts) for at in touches]
+        right = np.concatenate(ends)
+        lp = as_lp(
+            cost,
+            *box,
+            sparse.block_array(blocks),
+            right,
+            np.pad(form.equal, (0, len(right) - len(form.equal))),
         )
-        problem = cp.Problem(cp.Minimize(objective), rules + tangents)
-        try:
-            with without_warnings:
-                problem.solve(
-                    solver="HIGHS", ignore_dpp=True, time_limit=left, mip_abs_gap=tolerance / 10, **_OPTIONS
-                )
-        except cp.SolverError as error:
-            return Search(best, bound, False, f"HIGHS raised: {error}")
-        if problem.status in cp.settings.INF_OR_UNB:
-            return Search(best, np.inf if best is None else bound, best is None)
-        solved = problem.status == cp.OPTIMAL
-        info: Any = problem.solver_stats.extra_stats
-        if epigraph.scaled.value is None or not np.isfinite(info.objective_function_value):
+        lp.integrality_ = [kinds[n <= k < n + len(picks)] for k in range(len(cost))]
+        options = {"mip_rel_gap": 0.0, "mip_abs_gap": tolerance / 10, "mip_feasibility_tolerance": 1e-9}
+        highs = new_highs(time_limit=deadline.left(), primal_feasibility_tolerance=1e-9, **options)
+        highs.passModel(lp)
+        highs.run()
+        status, info = highs.getModelStatus(), highs.getInfo()
+        if status in (_STATUS.kInfeasible, _STATUS.kUnboundedOrInfeasible):
+            return MixedOutcome(best, np.inf if best is None else bound, best is None)
+        if status not in (_STATUS.kOptimal, _STATUS.kTimeLimit):
+            return MixedOutcome(
+                best, bound, False, f"HiGHS ended as {highs.modelStatusToString(status).lower()}."
+            )
+        if not highs.getSolution().value_valid:
             break
-        if problem.is_mixed_integer() or solved:
-            slack = info.objective_function_value - info.mip_dual_bound if problem.is_mixed_integer() else 0
-            bound = max(bound, (objective.value - slack) * scale + constant)
-        verdict = check_candidate(program, instance, Candidate(epigraph.point(), *nothing), tolerance)
+        y, solved = np.array(highs.getSolution().col_value), status == _STATUS.kOptimal
+        if len(picks) or solved:
+            floor = info.mip_dual_bound if len(picks) else info.objective_function_value
+            bound = max(bound, (floor + form.constant) * form.scale)
+        verdict = checker.check(instance, Candidate(form.point(y), *dual_zeros(program)))
         if verdict.status != FAILED and verdict.value < value:
-            best, value = epigraph.point(), verdict.value
-        if not solved:
-            break
-        if squares is None or (squares.value**2 - floors.value).sum() <= 10 * tolerance:
-            return Search(best, min(bound, value), True)
-        touch += [squares.value * share for share in (1, 0.9, 1.1, 0.99, 1.01)]
-    return Search(best, min(bound, value), False)
-
-
-def _switches(epigraph: Epigraph, tuning: Array) -> list[cp.Constraint]:
-    program, rules = epigraph.program, []
-    pressed, (low, high) = pressed_upward(program, tuning), node_ranges(program, tuning)
-    for nodes, leak, (above, *_) in epigraph.layers:
-        picks = np.flatnonzero(pressed[nodes] & (leak < 1))
-        if len(picks):
-            before, after = (side[picks] for side in above.args)
-            least, most = (end[nodes][picks] / epigraph.units[nodes][picks] for end in (low, high))
-            on = cp.Variable(len(picks), integer=True, bounds=[1.0 * (least > 0), 1.0 * (most > 0)])
-            rules.append(after <= before - cp.multiply((1 - leak) * np.minimum(least, 0), 1 - on))
-            rules.append(after <= leak * before + cp.multiply((1 - leak) * np.maximum(most, 0), on))
-    return rules
+            best, value = form.point(y), verdict.value
+        misses = form.squares @ y[:n] + form.shifts
+        if not solved or misses @ misses - y[n + len(picks) :].sum() <= 10 * tolerance:
+            return MixedOutcome(best, min(bound, value), solved)
+        touches = [misses * share for share in (1, 0.9, 1.1, 0.99, 1.01)]
+    return MixedOutcome(best, min(bound, value), False)

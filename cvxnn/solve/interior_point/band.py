@@ -49,7 +49,7 @@ class Band(NamedTuple):
 
 
 def new_band(program: Program) -> Band:
-    """Order a program's joints, and make room for their equations."""
+    """Order a program's joints, and make space for their equations."""
     d, order, groups, inputs = len(program.lower), {}, list[Any](), []
     feeding = None
     for _, source, sources, node, width, _ in program.layers.tolist():
@@ -88,8 +88,9 @@ def new_band(program: Program) -> Band:
 
 
 @lean_subroutine
-def add_networks(program: Program, tuning: Array, slopes: Array, bends: Array, band: Band) -> None:
-    """Start the Hessian afresh as `Σ bends ∇p ∇pᵀ` over the ReLUs, whose outputs move by `slopes` times p."""
+def add_networks(program: Program, tuning: Array, slopes: Array, curvatures: Array, band: Band) -> None:
+    """Start the Hessian afresh as `Σ curvatures ∇p ∇pᵀ` over the ReLUs, whose outputs move by `slopes` times
+    p."""
     matrix, links, stride = (
         span(band.matrix, 0, band.matrix.size),
         span(band.links, 0, band.links.size),
@@ -132,7 +133,7 @@ def add_networks(program: Program, tuning: Array, slopes: Array, bends: Array, b
                         jacobian, i * width + j
                     )
             continue
-        scale_columns(scaled, jacobian, span(bends, node, width), n)
+        scale_columns(scaled, jacobian, span(curvatures, node, width), n)
         if n > THIN:
             blas_product(span(spare, 0, n * n), span(scaled, 0, n * width), jacobian, n, True)
         for i in range(n):
@@ -194,28 +195,28 @@ def factorise(variables: int, band: Band) -> None:
 
 
 @lean_subroutine
-def add_newton_step(program: Program, forces: Array, moves: Array, band: Band) -> None:
-    """Add to `moves` the step that minimises the Hessian's form plus `forces · step`.
+def add_newton_step(program: Program, gradients: Array, moves: Array, band: Band) -> None:
+    """Add to `moves` the step that minimises the Hessian's form plus `gradients · step`.
 
     Both have an entry for each node; a ReLU's entry is for its p. An output's entry of `moves` comes in as
     its change if its network's inputs stay, and that change counts as part of the step.
     """
     vector, amounts, stride, variables = band.vector, band.scratch[0], band.links.shape[1], len(program.lower)
     for i in range(len(band.joints)):
-        vector[i] = item(forces, band.joints[i])
+        vector[i] = item(gradients, band.joints[i])
     for index in range(len(program.layers)):
         _, source, _, node, width, _ = layer_at(program, index)
         if item(program.leaks, node) < 1:
             n = band.inputs[index]
             jacobian = span(band.jacobians, band.starts[index], n * width)
-            dot_rows(amounts, span(forces, node, width), span(band.counting, 0, n), jacobian)
+            dot_rows(amounts, span(gradients, node, width), span(band.counting, 0, n), jacobian)
             for i in range(n):
                 vector[np.uint64(item(band.feeds, source + i))] += amounts[i]
     for i in range(len(band.joints) - 1, -1, -1):
         own, origin = item(moves, item(band.joints, i)), (i + 1) * stride - i
-        force = item(vector, i) + own * item(band.diagonal, i) / 2
+        gradient = item(vector, i) + own * item(band.diagonal, i) / 2
         for at in range((i - item(band.reach, i)) & -WIDTH, i, WIDTH):
-            change = force * load(band.links, origin + at) + own * load(band.matrix, origin + at)
+            change = gradient * load(band.links, origin + at) + own * load(band.matrix, origin + at)
             store(vector, at, load(vector, at) + change)
     for i in range(len(band.joints)):
         joint, reach = np.uint64(band.joints[i]), band.reach[i]

@@ -20,17 +20,19 @@ from cvxnn._core.arrays import Array
 from cvxnn.program.evaluate import Work, add_row, layer_at, pull_back, push_forward, row_value
 from cvxnn.program.program import Instance, Program
 
-SLACK, DUAL, WEIGHT, RATIO, PULL, SLACK_STEP, DUAL_STEP = range(7)
-SLOPE, BEND, FORCE, MOVE = range(4)
-_BLUR = 0.15  # of a ReLU's range, over which it is smoothed at the start
+SLACK, DUAL, WEIGHT, RATIO, RESIDUAL, SLACK_STEP, DUAL_STEP = range(7)
+SLOPE, CURVATURE, GRADIENT, STEP = range(4)
+_BARRIER = 0.15  # of a ReLU's range, over which it is smoothed at the start
 
 
 @by_reference
 class Interior(NamedTuple):
     pairs: Array
-    """Rows SLACK to DUAL_STEP. A step obeys `slack step = PULL − RATIO × dual step`."""
+    """For each pair: its SLACK s and DUAL y, its WEIGHT in the barrier, the RATIO s / y, the right-hand side
+    RESIDUAL of its linearised complementarity `Δs = RESIDUAL − RATIO Δy`, and the steps Δs and Δy."""
     nodes: Array
-    """Rows SLOPE to MOVE."""
+    """For each node: the SLOPE and CURVATURE of its smoothed ReLU, and its GRADIENT and STEP
+    (`newton.py`)."""
     misses: Array
     """By how much each row and its slack exceed its limit."""
     progress: Array
@@ -52,7 +54,12 @@ def weigh(program: Program, instance: Instance, state: Interior, work: Work) -> 
     for row in range(rows + len(program.curvatures)):
         value = row_value(program, row, work.values)
         if row >= rows:
-            add_row(program, row, 2 * program.curvatures[row - rows] * value, adjoints)
+            add_row(
+                program,
+                row,
+                2 * program.curvatures[row - rows] * (value - instance.targets[row - rows]),
+                adjoints,
+            )
         else:
             add_row(program, row, duals[2 * n + row] if row else 1.0, adjoints)
             state.misses[row] = value + state.pairs[SLACK, 2 * n + row] - instance.limits[row] if row else 0.0
@@ -69,9 +76,9 @@ def weigh(program: Program, instance: Instance, state: Interior, work: Work) -> 
 
 
 @lean_subroutine
-def smoothed(p: float, blur: float) -> tuple[float, float]:
-    """A ReLU's `off` and `on` on the central path, where each times its dual is `blur`."""
-    small = 2 * blur * blur / (np.sqrt(p * p + 4 * blur * blur) + abs(p)) + blur
+def smoothed(p: float, barrier: float) -> tuple[float, float]:
+    """A ReLU's `off` and `on` on the central path, where each times its dual is `barrier`."""
+    small = 2 * barrier * barrier / (np.sqrt(p * p + 4 * barrier * barrier) + abs(p)) + barrier
     return small + max(-p, 0.0), small + max(p, 0.0)
 
 
@@ -81,7 +88,7 @@ def begin(program: Program, instance: Instance, state: Interior, scale: float, w
     n, d, values = len(program.leaks), len(program.lower), work.values
     slacks, duals, weights = state.pairs[SLACK], state.pairs[DUAL], state.pairs[WEIGHT]
     for k in range(len(slacks)):
-        slacks[k], duals[k], weights[k], state.pairs[PULL, k] = 1.0, 1.0, 0.0, 0.0
+        slacks[k], duals[k], weights[k], state.pairs[RESIDUAL, k] = 1.0, 1.0, 0.0, 0.0
     copy(values[:d], program.ranges[0])
     for index in range(len(program.layers)):
         push_forward(program, index, instance.tuning, work)
@@ -90,14 +97,14 @@ def begin(program: Program, instance: Instance, state: Interior, scale: float, w
         for j in range(node, node + width):
             floor += 0.1 * (program.ranges[1, j] + 1e-9 * abs(values[j])) / width + 1e-100
         for j in range(node, node + width if leak < 1 else node):
-            p, blur = values[j], _BLUR * max(program.ranges[1, j], floor)
-            slacks[j], slacks[n + j] = smoothed(p, blur)
-            duals[j], duals[n + j] = blur / slacks[j], blur / slacks[n + j]
+            p, barrier = values[j], _BARRIER * max(program.ranges[1, j], floor)
+            slacks[j], slacks[n + j] = smoothed(p, barrier)
+            duals[j], duals[n + j] = barrier / slacks[j], barrier / slacks[n + j]
             values[j] = leak * p + (1 - leak) * slacks[n + j]
     product = scale / (d + len(instance.limits))
     for row in range(1, len(instance.limits)):
-        room = instance.limits[row] - row_value(program, row, values)
-        slacks[2 * n + row] = max(abs(room), 0.3 * program.row_scales[row], 1e-100)
+        slack = instance.limits[row] - row_value(program, row, values)
+        slacks[2 * n + row] = max(abs(slack), 0.3 * program.row_scales[row], 1e-100)
         duals[2 * n + row], weights[2 * n + row] = product / slacks[2 * n + row], 1.0
     weigh(program, instance, state, work)
     product = 0.0

@@ -1,7 +1,18 @@
-"""One step of the interior-point method: Mehrotra's predictor and corrector.
+"""One step of the interior-point method: Mehrotra's predictor and corrector (Wright, Primal-Dual
+Interior-Point Methods, 1997, chapter 10).
 
-Holding each ReLU's adjoint fixed during a step leaves equations in the variables and outputs alone
-(`band.py`).
+Each pair of a slack s and its dual y has the linearised complementarity Δs = r − (s/y) Δy, where r = −s for
+the predictor. A ReLU has two pairs: (off, a) and (on, 1 − a), with p = on − off. Holding its adjoint w fixed
+during the step, and writing q = off/a + on/(1 − a), they leave
+
+    Δa = (Δp + r_off − r_on) / q,       Δon = slope · Δp + constant,    slope = on / ((1 − a) q).
+
+So the unit acts as a smooth one with that SLOPE and the CURVATURE w/q, and Newton's equations in x are
+
+    (Σ_units (w/q) ∇p ∇pᵀ + Σ_rows (y/s) ∇row ∇rowᵀ + Σ_squares 2c ∇row ∇rowᵀ + diag Σ_bounds y/s) Δx = −g,
+    g = ∇Lagrangian + Σ_units (w/q) (Δp₀ + r_off − r_on) ∇p + Σ_rows (y/s) (r + miss) ∇row ∓ Σ_bounds (y/s) r,
+
+where Δp₀ is the change of p at Δx = 0. `band.py` solves them without forming the dense matrix.
 """
 
 import numpy as np
@@ -15,16 +26,16 @@ from cvxnn.program.products import add_rows
 from cvxnn.program.program import Instance, Program
 from cvxnn.solve.interior_point.band import Band, add_networks, add_newton_step, add_outer, factorise
 from cvxnn.solve.interior_point.iterate import (
-    BEND,
+    CURVATURE,
     DUAL,
     DUAL_STEP,
-    FORCE,
-    MOVE,
-    PULL,
+    GRADIENT,
     RATIO,
+    RESIDUAL,
     SLACK,
     SLACK_STEP,
     SLOPE,
+    STEP,
     WEIGHT,
     Interior,
 )
@@ -32,7 +43,7 @@ from cvxnn.solve.interior_point.iterate import (
 
 @lean_subroutine
 def linearise(program: Program, instance: Instance, state: Interior, band: Band) -> None:
-    """Set RATIO, SLOPE and BEND, and factorise Newton's equations."""
+    """Set RATIO, SLOPE and CURVATURE, and factorise Newton's equations."""
     n, d, rows = len(program.leaks), len(program.lower), len(instance.limits)
     slacks, duals, weights, ratios = (
         state.pairs[SLACK],
@@ -42,11 +53,19 @@ def linearise(program: Program, instance: Instance, state: Interior, band: Band)
     )
     for k in range(len(slacks)):
         ratios[k] = slacks[k] / duals[k]
-    slopes, bends, on_ratios, leaks = state.nodes[SLOPE], state.nodes[BEND], ratios[n:], program.leaks
+    slopes, curvatures, on_ratios, leaks = (
+        state.nodes[SLOPE],
+        state.nodes[CURVATURE],
+        ratios[n:],
+        program.leaks,
+    )
     for j in range(n):
         stiffness = 1 / (ratios[j] + on_ratios[j])
-        slopes[j], bends[j] = leaks[j] + (1 - leaks[j]) * on_ratios[j] * stiffness, weights[j] * stiffness
-    add_networks(program, instance.tuning, slopes, bends, band)
+        slopes[j], curvatures[j] = (
+            leaks[j] + (1 - leaks[j]) * on_ratios[j] * stiffness,
+            weights[j] * stiffness,
+        )
+    add_networks(program, instance.tuning, slopes, curvatures, band)
     for i in range(d):
         band.diagonal[band.places[i]] += 1 / ratios[i] + 1 / on_ratios[i] if weights[i] else np.inf
     for row in range(1, rows + len(program.curvatures)):
@@ -70,13 +89,24 @@ def _longest_step(values: Array, steps: Array) -> float:
 def direct(
     program: Program, instance: Instance, state: Interior, band: Band, work: Work
 ) -> tuple[float, float]:
-    """The steps that follow from PULL, and how much of the primal and of the dual one stays inside."""
+    """The steps that follow from RESIDUAL, and how much of the primal and of the dual one stays inside."""
     n, d, pairs, nodes = len(program.leaks), len(program.lower), state.pairs, state.nodes
-    ratios, pulls, slack_steps, dual_steps = pairs[RATIO], pairs[PULL], pairs[SLACK_STEP], pairs[DUAL_STEP]
-    slopes, bends, forces, moves, passed = nodes[SLOPE], nodes[BEND], nodes[FORCE], nodes[MOVE], work.amounts
+    ratios, residuals, slack_steps, dual_steps = (
+        pairs[RATIO],
+        pairs[RESIDUAL],
+        pairs[SLACK_STEP],
+        pairs[DUAL_STEP],
+    )
+    slopes, curvatures, gradients, moves, passed = (
+        nodes[SLOPE],
+        nodes[CURVATURE],
+        nodes[GRADIENT],
+        nodes[STEP],
+        work.amounts,
+    )
     # First how each network's nodes move if its inputs stay.
     clear(moves)
-    clear(forces)
+    clear(gradients)
     for index in range(len(program.layers)):
         weight, _, sources, node, width, tune = layer_at(program, index)
         inputs, leak = band.inputs[index], item(program.leaks, node)
@@ -85,23 +115,26 @@ def direct(
         for j in range(0, width if leak < 1 else 0, WIDTH):
             at, left = node + j, width - j
             move, slope = load_first(moves, at, left), load_first(slopes, at, left)
-            off, on = load_first(pulls, at, left), load_first(pulls, n + at, left)
-            store_first(forces, at, left, load_first(bends, at, left) * (move + off - on))
+            off, on = load_first(residuals, at, left), load_first(residuals, n + at, left)
+            store_first(gradients, at, left, load_first(curvatures, at, left) * (move + off - on))
             gate = load_first(instance.tuning, tune + sources + width + inputs + j, left)
             store_first(passed, j, left, gate * (slope * move + (slope - leak) * off + (1.0 - slope) * on))
     for i in range(d):
-        low, high = pairs[DUAL, i] + pulls[i] / ratios[i], pairs[DUAL, n + i] + pulls[n + i] / ratios[n + i]
-        forces[i] = work.adjoints[i] - low + high
+        low, high = (
+            pairs[DUAL, i] + residuals[i] / ratios[i],
+            pairs[DUAL, n + i] + residuals[n + i] / ratios[n + i],
+        )
+        gradients[i] = work.adjoints[i] - low + high
     for row in range(1, len(instance.limits)):
         k = 2 * n + row
-        add_row(program, row, (pulls[k] + state.misses[row]) / ratios[k], forces)
-    add_newton_step(program, forces, moves, band)
+        add_row(program, row, (residuals[k] + state.misses[row]) / ratios[k], gradients)
+    add_newton_step(program, gradients, moves, band)
 
-    on_ratios, on_pulls, on_slacks, on_duals = ratios[n:], pulls[n:], slack_steps[n:], dual_steps[n:]
+    on_ratios, on_residuals, on_slacks, on_duals = ratios[n:], residuals[n:], slack_steps[n:], dual_steps[n:]
     zero, one = spread(0.0), spread(1.0)
     for j in range(0, n, WIDTH):
         left = n - j
-        off, on = load_first(pulls, j, left), load_first(pulls, n + j, left)
+        off, on = load_first(residuals, j, left), load_first(residuals, n + j, left)
         off_ratio, on_ratio = load_first(ratios, j, left), load_first(ratios, n + j, left)
         change = (load_first(moves, j, left) + off - on) / (off_ratio + on_ratio)
         leaks = load_first(program.leaks, j, left)
@@ -113,13 +146,13 @@ def direct(
         if pairs[WEIGHT, i]:
             slack_steps[i], on_slacks[i] = moves[i], -moves[i]
             dual_steps[i], on_duals[i] = (
-                (pulls[i] - moves[i]) / ratios[i],
-                (on_pulls[i] + moves[i]) / on_ratios[i],
+                (residuals[i] - moves[i]) / ratios[i],
+                (on_residuals[i] + moves[i]) / on_ratios[i],
             )
     for row in range(len(instance.limits)):
         k = 2 * n + row
         slack_steps[k] = -state.misses[row] - row_value(program, row, moves) if row else 0.0
-        dual_steps[k] = (pulls[k] - slack_steps[k]) / ratios[k] if row else 0.0
+        dual_steps[k] = (residuals[k] - slack_steps[k]) / ratios[k] if row else 0.0
 
     return _longest_step(pairs[SLACK], slack_steps), _longest_step(pairs[DUAL], dual_steps)
 
@@ -128,23 +161,23 @@ def direct(
 def aim(
     program: Program, state: Interior, primal: float, dual: float, products: float, count: float
 ) -> float:
-    """Set PULL for the corrector, given how far the predictor could go. Returns the share of the gap it
+    """Set RESIDUAL for the corrector, given how far the predictor could go. Returns the share of the gap it
     left."""
     n, d, pairs = len(program.leaks), len(program.lower), state.pairs
-    slacks, duals, weights, pulls = pairs[SLACK], pairs[DUAL], pairs[WEIGHT], pairs[PULL]
+    slacks, duals, weights, residuals = pairs[SLACK], pairs[DUAL], pairs[WEIGHT], pairs[RESIDUAL]
     slack_steps, dual_steps = pairs[SLACK_STEP], pairs[DUAL_STEP]
     predicted = 0.0
     for k in range(len(slacks)):
         predicted += weights[k] * (slacks[k] + primal * slack_steps[k]) * (duals[k] + dual * dual_steps[k])
-        pulls[k] = np.inf
+        residuals[k] = np.inf
     target, trust = products / count * (predicted / products) ** 3, min(1.0, 2 * primal, 2 * dual)
     # A ReLU that hardly matters is left as smooth as it is, and not smoothed further.
     off, on, off_duals, on_duals = slacks[d:], slacks[n + d :], duals[d:], duals[n + d :]
-    off_pulls, on_pulls = pulls[d:], pulls[n + d :]
+    off_residuals, on_residuals = residuals[d:], residuals[n + d :]
     for j in range(n - d):
-        off_pulls[j] = on_pulls[j] = (off[j] * off_duals[j] + on[j] * on_duals[j]) / 2
+        off_residuals[j] = on_residuals[j] = (off[j] * off_duals[j] + on[j] * on_duals[j]) / 2
     for k in range(len(slacks)):
-        wanted = target / weights[k] if target < pulls[k] * weights[k] else pulls[k]
-        pull = (wanted - trust * slack_steps[k] * dual_steps[k]) / duals[k] - slacks[k]
-        pulls[k] = pull if weights[k] > 0 else 0.0
+        wanted = target / weights[k] if target < residuals[k] * weights[k] else residuals[k]
+        residual = (wanted - trust * slack_steps[k] * dual_steps[k]) / duals[k] - slacks[k]
+        residuals[k] = residual if weights[k] > 0 else 0.0
     return max(predicted / products, 1e-4)

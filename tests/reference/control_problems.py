@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 import cvxnn
-from benchmarks.random_problems import random_weights
 from cvxnn import control
+from tests.reference.random_problems import random_weights
 
 
 def random_dynamics(seed, states=4, inputs=2, disturbances=1, hidden=(64, 64), leak=0.0):

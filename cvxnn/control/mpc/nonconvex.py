@@ -1,0 +1,263 @@
+"""Planning where the problem is not convex: by convex programs along a plan, or by a mixed-integer one.
+
+The real-time iteration (Diehl, Bock and Schlöder, 2005) linearises the dynamics along the last plan, moved on
+a step, and solves one or two QPs. A step that the true rollout does not confirm is shortened. The
+convex–concave procedure (Lipp and Boyd, 2016) linearises only what is pressed from the wrong side, so that no
+round can make the plan worse, and goes on until it settles. A global bound comes from the chords of the
+ReLUs.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from cvxnn._core.arrays import Array
+from cvxnn.control.curvature import NEITHER
+from cvxnn.control.mpc.certificate import PlanCertificate
+from cvxnn.control.mpc.goal import Goal, Situation, Terms
+from cvxnn.control.mpc.layout import LINEARISED, TRUE, Layout
+from cvxnn.control.mpc.planner import Outcome
+from cvxnn.program.builder import FAR
+from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE
+from cvxnn.program.checker.verdict import REJECTED, Checker, Verdict
+from cvxnn.program.program import Candidate, Instance, dual_zeros
+from cvxnn.solve.answers import Answer
+from cvxnn.solve.dispatch import Dispatcher
+from cvxnn.solve.interface import NATIVE, Deadline, with_finite_limits
+
+REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER = "real_time", "convex_concave", "mixed_integer"
+_MOST_ROUNDS, _WARM_ROUNDS = 30, 2
+_SETTLED = {
+    REAL_TIME: 1e-2,
+    CONVEX_CONCAVE: 1e-6,
+    MIXED_INTEGER: 1e-6,
+}  # a round's gain, relative to the cost
+_SHORTER = (1.0, 0.5, 0.25, 0.1)
+_ROUGH = 1e-5  # the tolerance of the real-time iteration's QPs
+
+
+def is_monotone(goal: Goal) -> bool:
+    """Whether every state and output bends one way at most."""
+    return NEITHER not in goal.state_bends and NEITHER not in goal.output_bends
+
+
+class _Convexified:
+    """A layout with a linearised chain, and its solvers."""
+
+    def __init__(self, own: Layout, chains: tuple[str, ...], tolerance: float) -> None:
+        self.layout = Layout(own.goal, own.shape, own.stage, own.usual, chains)
+        self._dispatcher = Dispatcher(self.layout.program, tolerance, self.layout.successors, fixed=False)
+
+    def solve(
+        self, instance: Instance, maps: Array, solver: str, deadline: Deadline, **options: bool
+    ) -> Answer:
+        self.layout.set_maps(self.layout.program, instance, maps)
+        self._dispatcher.forget()
+        return self._dispatcher.solve(instance, solver, deadline, **options)  # type: ignore[arg-type]
+
+
+class NonconvexPlanner:
+    """The true layout, with the convex ones that the methods need."""
+
+    def __init__(self, layout: Layout, tolerance: float, method: str, reasons: list[str]) -> None:
+        self.layout, self.tolerance, self._method, self._reasons = (
+            layout,
+            tolerance,
+            method,
+            " ".join(reasons),
+        )
+        self._checker, self._zeros = Checker(layout.program, tolerance), dual_zeros(layout.program)
+        self._finite, self._monotone = (
+            (layout.program.upper - layout.program.lower < FAR).all(),
+            is_monotone(layout.goal),
+        )
+
+    @cached_property
+    def _linear(self) -> _Convexified:
+        return _Convexified(self.layout, (LINEARISED,), max(_ROUGH, self.tolerance))
+
+    @cached_property
+    def _restricted(self) -> _Convexified:
+        return _Convexified(self.layout, (TRUE, LINEARISED), self.tolerance)
+
+    @cached_property
+    def _relaxed(self) -> _Convexified:
+        return _Convexified(self.layout, (TRUE, LINEARISED), self.tolerance)
+
+    def solve(
+        self,
+        terms: Terms,
+        now: Situation,
+        solver: str,
+        deadline: Deadline,
+        last: Array | None = None,
+        global_bound: bool = False,
+    ) -> Outcome:
+        """Start from the `last` plan's inputs, moved on a step."""
+        layout, method, instance = self.layout, self._method, self.layout.instance(terms, now)
+        search = _Search(self, terms, now, instance, solver, deadline, last is not None)
+        certificate = PlanCertificate(layout, terms, now, Candidate(None, *self._zeros))
+        starts = [] if last is None else [layout.variables(np.concatenate((last[1:], last[-1:])))]
+        if method == REAL_TIME or not self._monotone:
+            search.descend(self._linear, starts, _SETTLED[method], _WARM_ROUNDS)
+        thorough, refuted = method != REAL_TIME or search.point is None, False
+        if (thorough or global_bound) and self._monotone and self._finite:
+            relaxed = self._relaxed
+            floor = relaxed.solve(
+                relaxed.layout.instance(terms, now), layout.chords(instance), solver, deadline
+            )
+            certificate = certificate._replace(proof=floor.proof, relaxation=relaxed.layout)
+            search.floor, refuted = floor.bound, floor.status == INFEASIBLE
+            starts += [] if floor.point is None else [floor.point]
+        if thorough and self._monotone and not refuted:
+            method = CONVEX_CONCAVE
+            search.descend(self._restricted, starts, _SETTLED[method], _MOST_ROUNDS)
+        claim, message, late = None, "", deadline.left() <= 0
+        wanted = (
+            search.point is None or self._method == MIXED_INTEGER or (global_bound and not self._monotone)
+        )
+        if wanted and self._finite and not (refuted or search.is_proven or late):
+            method, search.solver = MIXED_INTEGER, "HIGHS"
+            claim, message, late = search.search_globally()
+        inputs = None if search.values is None else search.values[layout.input_nodes]
+        verdict = certificate.verdict(inputs, self.tolerance) if certificate.relaxation else search.verdict
+        if verdict.status == FEASIBLE and not message:
+            quality = "locally optimal" if search.settled else "a step towards a locally optimal one"
+            message = f"The plan is {quality}. The problem is not convex, so a better one is not ruled out."
+            message += f" {self._reasons}"
+            message += (
+                "" if certificate.relaxation else " For a bound, give --global-bound (global_bound=True)."
+            )
+        elif verdict.status == FAILED and not (message or late):
+            message = "No plan that meets the hard limits was found. Relax them, or use soft_limits."
+        proof, late = Candidate(search.point, *self._zeros), late and verdict.status in (FEASIBLE, FAILED)
+        answer = Answer(
+            verdict.status, verdict.value, verdict.bound, proof, search.solver, search.rounds, late=late
+        )
+        return Outcome(answer, search.values, certificate, method, "" if late else message, claim)
+
+    def judge(self, instance: Instance, point: Array) -> tuple[Verdict, Array]:
+        """The true cost of some variables, with no bound; and every node's value, until the next call."""
+        candidate = Candidate(point, *self._zeros)
+        verdict = self._checker.quick(instance, candidate)
+        verdict = self._checker.check(instance, candidate) if verdict.status == FAILED else verdict
+        return Verdict(
+            FAILED if verdict.status == FAILED else FEASIBLE, verdict.value, -np.inf, verdict.allowed_gap
+        ), self._checker.work.values
+
+
+class _Search:
+    """One step's search, and the best plan that it has found."""
+
+    def __init__(
+        self,
+        planner: NonconvexPlanner,
+        terms: Terms,
+        now: Situation,
+        instance: Instance,
+        solver: str,
+        deadline: Deadline,
+        warm: bool,
+    ) -> None:
+        self._warm = warm
+        self._planner, self._step, self._instance, self._how = (
+            planner,
+            (terms, now),
+            instance,
+            (solver, deadline),
+        )
+        self.point: Array | None = None
+        self.values: Array | None = None
+        self.verdict, self.floor, self.rounds, self.settled, self.solver = REJECTED, -np.inf, 0, False, NATIVE
+
+    @property
+    def is_proven(self) -> bool:
+        return self.verdict.value - self.floor <= self.verdict.allowed_gap
+
+    def _try(self, point: Array) -> tuple[float, Array]:
+        """The true cost, infinite unless the point is feasible; and every node's value."""
+        verdict, values = self._planner.judge(self._instance, point)
+        if verdict.status == FAILED:
+            return np.inf, values
+        if not self.verdict.value <= verdict.value:
+            self.point, self.values, self.verdict = point, values.copy(), verdict
+        return verdict.value, values
+
+    def descend(self, convex: _Convexified, starts: list[Array], settled: float, warm_rounds: int) -> None:
+        """From the best start. With no earlier plan, or no feasible one yet, from the middle and corners
+        too."""
+        layout, instance, warm = self._planner.layout, convex.layout.instance(*self._step), self._warm
+        lower, upper = layout.program.lower, layout.program.upper
+        starts = [np.minimum(np.maximum(start, lower), upper) for start in starts]
+        if len(starts) > 1:
+            starts.sort(key=lambda start: self._try(start)[0])
+        if (
+            not warm
+            or len(starts) > 1
+            or self._follow(convex, instance, starts.pop(), settled, warm_rounds) == np.inf
+        ):
+            wide = upper - lower > 1e12
+            ends = [np.where(wide, np.clip(0.0, lower, upper), end) for end in (lower, upper)]
+            for k, start in enumerate([*starts, (ends[0] + ends[1]) / 2, *ends]):
+                if k and warm and self.point is not None:
+                    break
+                self._follow(convex, instance, start, settled, _MOST_ROUNDS)
+
+    def _follow(
+        self, convex: _Convexified, instance: Instance, point: Array, settled: float, rounds: int
+    ) -> float:
+        """Rounds of one convex program each, and more of them while the plan breaks a limit."""
+        layout, (value, values) = self._planner.layout, self._try(point)
+        for done in range(_MOST_ROUNDS):
+            if (done >= rounds and value < np.inf) or self.is_proven or self._how[1].left() <= 0:
+                break
+            maps, before = layout.tangents(self._instance, values), value
+            answer = convex.solve(instance, maps, *self._how, shift=not self.rounds, prove=False)
+            self.rounds, self.solver = self.rounds + 1, answer.solver
+            if answer.point is None:
+                break
+            least = settled * self.verdict.allowed_gap / self._planner.tolerance
+            for share in _SHORTER if before - answer.value > least else _SHORTER[:1]:
+                moved = (
+                    answer.point
+                    if share == 1
+                    else np.clip(
+                        point + share * (answer.point - point), layout.program.lower, layout.program.upper
+                    )
+                )
+                found, values = self._try(moved)
+                if found < before or before == np.inf:
+                    point, value = moved, found
+                    break
+            # Where the convex program foretold the cost, linearising again would give the same one.
+            if value < np.inf and (before - value <= least or abs(value - answer.value) <= 1e-3 * least):
+                self.settled = self.settled or value <= self.verdict.value
+                break
+            self.settled = self.settled and value > self.verdict.value
+        return value
+
+    def search_globally(self) -> tuple[float, str, bool]:
+        """HiGHS's bound, what to say of it, and whether time ran out."""
+        from cvxnn.solve.external.mixed import solve_mixed
+
+        program = self._planner.layout.program
+        instance = with_finite_limits(program, self._instance)
+        point, bound, finished, trouble = solve_mixed(
+            program, instance, self._planner.tolerance, self._how[1]
+        )
+        if point is not None:
+            self._try(point)
+        if not finished:
+            return bound, trouble, not trouble
+        if bound == np.inf:
+            return (
+                bound,
+                "HiGHS finds that no plan meets the hard limits; no checker can repeat its search. Relax "
+                "them, or use soft_limits.",
+                False,
+            )
+        return (
+            bound,
+            f"HiGHS finished its search with the bound {bound:.10g}, which no checker can repeat.",
+            False,
+        )

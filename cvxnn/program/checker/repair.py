@@ -1,0 +1,140 @@
+"""Changing the multipliers so that the minorant has no slope along variables with distant bounds.
+
+A slope of 1e-16 costs 1e4 over a box of 1e20, and everything over an infinite one. But each multiplier θ that
+lies inside its range has some margin, and moving it changes the slopes by the gradient J of its ReLU's p, its
+row or its square. A variable can itself keep a slope of `budget / distance to its bounds`. So the least
+change
+
+    minimise ‖u‖  subject to  Σ margin[k] u[k] J[k] = −slopes,      θ[k] += margin[k] u[k]
+
+removes the slopes, and is valid if |u| ≤ 1. This is how Jansson (2004) bounds linear programs with free
+variables, with a QR factorisation in place of a basis.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
+
+from cvxnn._core.arrays import Array
+from cvxnn.program.checker.tolerances import ROUNDING
+from cvxnn.program.matrices import Matrices
+from cvxnn.program.program import Instance
+
+MOST_ENTRIES = 30_000_000
+"""Nodes and rows times variables, up to which the dense J is formed."""
+_SMALL = 0.01  # a change that is not carried out must use at most this share of any margin
+
+
+class Repair:
+    """The multipliers' margins and gradients at one point.
+
+    Args:
+        sums: Each node's p at the point.
+        misses: Each row's value there, less its limit or target.
+        adjoints: The variables' slopes, then each node's multiplier after clipping.
+        multipliers: For every row: 1 or 0 for the objective, the limits' duals, and the squares' slopes.
+        budget: What the squares, and what the variables, may each add to the gap.
+    """
+
+    def __init__(
+        self,
+        matrices: Matrices,
+        instance: Instance,
+        sums: Array,
+        misses: Array,
+        adjoints: Array,
+        multipliers: Array,
+        budget: float,
+    ) -> None:
+        program, d, count = matrices.program, len(instance.cost), len(instance.limits)
+        self._rows, self._d, self._count, self._budget = matrices.rows, d, count, budget
+        size, leaks, entries = matrices.size, program.leaks, matrices.entries(instance.tuning)
+        sources = program.sources[matrices.slots]
+        readers = np.concatenate((sources, program.row_nodes))
+        parts = np.concatenate(
+            (entries * adjoints[matrices.nodes], program.row_weights * multipliers[matrices.owners])
+        )
+        most, terms = np.bincount(readers, parts, size), np.bincount(readers, abs(parts), size)
+        terms[:d] += abs(instance.cost) * multipliers[0]
+        hidden = leaks < 1
+        self._slopes = np.where(hidden & (sums <= 0), leaks, 1.0)
+        np.divide(adjoints, most, out=self._slopes, where=hidden & (most > 0))
+        self._noise = ROUNDING * terms * self._slopes
+        # The passes as one triangular system: (I − matrix · slopes) Δp = Δx.
+        every = np.arange(size)
+        places = np.concatenate((every, matrices.nodes)), np.concatenate((every, sources))
+        entries = np.concatenate((np.ones(size), -entries * self._slopes[sources]))
+        self._passes = splu(sparse.csc_array((entries, places), (size, size)), "NATURAL", 0.0)
+
+        margins = np.minimum(adjoints - leaks * most, most - adjoints) - 4 * ROUNDING * terms
+        squares = np.sqrt(4 * np.maximum(program.curvatures, 0) * budget) * multipliers[0]
+        self._margins = np.concatenate(
+            (np.where(hidden, margins, 0).clip(0), [0], multipliers[1:count], squares)
+        )
+        self._prices = abs(np.concatenate((sums, np.where(np.isfinite(misses), misses, 0))))
+        self._size = size
+
+    @property
+    def fits(self) -> bool:
+        """Whether the program is small enough for `change` and `cost_of_removing`."""
+        return len(self._margins) * self._d <= MOST_ENTRIES
+
+    def slope_errors(self) -> Array:
+        """How far rounding may have moved each variable's slope. Absolute values would grow without end along
+        a chain, so errors of fixed, irregular signs are passed back instead."""
+        signs = np.sin(np.outer(np.arange(1, self._size + 1) ** 1.5, (0, 1, 2.3, 3.7)) + 1)
+        passed = self._passes.solve(np.sign(signs) * self._noise[:, None], "T")
+        return np.maximum(2 * abs(passed[: self._d]).max(axis=1), self._noise[: self._d])
+
+    def factorise(self, margins: Array) -> None:
+        """Set up the least change, given how much slope each variable may itself take on."""
+        d, self._used = self._d, np.flatnonzero(self._margins)
+        gradients = self._passes.solve(np.eye(self._size, d))
+        gradients = np.vstack((gradients, self._rows @ (self._slopes[:, None] * gradients)))[self._used]
+        self._own = margins
+        matrix = np.vstack((self._margins[self._used, None] * gradients, np.diag(margins)[margins > 0]))
+        self._lengths = abs(matrix).max(axis=0, initial=0.0)
+        self._lengths[self._lengths == 0] = 1
+        self._matrix = matrix / self._lengths
+        vars(self).pop("_inverse", None)
+
+    @cached_property
+    def _inverse(self) -> tuple[Array, Array]:
+        """u for a unit slope in each variable, and the variables whose slope cannot be changed alone."""
+        inverse, stuck = np.zeros(self._matrix.shape), np.ones(self._d, bool)
+        if len(inverse):
+            order = np.argsort(
+                -abs(self._matrix).max(axis=1)
+            )  # large rows first keeps the small ones' digits
+            q, r, pivots = linalg.qr(self._matrix[order], mode="economic", pivoting=True, check_finite=False)
+            rank = int((abs(r.diagonal()) > 1e-13).sum())
+            solved = linalg.solve_triangular(r[:rank, :rank], q[:, :rank].T, check_finite=False)
+            inverse[np.ix_(order, pivots[:rank])] = -solved.T / self._lengths[pivots[:rank]]
+            stuck[pivots[:rank]] = False
+        return inverse, stuck
+
+    def change(self, slopes: Array) -> tuple[Array, Array]:
+        """What to add to the nodes' and to the rows' multipliers in order to remove `slopes`."""
+        steps = np.zeros(len(self._margins))
+        steps[self._used] = self._margins[self._used] * (self._inverse[0] @ slopes)[: len(self._used)]
+        nodes, rows = steps[: self._size], steps[self._size :]
+        return self._passes.solve(nodes + self._slopes * (self._rows.T @ rows), "T"), rows
+
+    def cost_of_removing(self, sizes: Array, shifts: Array) -> tuple[float, Array]:
+        """For slopes of unknown sign and at most these sizes: what removing them adds to the gap, and the
+        slope that each variable may be left with. The cost is infinite unless the change is surely valid.
+
+        Args:
+            shifts: How far each square's tangent already touches from the point.
+        """
+        inverse, stuck = self._inverse
+        shares, used = abs(inverse) @ sizes, self._used
+        kept = np.zeros(self._d)
+        kept[self._own > 0] = self._own[self._own > 0] * shares[len(used) :]
+        shares, squares = shares[: len(used)], used >= self._size + self._count
+        if (stuck & ((sizes > 0) | self._matrix.any(axis=0))).any() or (shares[~squares] > _SMALL).any():
+            return np.inf, kept
+        prices = np.concatenate((self._prices[: self._size + self._count], abs(shifts)))[used]
+        return prices @ (self._margins[used] * shares) + self._budget * (shares[squares] ** 2).sum(), kept
