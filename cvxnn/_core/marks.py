@@ -122,7 +122,7 @@ class Screen:
 
     Attributes:
         lower: With `upper`, the range so far.
-        doubted: For each column, how many readings in a row have been taken as gaps.
+        skipped: For each column, how many readings in a row have been taken as gaps.
     """
 
     def __init__(self, known: Ranges, deviations: Array) -> None:
@@ -130,7 +130,7 @@ class Screen:
         self._least_leap = (10 * deviations).tolist()
         self.lower = np.where(self._logged, known.lower, 0.0).tolist()
         self.upper = np.where(self._logged, known.upper, 0.0).tolist()
-        self.doubted = [0] * len(deviations)
+        self.skipped = [0] * len(deviations)
 
     def after(self, readings: Array, expected: Array) -> tuple[Self, Array, bool]:
         """The next screen, the readings with NaN for marks, and whether a lasting leap was just believed."""
@@ -139,19 +139,19 @@ class Screen:
             low, high, leap = self.lower[j], self.upper[j], abs(value - guess)
             size = (high - low) / 2 if self._logged[j] else _WILD * max(high, -low, abs(guess))
             sudden = size > 0 and leap > max(size, self._least_leap[j])
-            if math.isnan(value) or (low <= value <= high and not sudden and not self.doubted[j]):
+            if math.isnan(value) or (low <= value <= high and not sudden and not self.skipped[j]):
                 continue
             if later is self:
                 later, believed = copy.copy(self), readings.copy()
-                later.lower, later.upper, later.doubted = self.lower[:], self.upper[:], self.doubted[:]
+                later.lower, later.upper, later.skipped = self.lower[:], self.upper[:], self.skipped[:]
             one = np.array([value])
             wild = self._logged[j] and bool(_wild(one, low, high)[0])
             if (abs(value) >= _SMALLEST_CODE and _coded(one, (low, high))[0]) or (
-                (sudden or wild) and self.doubted[j] < (_PATIENCE if wild else 1)
+                (sudden or wild) and self.skipped[j] < (_PATIENCE if wild else 1)
             ):
-                believed[j], later.doubted[j] = np.nan, self.doubted[j] + 1
+                believed[j], later.skipped[j] = np.nan, self.skipped[j] + 1
             else:
-                later.lower[j], later.upper[j], later.doubted[j] = min(low, value), max(high, value), 0
+                later.lower[j], later.upper[j], later.skipped[j] = min(low, value), max(high, value), 0
                 leapt |= sudden or wild
         return later, believed, leapt
 

@@ -10,6 +10,8 @@ _HOMES = {
     "DynamicsReport": "report",
     "MPC": "mpc.controller",
     "Plan": "mpc.plan",
+    "Response": "response",
+    "excite": "excitation",
     "fit_dynamics": "identification.search",
     "load_dynamics": "dynamics",
     "run_closed_loop": "loop",
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
     from cvxnn.control.building import Building as Building
     from cvxnn.control.dynamics import Dynamics as Dynamics
     from cvxnn.control.dynamics import load_dynamics as load_dynamics
+    from cvxnn.control.excitation import excite as excite
     from cvxnn.control.identification.search import fit_dynamics as fit_dynamics
     from cvxnn.control.loop import ClosedLoop as ClosedLoop
     from cvxnn.control.loop import run_closed_loop as run_closed_loop
     from cvxnn.control.mpc.controller import MPC as MPC
     from cvxnn.control.mpc.plan import Plan as Plan
     from cvxnn.control.report import DynamicsReport as DynamicsReport
+    from cvxnn.control.response import Response as Response
 else:
 
     def __getattr__(name: str) -> Any:

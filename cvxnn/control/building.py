@@ -1,18 +1,16 @@
 """A simulated building with a heat pump and time-of-use prices: the worked example."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_count
-
-if TYPE_CHECKING:
-    from cvxnn.control import MPC, ClosedLoop
-    from cvxnn.control.mpc.goal import Terms
+from cvxnn.control.loop import ClosedLoop, Policy, run_closed_loop
+from cvxnn.control.mpc.controller import MPC
+from cvxnn.control.mpc.goal import Terms
 
 STEPS_A_DAY = 48
 _HOURS = 24 / STEPS_A_DAY
@@ -45,8 +43,11 @@ class Building:
         """The room's temperature as the sensor gives it."""
         return np.array([self.air + self.noise * self._random.standard_normal()])
 
-    def __call__(self, inputs: Any, disturbances: Any) -> Array:
-        power, (outside, sun) = min(max(float(np.ravel(inputs)[0]), 0.0), 6.0), map(float, disturbances)
+    def __call__(self, inputs: ArrayLike, disturbances: ArrayLike) -> Array:
+        power, (outside, sun) = (
+            min(max(float(np.ravel(inputs)[0]), 0.0), 6.0),
+            map(float, np.ravel(disturbances)),
+        )
         hour = self.steps * _HOURS % 24
         people = self._random.uniform(0.1, 0.5) if 7 <= hour < 22 else 0.1
         for _ in range(_SUBSTEPS):
@@ -100,7 +101,7 @@ class Building:
         weather: dict[str, Array],
         days: int,
         log: dict[str, Array],
-        policy: Any = None,
+        policy: Policy | None = None,
         margin: float = 0.2,
     ) -> ClosedLoop:
         """Control a copy of the building on from the end of its `log`, aiming `margin` above the comfort
@@ -108,10 +109,6 @@ class Building:
 
         The result is judged by the limit itself.
         """
-        from dataclasses import replace
-
-        from cvxnn.control.loop import run_closed_loop
-
         plant, steps = copy.deepcopy(self), days * STEPS_A_DAY
         comfort, recent = (
             self.comfort(steps + mpc.horizon),

@@ -3,11 +3,13 @@ state."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, Columns, as_array, as_count, list_names, row_labels, shared_labels
 from cvxnn._core.errors import InputError
@@ -16,8 +18,11 @@ from cvxnn._core.marks import Ranges, refuse_marks
 from cvxnn.control.curvature import WORDS, bends_over
 from cvxnn.control.observer import Noise, Observer
 from cvxnn.control.report import DynamicsReport
+from cvxnn.control.response import Response, respond
 from cvxnn.control.schedules import as_row, as_series
+from cvxnn.control.state_space import Matrices, System, as_names, noise_model, read_system, state_names
 from cvxnn.model import ConvexModel
+from cvxnn.model.convex import default_names
 
 FORMAT_VERSION = 2
 _FORMAT_1_NAMES = {"noise/surprise": "noise/innovation_covariance", "noise/spread": "noise/covariance"}
@@ -27,7 +32,7 @@ _FORMAT_1_NAMES = {"noise/surprise": "noise/innovation_covariance", "noise/sprea
 class Dynamics:
     """`x[k+1] = model([x[k], u[k], d[k]])` and `y[k] = readout x[k] + baseline`, in the user's units.
 
-    Build one with `fit_dynamics`, `Dynamics.from_model` or `load_dynamics`.
+    Build one with `fit_dynamics`, `Dynamics.from_state_space`, `Dynamics.from_model` or `load_dynamics`.
 
     Attributes:
         noise: What the state is estimated with. None when the outputs are the states themselves.
@@ -90,6 +95,93 @@ class Dynamics:
             )
         return cls(model, inputs, np.eye(states), np.zeros(states), model.input_names[:states])
 
+    @classmethod
+    def from_state_space(
+        cls,
+        A: ArrayLike | System,
+        B: ArrayLike | None = None,
+        C: ArrayLike | None = None,
+        D: ArrayLike | None = None,
+        *,
+        step_seconds: float | None = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        disturbance_names: Sequence[str] = (),
+        process_noise: ArrayLike | None = None,
+        measurement_noise: ArrayLike | None = None,
+    ) -> Self:
+        """Your own linear model: `x[k+1] = A x[k] + B u[k]` and `y[k] = C x[k] + D u[k]`.
+
+        States that are not measured are estimated from the outputs.
+
+        Args:
+            A: Or, alone, a state-space model or transfer function of python-control or SciPy. One in
+                continuous time is sampled at `step_seconds`, with its inputs held.
+            C: By default every state is an output.
+            D: An output with a row here answers within its row, and gets one more state.
+            disturbance_names: Makes the last columns of B measured disturbances.
+            process_noise: With `measurement_noise`, the standard deviation of the noise on each state in a
+                step, and on each output. By default the filter is calm, and quickens when its
+                predictions fail.
+
+        >>> cart = Dynamics.from_state_space([[1, 1], [0, 1]], [0, 1], [1, 0])
+        >>> cart.estimate_state(past_inputs=[0, 0, 0], past_outputs=[0, 2, 4, 6]).round(3)
+        array([6., 2.])
+        """
+        if step_seconds is not None and not (
+            np.ndim(step_seconds) == 0 and as_array(step_seconds, "step_seconds") > 0
+        ):
+            raise InputError(f"step_seconds must be a positive number; got {step_seconds!r}.")
+        if not hasattr(A, "dt") or hasattr(A, "__array__"):
+            given = Matrices.read(cast(ArrayLike, A), B, C, D)
+        elif B is C is D is None:
+            given, step_seconds = read_system(A, step_seconds)
+        else:
+            raise InputError(
+                "A system holds its own B, C and D. Leave those out, and give the step as step_seconds."
+            )
+        matrices, weather = (
+            given.without_feedthrough(),
+            tuple(np.atleast_1d(np.array(disturbance_names, str)).tolist()),
+        )
+        (ny, nx), nu = matrices.C.shape, matrices.B.shape[1] - len(weather)
+        if nu < 1:
+            raise InputError(
+                f"B has {matrices.B.shape[1]} columns, too few for an input and {list_names(weather)}."
+            )
+        labels = [
+            [name for name in getattr(A, own, ()) if "[" not in name]
+            for own in ("input_labels", "output_labels")
+        ]
+        inputs = as_names(
+            input_names, labels[0][:nu] if len(labels[0]) >= nu else default_names("u", nu), "input_names"
+        )
+        outputs = as_names(
+            output_names, labels[1] if len(labels[1]) == ny else default_names("y", ny), "output_names"
+        )
+        if len({*inputs, *weather, *outputs}) < nu + len(weather) + ny:
+            raise InputError(f"Give each column its own name; got {list_names(inputs + weather + outputs)}.")
+        states = state_names(nx, inputs + weather)
+        model = ConvexModel.from_weights(
+            [np.hstack((matrices.A, matrices.B))],
+            [],
+            [np.zeros(nx)],
+            input_names=states + inputs + weather,
+            output_names=[f"next {name}" for name in states],
+        )
+        noise = noise_model(matrices, len(given.A), process_noise, measurement_noise)
+        same_row = tuple(name for name, row in zip(outputs, given.D, strict=True) if row.any())
+        return cls(
+            model,
+            nu,
+            matrices.C.copy(),
+            np.zeros(ny),
+            outputs,
+            noise,
+            step_seconds and float(step_seconds),
+            same_row=same_row,
+        )
+
     @property
     def n_states(self) -> int:
         return self.model.n_outputs
@@ -133,6 +225,11 @@ class Dynamics:
     @cached_property
     def output_range(self) -> Ranges:
         return self.ranges.part(slice(-len(self.output_names), None))
+
+    def response(self) -> Response:
+        """The gains with their uncertainty, step responses, dead times, time constants and
+        poles. Print it."""
+        return respond(self, self.linear or self, self.report)
 
     def advance(self, state: Array, inputs: Array, disturbances: Array) -> Array:
         """The next state, for checked arrays with the same leading dimensions."""

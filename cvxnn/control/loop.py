@@ -4,11 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, as_count
+from cvxnn._core.arrays import Array, Columns, as_count
 from cvxnn._core.errors import InputError
 from cvxnn._core.progress import progress_bar
 from cvxnn.control.mpc.controller import MPC
@@ -17,6 +17,7 @@ from cvxnn.control.report import aligned
 from cvxnn.control.schedules import as_row, as_schedule, as_series
 
 MAX_STEPS = 10_000_000
+Policy: TypeAlias = Callable[[Array, Array, Terms], Columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,18 +91,18 @@ class ClosedLoop:
 
 def run_closed_loop(
     mpc: MPC,
-    plant: Callable[..., Any],
+    plant: Callable[..., Columns],
     steps: int,
-    measured: Any,
-    disturbances: Any = None,
+    measured: Columns,
+    disturbances: Columns | None = None,
     *,
-    past_inputs: Any = None,
-    past_outputs: Any = None,
-    past_disturbances: Any = None,
-    forecast: Any = None,
-    policy: Callable[[Array, Array, Terms], Any] | None = None,
+    past_inputs: Columns | None = None,
+    past_outputs: Columns | None = None,
+    past_disturbances: Columns | None = None,
+    forecast: Columns | None = None,
+    policy: Policy | None = None,
     progress: bool | None = None,
-    **changes: Any,
+    **changes: Columns | tuple[Columns | None, Columns | None] | Mapping[str, object] | None,
 ) -> ClosedLoop:
     """At each step plan, apply the first inputs to the plant, and measure.
 
@@ -155,7 +156,7 @@ def run_closed_loop(
     inputs, outputs = np.empty((steps, dynamics.n_inputs)), np.empty((steps, len(dynamics.output_names)))
     statuses, seconds = [], np.empty(steps)
     now, applied = as_series(measured, "measured", dynamics.output_names, 1, gaps=True)[0], None
-    history = {
+    history: dict[str, Any] = {
         "past_inputs": past_inputs,
         "past_outputs": past_outputs,
         "past_disturbances": past_disturbances,

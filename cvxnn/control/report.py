@@ -1,6 +1,6 @@
 """How well identified dynamics predict, beside the linear model of the same log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +11,15 @@ class DynamicsReport:
     """What `fit_dynamics` measured on the later part of the log, before it refitted on the whole.
 
     Attributes:
-        chosen: The form that was kept: "linear", "filter" or "recurrent".
+        chosen: The form that was kept: "linear", "filter", "recurrent" or "general".
         errors: For the best model of each form, the RMSE in the user's units at each of `leads` (rows) for
             each output (columns).
         leads: How many steps ahead those predictions were.
         rows: The rows used, held-out ones included.
         runs: The unbroken stretches that they came in.
+        feedback: Whether the inputs answered the outputs.
+        response_errors: The standard errors of the linear model's step responses at each of `response_leads`,
+            which `Dynamics.response` hands out.
     """
 
     chosen: str
@@ -27,6 +30,9 @@ class DynamicsReport:
     held_out_rows: int
     runs: int
     notes: list[str]
+    feedback: bool = False
+    response_leads: list[int] = field(default_factory=list, repr=False)
+    response_errors: list[list[list[float]]] = field(default_factory=list, repr=False)
 
     @classmethod
     def from_header(cls, content: dict[str, Any]) -> Self:
@@ -41,10 +47,15 @@ class DynamicsReport:
             int(saved.held_out_rows),
             int(saved.runs),
             list(map(str, saved.notes)),
+            bool(saved.feedback),
+            list(map(int, saved.response_leads)),
+            [[list(map(float, row)) for row in table] for table in saved.response_errors],
         )
         shapes = {np.array(table, float).shape for table in report.errors.values()}
         if shapes != {(len(report.leads), len(report.output_names))} or report.chosen not in report.errors:
             raise ValueError("the report's tables do not fit its outputs")
+        if len(np.array(report.response_errors, float)) != len(report.response_leads):
+            raise ValueError("the report's standard errors do not fit their leads")
         return report
 
     def table(self) -> list[list[Any]]:

@@ -112,3 +112,35 @@ def test_the_schedule_has_the_forecasts_times_or_else_the_historys(
     times = times or forecast
     assert json.loads(capsys.readouterr().out)["times"] == times
     assert pd.read_csv("schedule.csv")[list(times)].to_dict("list") == times
+
+
+def test_a_refused_log_leads_through_a_step_test_to_a_model(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    noise = np.random.default_rng(0).normal(0, 0.03, 240)
+
+    def identify(aims, *more):
+        rooms = [20.0]
+        for aim, push in zip(aims, noise, strict=True):
+            rooms.append(0.9 * rooms[-1] + 0.5 * (3 + aim - rooms[-1]) + 0.5 + push)
+        write_table("log.csv", {"heat $": 3 + aims - rooms[:-1], "room: a": rooms[:-1]})
+        columns = ["--inputs", "heat $", "--outputs", "room: a"]
+        return main(["identify", "log.csv", *columns, "--out", "m", *more]), capsys.readouterr()
+
+    code, printed = identify(np.full(240, 20.0))
+    assert code == 2 and "cvxnn excite" in printed.err and not (tmp_path / "m").exists()
+    assert (
+        main(["excite", "--bound", "aim=19:21", "--settling", "20", "--out", "t.csv", "--plot", "t.png"]) == 0
+    )
+    code, printed = identify(
+        pd.read_csv("t.csv")["aim"].to_numpy(), "--sign", "heat $:room: a=+", "--json", "--plot", "m.png"
+    )
+    assert json.loads(printed.out)["response"]["gains"]["room: a"]["heat $"] == pytest.approx(5, rel=0.2)
+
+
+def test_the_control_demo_writes_files_that_its_commands_take(tmp_path, capsys):
+    assert main(["demo", "control", "--out", str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert "192 optimal" in printed and "time constant" in printed
+    assert {"control.png", "model.png"} <= {path.name for path in tmp_path.iterdir()}
+    assert main(printed.splitlines()[-1].split()[1:]) == 0
+    assert "Status: optimal" in capsys.readouterr().out

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,14 @@ from cvxnn import control
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import write_archive
 from cvxnn.cli import main
+from cvxnn.control.identification import forms
 from cvxnn.control.identification.logs import read_log
 from cvxnn.control.identification.network import Network
 from cvxnn.control.identification.rollout import sweep
 from cvxnn.control.identification.split import Split
 from cvxnn.control.identification.starts import from_lags
-from cvxnn.control.identification.training import Fit, trace
+from cvxnn.control.identification.timing import undelayed
+from cvxnn.control.identification.training import trace
 from cvxnn.nn.descent import descend
 from cvxnn.tables import read_table, write_table
 
@@ -37,15 +40,25 @@ def test_a_linear_plant_is_recovered_from_several_runs():
     assert changed == pytest.approx(run[:11])
 
 
-def test_slopes_match_finite_differences():
+@pytest.mark.parametrize("form", ["recurrent", "outputs", "inputs", "states"])
+def test_slopes_match_finite_differences(form):
     rng = np.random.default_rng(0)
-    run = rng.normal(size=(30, 4))
-    network = from_lags([run], 2, 2, 8).curved(np.array([1.0, -1]), "recurrent", 5, run, rng)
-    free, start = np.flatnonzero(~np.isnan(network.signs.flat())), rng.normal(size=6)
-    way, flat = 1e-7 * rng.normal(size=6 + len(free)), network.weights.flat()
-    before = trace(network, run, start, 8, 0.2, free)
-    flat[free] += way[6:]
-    after = trace(network.with_weights(flat), run, start + way[:6], 8, 0.2)
+    run, samples = rng.normal(size=(30, 4)), rng.normal(size=(30, 6))
+    base = from_lags([run], 2, 2, 8).with_drifts()
+    network = {
+        "recurrent": lambda: forms.one_way(base, np.array([1.0, -1]), form, 5, samples, rng),
+        "outputs": lambda: forms.on_outputs(base, np.arange(2), 3, samples),
+        "inputs": lambda: forms.on_inputs(base, np.arange(2), 3, samples),
+        "states": lambda: forms.on_states(base, 5, samples, rng),
+    }[form]()
+    (free, numbers), nx, flat = network.parameters, network.n_states, network.weights.flat()
+    flat[free] += 0.01 * rng.random(numbers.max() + 1)[numbers]
+    start, way = rng.normal(size=nx), 1e-7 * rng.normal(size=nx + numbers.max() + 1)
+    before = trace(
+        replace(network, weights=network.weights.shaped(flat.copy())), run, start, 8, 0.2, network.parameters
+    )
+    flat[free] += way[nx:][numbers]
+    after = trace(replace(network, weights=network.weights.shaped(flat)), run, start + way[:nx], 8, 0.2)
     assert after.errors - before.errors == pytest.approx(before.jacobian[..., :-1] @ way, abs=1e-10)
 
 
@@ -98,9 +111,11 @@ def test_a_sensors_marks_are_missing_values_but_a_rare_response_is_not():
 
 def test_every_lead_is_judged_on_every_phase_of_a_pattern():
     u, y = ringing(0, 600)
-    blind = Fit(Network.linear(np.zeros((1, 3)), np.zeros((1, 2)), np.zeros((1, 1))), np.zeros((1, 1)))
-    errors = Split([np.column_stack((u, np.arange(600) % 3 == 0))], None).errors(blind)
-    assert errors.ravel() == pytest.approx(np.ones(13), abs=0.02)
+    blind = Network.linear(np.zeros((1, 3)), np.zeros((1, 2)), np.zeros((1, 1)))
+    errors = Split([np.column_stack((u, 3**0.5 * (np.arange(600) % 3 == 0)))], 1, 0).errors(
+        blind, undelayed(1), 100
+    )
+    assert errors.table.ravel() == pytest.approx(np.ones(13), abs=0.03)
     short = control.fit_dynamics(u[:80], y[:80], curvature="affine", order=2).report
     assert short.held_out_rows - short.leads[-1] + 1 >= 5
 

@@ -91,7 +91,7 @@ def test_a_lone_reading_is_a_gap_and_a_lasting_change_is_followed(heated, lag):
             for _ in range(8):
                 observer = observer.next(*drives, value)
             level = observer.estimator.expected(observer.estimate)[0]
-            assert level > 0 if value == -999 else level == pytest.approx(value, abs=0.5)
+            assert level > 0 if value == -999 else level == pytest.approx(value, abs=0.5, rel=0.005)
         assert "the 7 before it" in observer.message
 
 

@@ -12,7 +12,7 @@ def run_demo(folder: Path, as_json: bool) -> int:
     from cvxnn import control
     from cvxnn.control.building import STEPS_A_DAY, thermostat
     from cvxnn.plots.canvas import save_figure
-    from cvxnn.plots.control import plot_closed_loop, plot_errors
+    from cvxnn.plots.control import plot_closed_loop, plot_dynamics
     from cvxnn.tables import write_table
 
     log_file, forecast_file, saved, picture = (
@@ -47,13 +47,13 @@ def run_demo(folder: Path, as_json: bool) -> int:
         policies = {"MPC": None, "PI thermostat": thermostat()}
         loops = {name: building.heat(mpc, weather, _DAYS, log, policy) for name, policy in policies.items()}
     save_figure(plot_closed_loop(loops["MPC"]), picture)
-    save_figure(plot_errors(dynamics), folder / "errors.png")
+    save_figure(plot_dynamics(dynamics), folder / "model.png")
 
     summaries = {name: loop.summary() for name, loop in loops.items()}
     if as_json:
         print_json({"curvature": dynamics.curvature, "controllers": summaries, "folder": str(folder)})
         return 0
-    print(f"{dynamics.report}\n\n{mpc.explain()}\n")
+    print(f"{dynamics.report}\n\n{dynamics.response()}\n\n{mpc.explain()}\n")
     rows = [
         [
             name,

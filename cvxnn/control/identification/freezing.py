@@ -1,67 +1,57 @@
 """A trained network as `Dynamics` in the user's units."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.marks import Ranges
 from cvxnn.control.dynamics import Dynamics
-from cvxnn.control.identification.logs import Log
+from cvxnn.control.identification.logs import Scaled
 from cvxnn.control.identification.network import Parts
-from cvxnn.control.identification.training import Fit, trace
+from cvxnn.control.identification.split import Split
+from cvxnn.control.identification.timing import Tap, Taps, delay_lengths
+from cvxnn.control.identification.training import Fit, filtered
 from cvxnn.control.observer import Noise
+from cvxnn.control.state_space import state_names
 from cvxnn.model import ConvexModel, Region
 
 
-def filtered(fit: Fit, runs: list[Array]) -> tuple[Array, Array]:
-    """The states and the errors one step ahead, over all rows."""
-    traces = [trace(fit.network, run, start, 1) for run, start in zip(runs, fit.starts, strict=True)]
-    return np.concatenate([one.states for one in traces]), np.concatenate([one.errors for one in traces])
+class _Model(NamedTuple):
+    """Weights, with the states that they give at each row of the log."""
+
+    weights: Parts
+    states: Array
 
 
-def whitened(fit: Fit, runs: list[Array]) -> Fit:
-    """The same linear model with states that are uncorrelated and of size about 1, as the penalties
-    assume."""
-    states, (units, update, readout, gain) = filtered(fit, runs)[0], fit.network.weights
-    nx = states.shape[1]
-    sizes, axes = np.linalg.eigh(states.T @ states / len(states))
-    back = axes * np.sqrt(np.maximum(sizes, 1e-2 * sizes.max() + 1e-12))
-    forth = np.linalg.inv(back)
-    update, readout = (np.hstack((part[:, :nx] @ back, part[:, nx:])) for part in (forth @ update, readout))
-    return Fit(
-        replace(fit.network, weights=Parts(units, update, readout, forth @ gain)),
-        fit.starts @ forth.T,
-        fit.loss,
+def freeze(fit: Fit, taps: Taps, split: Split, scaled: Scaled) -> Dynamics:
+    """For a fit of `split.whole`."""
+    log, center, spread, runs = scaled.log, scaled.center, scaled.spread, split.runs(split.whole, taps)
+    ny, weights = len(log.output_names), fit.network.weights
+    (states, errors), tapped = filtered(fit, runs), np.concatenate(runs)[:, :-ny]
+    inner = np.hstack((states - errors @ weights.gain.T, tapped, np.ones((len(tapped), 1)))) @ weights.units.T
+    lines = tuple(Tap(drive, k + 1) for drive, length in delay_lengths(taps).items() for k in range(length))
+    now = tuple(Tap(drive, 0) for drive in range(len(center) - ny))
+    past = np.concatenate(split.runs(split.whole, lines + now))[:, :-ny]
+    model = _with_delay_lines(
+        _one_way_states(*_switching(_Model(weights, states), inner)), taps, lines, now, past
     )
 
-
-def freeze(fit: Fit, runs: list[Array], log: Log, center: Array, spread: Array) -> Dynamics:
-    """`runs` are standardised by `center` and `spread`. Units that never switch on them are folded away."""
-    (units, update, readout, gain), bends = fit.network.weights, fit.network.bends
-    (states, errors), rows = filtered(fit, runs), np.concatenate(runs)
-    nx, ny, width = len(bends), len(readout), units.shape[1]
-    on = np.hstack((states - errors @ gain.T, rows[:, :-ny], np.ones((len(rows), 1)))) @ units.T > 0
-    always = on.all(axis=0)
-    kept = on.any(axis=0) & ~always & update[:, width:].any(axis=0)
-    direct = update[:, :width] + update[:, width:][:, always] @ units[always]
-    layers = [units[kept], direct] if kept.any() else [direct]
-    named = (*log.input_names, *log.disturbance_names)
-    stem = "state"
-    while any(name.startswith((stem, "next " + stem)) for name in named):
-        stem = "_" + stem
-    names = tuple(f"{stem} {i + 1}" for i in range(nx))
-    model = ConvexModel(
+    (units, update, readout, gain), states = model
+    nx, width, named = len(update), units.shape[1], (*log.input_names, *log.disturbance_names)
+    direct, hidden = update[:, :width], update[:, width:]
+    layers, names = [units, direct] if len(units) else [direct], state_names(nx, named)
+    network = ConvexModel(
         tuple(layer[:, :-1] / np.r_[np.ones(nx), spread[:-ny]] for layer in layers),
-        (update[:, width:][:, kept],) if kept.any() else (),
+        (hidden,) if len(units) else (),
         tuple(layer[:, -1] for layer in layers),
-        tuple("concave" if bend < 0 else "convex" for bend in bends),
+        tuple("concave" if row.sum() < 0 else "convex" for row in hidden),
         np.r_[np.zeros(nx), center[:-ny]],
         names + named,
         tuple(f"next {name}" for name in names),
-        region=Region.around(np.hstack((states, rows[:, :-ny] * spread[:-ny] + center[:-ny]))),
+        region=Region.around(np.hstack((states, past[:, len(lines) :] * spread[:-ny] + center[:-ny]))),
     )
-    centred, scale = states - states.mean(axis=0), spread[-ny:]
+    centred, scale, rows = states - states.mean(axis=0), spread[-ny:], np.concatenate(log.runs)
     noise = Noise(
         gain / scale,
         (errors.T @ errors / len(errors) + 1e-10 * np.eye(ny)) * np.outer(scale, scale),
@@ -69,12 +59,61 @@ def freeze(fit: Fit, runs: list[Array], log: Log, center: Array, spread: Array) 
         centred.T @ centred / len(states) + 1e-6 * np.eye(nx),
     )
     return Dynamics(
-        model,
+        network,
         len(log.input_names),
         scale[:, None] * readout[:, :-1],
         center[-ny:] + scale * readout[:, -1],
         log.output_names,
         noise,
         log.step_seconds,
-        logged=Ranges(*(extreme(np.concatenate(log.runs), axis=0) for extreme in (np.min, np.max))),
+        logged=Ranges(rows.min(axis=0), rows.max(axis=0)),
+        same_row=scaled.same_row,
     )
+
+
+def _switching(model: _Model, inner: Array) -> tuple[_Model, Array]:
+    """With the units that never switch in the log folded away, and the values of the others."""
+    weights, on = model.weights, inner > 0
+    direct, hidden = np.split(weights.update, [weights.units.shape[1]], axis=1)
+    always = on.all(axis=0)
+    kept = on.any(axis=0) & ~always & hidden.any(axis=0)
+    update = np.hstack((direct + hidden[:, always] @ weights.units[always], hidden[:, kept]))
+    return model._replace(weights=weights._replace(units=weights.units[kept], update=update)), inner[
+        :, kept
+    ].clip(0)
+
+
+def _one_way_states(model: _Model, values: Array) -> _Model:
+    """A state whose units have both signs becomes the sum of a convex and a concave one."""
+    nx, first = len(model.weights.update), model.weights.units.shape[1]
+    hidden = model.weights.update[:, first:]
+    both = np.flatnonzero((hidden > 0).any(axis=1) & (hidden < 0).any(axis=1))
+    weights, new, down = (
+        model.weights.grown(len(both), 0, 0.0),
+        nx + np.arange(len(both)),
+        hidden[both].clip(None, 0),
+    )
+    for part in (weights.units, weights.update, weights.readout):
+        part[:, new] = part[:, both]
+    weights.update[both, first + len(both) :] -= down
+    weights.update[new, first + len(both) :] = down
+    concave = np.vstack((values[:1], values[:-1])) @ down.T
+    states = np.hstack((model.states, concave))
+    states[:, both] -= concave
+    return _Model(weights, states)
+
+
+def _with_delay_lines(model: _Model, taps: Taps, lines: Taps, now: Taps, past: Array) -> _Model:
+    """On the drives as they are `now`, with a state for each of the earlier values in `lines`."""
+    nx, columns = len(model.weights.update), lines + now
+    mixing = np.eye(len(columns))[[columns.index(tap) for tap in taps]]
+    units, update = (
+        np.hstack((part[:, :nx], part[:, nx : nx + len(taps)] @ mixing, part[:, nx + len(taps) :]))
+        for part in (model.weights.units, model.weights.update)
+    )
+    shifts = np.eye(update.shape[1])[[nx + columns.index(Tap(drive, delay - 1)) for drive, delay in lines]]
+    readout = np.insert(model.weights.readout, [nx] * len(lines), 0, axis=1)
+    weights = Parts(
+        units, np.vstack((update, shifts)), readout, np.pad(model.weights.gain, ((0, len(lines)), (0, 0)))
+    )
+    return _Model(weights, np.hstack((model.states, past[:, : len(lines)])))

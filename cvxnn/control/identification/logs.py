@@ -25,6 +25,33 @@ class Log(NamedTuple):
     step_seconds: float | None
     notes: list[str]
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.input_names + self.disturbance_names + self.output_names
+
+
+class Scaled(NamedTuple):
+    """A log's runs less `center` and over `spread`, with the outputs in `same_row` moved down a row."""
+
+    log: Log
+    runs: list[Array]
+    center: Array
+    spread: Array
+    same_row: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, log: Log) -> "Scaled":
+        rows = np.concatenate(log.runs)
+        varies = np.ptp(rows, axis=0) > 0
+        center, spread = np.where(varies, rows.mean(axis=0), rows[0]), np.where(varies, rows.std(axis=0), 1.0)
+        return cls(log, [(run - center) / spread for run in log.runs], center, spread)
+
+    def moved_down(self, outputs: list[int]) -> "Scaled":
+        names = self.log.output_names
+        moved = np.isin(np.arange(len(self.center)), np.array(outputs) + len(self.center) - len(names))
+        runs = [np.where(moved, run[:-1], run[1:]) for run in self.runs]
+        return self._replace(runs=runs, same_row=tuple(names[o] for o in outputs))
+
 
 def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:
     """One run, or lists of runs. A run is cut at gaps in time and at rows with a missing value."""

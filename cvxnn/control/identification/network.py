@@ -1,17 +1,19 @@
 """The state-space network that is trained, in standardised units, with its sign rules as bounds."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cvxnn._compiled.records import by_reference
 from cvxnn._core.arrays import Array
 
+Indices: TypeAlias = NDArray[np.int64]
 
-@by_reference
+
 class Parts(NamedTuple):
-    """With v the inputs and disturbances:
+    """With v the taps on the inputs and disturbances:
 
     x̂ = x + gain (y − readout [x, 1]);    z = relu(units [x̂, v, 1]);    next x = update [x̂, v, 1, z]
     """
@@ -21,18 +23,47 @@ class Parts(NamedTuple):
     readout: Array
     gain: Array
 
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self)
+
     def flat(self) -> Array:
         return np.concatenate([part.ravel() for part in self])
 
     def shaped(self, flat: Array) -> "Parts":
         """The reverse of `flat`."""
-        pieces = np.split(flat, np.cumsum([part.size for part in self[:-1]]))
-        return Parts(*(piece.reshape(part.shape) for piece, part in zip(pieces, self, strict=True)))
+        pieces, end = [], 0
+        for part in self:
+            pieces.append(flat[end : (end := end + part.size)].reshape(part.shape))
+        return Parts(*pieces)
+
+    def filled(self, value: float) -> "Parts":
+        return self.shaped(np.full(self.size, value))
+
+    def grown(self, states: int, units: int, value: float) -> "Parts":
+        """With more states and units after the present ones, whose entries are `value`."""
+        after = [len(self.update)] * states
+        own, update, readout = (
+            np.insert(part, after, value, axis=1) for part in (self.units, self.update, self.readout)
+        )
+        return Parts(
+            np.pad(own, ((0, units), (0, 0)), constant_values=value),
+            np.pad(update, ((0, states), (0, units)), constant_values=value),
+            readout,
+            np.pad(self.gain, ((0, states), (0, 0)), constant_values=value),
+        )
 
 
 FREE, FIXED = 0.0, np.nan
 MOST_FEEDBACK = 0.999
-_LINEAR_RIDGE, _CURVED_RIDGE, _GAIN_RIDGE = 0.01, 0.3, 1.0
+LINEAR_RIDGE, GAIN_RIDGE = 0.01, 0.3
+
+
+class Penalties(NamedTuple):
+    """Terms whose squares are added to the loss, and their slopes in all the weights."""
+
+    values: Array
+    slopes: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,80 +71,100 @@ class Network:
     """Weights, with the sign that each keeps (or FREE, or FIXED) and the ridge penalty on each.
 
     Attributes:
-        bends: For each state: 1 if it is convex, −1 if concave, 0 if affine.
+        ties: Weights with the same number here are one parameter. 0 ties nothing.
+        order: How many of the first states are the plant's own. The `drifts`, then curved states, follow.
+        stable: Whether poles outside the unit circle are penalised.
+        fed_back: The curved states that the units read under the sign rules.
     """
 
     weights: Parts
     signs: Parts
     ridges: Parts
-    bends: Array
+    ties: Parts
+    order: int
     form: str = "linear"
+    drifts: int = 0
+    stable: bool = False
+    fed_back: tuple[int, ...] = ()
 
     @classmethod
     def linear(cls, update: Array, readout: Array, gain: Array) -> Self:
         weights = Parts(np.zeros((0, update.shape[1])), update, readout, gain)
-        signs, ridges = (weights.shaped(np.zeros(weights.flat().size)) for _ in range(2))
-        ridges.gain[:] = _GAIN_RIDGE
-        ridges.update[:, :-1] = ridges.readout[:, :-1] = _LINEAR_RIDGE
-        return cls(weights, signs, ridges, np.zeros(len(update)))
+        ridges = weights.filled(0)
+        ridges.gain[:] = GAIN_RIDGE
+        ridges.update[:, :-1] = ridges.readout[:, :-1] = LINEAR_RIDGE
+        return cls(weights, weights.filled(FREE), ridges, weights.filled(0), len(update))
 
-    def curved(
-        self, bends: Array, form: str, hidden: int, samples: Array, random: np.random.Generator
-    ) -> Self:
-        """This linear model with curved states added, which start at about zero.
+    @property
+    def n_states(self) -> int:
+        return len(self.weights.update)
 
-        Args:
-            bends: For each output: 1 to make it convex, −1 concave, 0 to leave it affine.
-            form: "filter" adds a static network of the affine states and the inputs to each output.
-                "recurrent" adds two states with memory, which the hidden units read as well.
-            samples: Rows of `[x, v]`, on which the kinks are placed.
+    @property
+    def taps(self) -> slice:
+        """The columns of `units` and `update` that read the taps. The constant comes next."""
+        return slice(self.n_states, self.weights.units.shape[1] - 1)
+
+    @cached_property
+    def parameters(self) -> tuple[Indices, Indices]:
+        """Which of the flat weights are trained, and the number of the parameter that each of those is."""
+        free, ties = np.flatnonzero(~np.isnan(self.signs.flat())), self.ties.flat()
+        return free, np.unique(np.where(ties[free] > 0, -ties[free], free), return_inverse=True)[1]
+
+    @property
+    def freedom(self) -> int:
+        """The number of parameters, less those that a change of the states' basis or a unit's
+        scale takes up."""
+        basis = self.order**2 + self.drifts * (self.order + 1)
+        return int(self.parameters[1].max()) + 1 - basis - len(self.weights.units)
+
+    def grown(self, states: int = 0, units: int = 0) -> Self:
+        """With more states and units, whose weights are all fixed at 0."""
+        fills = {"weights": 0.0, "signs": FIXED, "ridges": 0.0, "ties": 0.0}
+        parts = {name: getattr(self, name).grown(states, units, fill) for name, fill in fills.items()}
+        return replace(self, **parts)
+
+    def with_drifts(self) -> Self:
+        """With a slow state for each output that only noise moves: a load that nobody logged.
+
+        Free states could do the same, but the inputs would move them too, and so blur the gains.
         """
-        old, na = self.weights, len(self.bends)
-        slowest = min(abs(np.linalg.eigvals(old.update[:, :na])).max(), 0.99)
-        poles = [0.0] if form == "filter" else [slowest**8, slowest]
-        owners = np.flatnonzero(bends).repeat(len(poles))
-        own, poles_now = bends[owners], np.tile(np.array(poles, float), len(owners) // len(poles))
-        nx, width = na + len(own), old.update.shape[1] + len(own)
-        shapes = (hidden, width), (nx, width + hidden), (len(bends), nx + 1), (nx, len(bends))
-        weights, signs, ridges = (
-            Parts(*(np.full(shape, fill) for shape in shapes)) for fill in (0.0, FIXED, 0.0)
+        nx, ny = self.n_states, len(self.weights.readout)
+        more, own = self.grown(ny), np.arange(nx, nx + ny)
+        weights, signs, ridges = more.weights, more.signs, more.ridges
+        weights.update[own, own], weights.readout[:, own], weights.gain[own] = (
+            0.95,
+            np.eye(ny),
+            0.02 * np.eye(ny),
         )
-        kept, new, z = np.r_[:na, nx:width], slice(na, nx), slice(width, None)
-        for target, source in zip((weights, signs, ridges), (old, self.signs, self.ridges), strict=True):
-            target.update[:na, kept], target.gain[:na] = source.update, source.gain
-            target.readout[:, np.r_[:na, nx]] = source.readout
+        signs.update[own, own] = signs.update[:nx, own] = signs.readout[:, own] = signs.gain[own] = FREE
+        ridges.update[:nx, own] = ridges.readout[:, own] = LINEAR_RIDGE
+        ridges.gain[own] = GAIN_RIDGE
+        return replace(more, drifts=ny)
 
-        # Each unit starts along an output's own prediction, or along one input, with a little of the rest.
-        ways = np.zeros((len(bends) + width - nx - 1, samples.shape[1]))
-        ways[: len(bends), :na], ways[len(bends) :, na:] = old.readout[:, :na], np.eye(width - nx - 1)
-        lean = ways[np.arange(hidden) % len(ways)] * random.choice([-1, 1], (hidden, 1))
-        lean += 0.5 * random.normal(size=lean.shape) / np.sqrt(lean.shape[1])
-        along = samples @ lean.T
-        spread = along.std(axis=0) + 1e-6
-        weights.units[:, kept[:-1]] = lean / spread[:, None]
-        weights.units[:, -1] = -along[random.integers(len(samples), size=hidden), np.arange(hidden)] / spread
-        signs.units[:, kept], ridges.units[:, :-1] = FREE, _CURVED_RIDGE
+    def with_taps(self, mixing: Array) -> Self:
+        """A linear network on other taps. Row i of `mixing` says which of those stand in for the
+        present tap i."""
 
-        leak = (1 - poles_now)[:, None]
-        weights.update[new, z] = 0.02 * own[:, None] * leak * random.random((len(own), hidden))
-        signs.update[new, kept], signs.update[new, z] = FREE, own[:, None]
-        ridges.update[new] = _CURVED_RIDGE / leak
-        ridges.update[new, width - 1] = 0
-        weights.readout[owners, np.arange(na, nx)] = 1
-        signs.gain[new], ridges.gain[new] = FREE, _GAIN_RIDGE
-        if form == "recurrent":
-            weights.update[new, new] = np.diag(poles_now)
-            signs.update[new, new], signs.units[:, new] = np.outer(own, own), own
-            ridges.update[np.arange(na, nx), np.arange(na, nx)] = 0
-        return replace(
-            self, weights=weights, signs=signs, ridges=ridges, bends=np.r_[self.bends, own], form=form
+        def mixed(parts: Parts, columns: Array) -> Parts:
+            update = np.hstack((parts.update[:, : self.n_states], columns, parts.update[:, -1:]))
+            return parts._replace(units=np.zeros((0, update.shape[1])), update=update)
+
+        first = [self.n_states] * mixing.shape[1]
+        signs, ridges, ties = (
+            mixed(old, old.update[:, first]) for old in (self.signs, self.ridges, self.ties)
         )
+        weights = mixed(self.weights, self.weights.update[:, self.taps] @ mixing)
+        return replace(self, weights=weights, signs=signs, ridges=ridges, ties=ties)
 
-    def slow_poles(self, horizon: int) -> tuple[Array, Array]:
-        """By how much each pole is too slow, in units of 1 / horizon, and the slopes of that in the weights.
+    def radius(self) -> float:
+        """The size of the largest pole, with the units off."""
+        return float(abs(np.linalg.eigvals(self.weights.update[:, : self.n_states])).max())
 
-        A filter that does not forget its start could carry later rows back through it, and so cheat. A model
-        that grows is only discouraged, since some plants do.
+    def slow_poles(self, memory: int) -> Penalties:
+        """By how much each pole is too slow, in units of 1 / memory.
+
+        A filter that does not forget its start within `memory` steps could carry later rows back through it,
+        and so cheat.
         """
         units, update, readout, gain = weights = self.weights
         nx, width = len(update), units.shape[1]
@@ -123,7 +174,7 @@ class Network:
         patterns = patterns if len(units) else patterns[:1]
         moves = update[:, :nx] + (update[:, width:] * patterns[:, None].astype(float)) @ units[:, :nx]
         excesses, slopes = [], []
-        for used, most, weight in ((gain, 1 - 3 / horizon, 10), (0 * gain, 1, 3)):
+        for used, most, weight in ((gain, 1 - 3 / memory, 10), (0 * gain, 1, 10))[: 1 + self.stable]:
             kept, most = np.eye(nx) - used @ readout[:, :nx], max(most, 0.9)
             radii = abs(np.linalg.eigvals(moves @ kept)).max(axis=1)
             if radii.max() <= most:
@@ -133,25 +184,20 @@ class Network:
             left = np.linalg.pinv(right).astype(complex)
             for k in np.flatnonzero(abs(poles) > most):
                 change = np.outer(left[k], right[:, k]) * complex(poles[k]).conjugate() / abs(poles[k])
-                change, slope = (
-                    change.real * weight * horizon,
-                    weights.shaped(np.zeros(sum(part.size for part in weights))),
-                )
+                change, slope = change.real * weight * memory, weights.filled(0)
                 slope.update[:, :nx] = own = change @ kept.T
-                slope.update[:, width:], slope.units[:, :nx] = (
-                    own @ units[:, :nx].T * on,
-                    on[:, None] * (update[:, width:].T @ own),
-                )
+                slope.update[:, width:] = own @ units[:, :nx].T * on
+                slope.units[:, :nx] = on[:, None] * (update[:, width:].T @ own)
                 slope.readout[:, :nx] = -(moved @ used).T @ change
                 slope.gain[:] = -moved.T @ change @ readout[:, :nx].T * (used is gain)
-                excesses.append(weight * horizon * (abs(poles[k]) - most))
+                excesses.append(weight * memory * (abs(poles[k]) - most))
                 slopes.append(slope.flat())
-        return np.array(excesses), np.array(slopes).reshape(len(excesses), sum(part.size for part in weights))
+        return Penalties(np.array(excesses), np.array(slopes).reshape(len(excesses), weights.size))
 
     def with_weights(self, flat: Array) -> Self:
         """New weights, with any feedback among the curved states scaled down until it is a contraction."""
-        weights, curved = self.weights.shaped(flat), np.flatnonzero(self.bends)
-        if self.form == "recurrent":
+        weights, curved = self.weights.shaped(flat), list(self.fed_back)
+        if curved:
             among = np.ix_(curved, curved)
             through = abs(weights.update[curved, weights.units.shape[1] :]) @ abs(weights.units[:, curved])
             radius = abs(np.linalg.eigvals(abs(weights.update[among]) + through)).max()

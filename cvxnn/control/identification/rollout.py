@@ -6,8 +6,7 @@ from cvxnn._compiled.jit import kernel, lean_subroutine
 from cvxnn._compiled.simd import WIDTH, item, load_first, spread, store_first
 from cvxnn._compiled.vectors import add_multiple, clear, copy, dot
 from cvxnn._core.arrays import Array
-from cvxnn.control.identification.network import Parts
-from cvxnn.program.program import Indices
+from cvxnn.control.identification.network import Indices, Parts
 
 
 @lean_subroutine
@@ -23,14 +22,23 @@ def _combine(out: Array, shares: Array, rows: Array) -> None:
 
 @lean_subroutine
 def _advance(
-    weights: Parts, columns: Parts, blur: float, row: Array, x: Array, slopes: Array, room: tuple[Array, ...]
+    weights: Parts,
+    columns: Parts,
+    smoothing: float,
+    row: Array,
+    x: Array,
+    slopes: Array,
+    work: tuple[Array, Array, Array, Array],
 ) -> None:
     """Replace `x` and its `slopes` by those of the next state.
+
+        p = units [x, v, 1],    z = (p + √(p² + smoothing²)) / 2,    next x = update [x, v, 1, z]
+        next slopes = (∂ next x / ∂x) slopes + ∂ next x / ∂weights
 
     The loops are plain, since `vectors` is slow where a few numbers are read straight after being written.
     """
     units, update, nx, width = weights.units, weights.update, len(x), weights.units.shape[1]
-    joined, bends, mixed, out = room[0][0], room[0][1], room[1], room[2]
+    joined, bends, mixed, out = work
     for j in range(nx):
         joined[j] = x[j]
     for j in range(nx, width - 1):
@@ -40,7 +48,7 @@ def _advance(
         p = 0.0
         for j in range(width):
             p += units[h, j] * joined[j]
-        size = np.sqrt(p * p + blur * blur)
+        size = np.sqrt(p * p + smoothing * smoothing)
         joined[width + h], bends[h] = (p + size) / 2, 0.5 + 0.5 * p / (size + 1e-300)
     for i in range(nx):
         p = 0.0
@@ -91,7 +99,7 @@ def _miss(
 def sweep(
     weights: Parts,
     columns: Parts,
-    blur: float,
+    smoothing: float,
     run: Array,
     start: Array,
     leads: Indices,
@@ -105,12 +113,13 @@ def sweep(
 
     Writes the error one step ahead at every row and those of the copies at `leads`, and returns their count.
     `columns` says where each weight's slope goes along the last axis of `jacobian`; the first columns are for
-    `start`. With no columns there, only errors are found. ReLUs are rounded off over `blur`.
+    `start`. With no columns there, only errors are found. ReLUs are rounded off over `smoothing`.
     """
     nx, ny, size = len(start), len(weights.readout), jacobian.shape[2]
     x, ahead = np.empty(nx), np.empty(nx)
     slopes, slopes_ahead = np.zeros((nx, size)), np.zeros((nx, size))
-    room = np.empty((2, weights.update.shape[1])), np.empty((nx, nx)), np.empty((nx, size))
+    width = weights.update.shape[1]
+    work = np.empty(width), np.empty(width), np.empty((nx, nx)), np.empty((nx, size))
     copy(x, start)
     for i in range(nx if size else 0):
         slopes[i, i] = 1.0
@@ -125,7 +134,7 @@ def sweep(
                 slopes[i, np.uint64(columns.gain[i, o])] -= errors[count, o]
         steps_ahead[count] = 1
         count += 1
-        _advance(weights, columns, blur, run[t], x, slopes, room)
+        _advance(weights, columns, smoothing, run[t], x, slopes, work)
         if t % stride == 0:
             copy(ahead, x)
             for i in range(nx):
@@ -134,7 +143,7 @@ def sweep(
             for lead in leads:
                 if t + lead < len(run):
                     for k in range(t + done, t + lead):
-                        _advance(weights, columns, blur, run[k], ahead, slopes_ahead, room)
+                        _advance(weights, columns, smoothing, run[k], ahead, slopes_ahead, work)
                     _miss(
                         weights, columns, run[t + lead], ahead, slopes_ahead, errors[count], jacobian[count]
                     )

@@ -1,132 +1,255 @@
-"""`fit_dynamics`: train linear and curved models, and keep the one that predicts later data best."""
+"""`fit_dynamics`: from a log's timing and feedback to linear and curved models, and the choice among them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, as_choice, as_count, find_name, list_names
+from cvxnn._core.arrays import Columns, as_choice, as_count, find_name, list_names
 from cvxnn._core.errors import InputError, NoSolutionError
 from cvxnn._core.progress import progress_bar
 from cvxnn.control.dynamics import Dynamics
-from cvxnn.control.identification.freezing import filtered, freeze, whitened
-from cvxnn.control.identification.logs import MOST_OUTPUTS, Log, read_log
-from cvxnn.control.identification.split import BLOWN_UP, Split
-from cvxnn.control.identification.starts import from_lags, from_subspace
-from cvxnn.control.identification.training import Fit, train
+from cvxnn.control.identification.curved import CurvedSearch, Judge, Judged
+from cvxnn.control.identification.feedback import fed_back, require_excitation, require_plant
+from cvxnn.control.identification.freezing import freeze
+from cvxnn.control.identification.gains import Signs, read_signs, responses, sign_rules
+from cvxnn.control.identification.linear import Candidate, LinearSearch
+from cvxnn.control.identification.logs import MOST_OUTPUTS, Log, Scaled, read_log
+from cvxnn.control.identification.network import Network
+from cvxnn.control.identification.regressions import Past
+from cvxnn.control.identification.remarks import remarks
+from cvxnn.control.identification.same_row import same_row_outputs
+from cvxnn.control.identification.split import SEARCH_ROWS, Split
+from cvxnn.control.identification.timing import Taps, find_taps
+from cvxnn.control.identification.training import Criterion, Fit, started, train
 from cvxnn.control.report import DynamicsReport
 
 FEWEST_ROWS, MOST_DRIVES = 30, 32
-FORMS = ("filter", "recurrent")
+FORMS = ("filter", "recurrent", "general")
 _ALLOWED = {"auto": (1, -1), "convex": (1,), "concave": (-1,), "affine": ()}
-# A larger model is kept only if its held-out error is under this share of the smaller one's.
-_MARGIN = 0.9
+_MOST_GROWTH = 30
+"""An unstable model's free runs are followed until they amplify an error this much."""
+
+
+class _Training(NamedTuple):
+    """What every model of one log is trained on."""
+
+    scaled: Scaled
+    split: Split
+    taps: Taps
+    criterion: Criterion
+
+    def refit(self, network: Network, horizon: int = 1) -> Fit:
+        """Go on training on the whole log. A column that never changes gets no weight."""
+        runs, criterion = (
+            self.split.runs(self.split.whole, self.taps),
+            self.criterion._replace(horizon=horizon),
+        )
+        criterion = criterion if network.form == "linear" else criterion._replace(rules=None)
+        fit = train(started(network, runs, 200), runs, criterion, 25 if self.split.rows <= SEARCH_ROWS else 6)
+        if not fit.loss < np.inf:
+            raise NoSolutionError(f"The {network.form} model blows up on this log. Try another form or seed.")
+        still = network.n_states + np.flatnonzero(np.ptp(np.concatenate(runs), axis=0)[: len(self.taps)] == 0)
+        fit.network.weights.units[:, still] = fit.network.weights.update[:, still] = 0
+        return fit
+
+    def frozen(self, network: Network, horizon: int) -> Dynamics:
+        return freeze(self.refit(network, horizon), self.taps, self.split, self.scaled)
 
 
 def fit_dynamics(
-    inputs: Any,
-    outputs: Any,
-    disturbances: Any = None,
+    inputs: Columns | Sequence[Columns],
+    outputs: Columns | Sequence[Columns],
+    disturbances: Columns | Sequence[Columns] | None = None,
     *,
-    times: Any = None,
+    times: Columns | Sequence[Columns | None] | None = None,
     curvature: str | Sequence[str] | Mapping[str, str] = "auto",
+    signs: Signs | None = None,
     form: str = "auto",
     horizon: int | None = None,
     order: int | None = None,
     hidden: int | None = None,
+    same_row: Sequence[str] | None = None,
+    check_excitation: bool = True,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Dynamics:
-    """Identify a plant from a log. Row k holds the outputs measured at one instant and the inputs applied
-    from it.
+    """Identify a plant from a log, which may have been recorded under feedback.
+
+    Row k holds the outputs measured at one instant and the inputs applied from it.
 
     Args:
         inputs: Shape (rows, inputs): an array, DataFrame or mapping. Or a list of those, one for each run.
-            Likewise `outputs`, `disturbances` and `times`. A row with NaN is a gap.
-        times: Seconds or dates, by which gaps are found. By default a DataFrame's index, if it holds dates;
+            Likewise `outputs`, `disturbances` and `times`. A row with NaN, or a mark such as −999, is a gap.
+        times: Seconds or dates, by which gaps are found. By default the pandas index, if it holds times;
             where a numeric one skips, as after `dropna`, that is a gap too.
         curvature: What each output may be besides affine: "convex" (for upper limits and costs), "concave"
-            (for lower limits), "affine" (for set points and bands) or "auto". One word, a list, or by name.
-        form: "filter", "recurrent" or "linear" to keep that form whatever the held-out errors say.
-        horizon: How many steps ahead the error is trained and judged. By default a quarter of the log, up to
-            100.
-        order: The number of affine states. By default the held-out error chooses.
-        hidden: The number of ReLUs. By default it follows the number of columns.
+            (for lower limits), "affine", or "auto" for any shape. One word, a list, or by name.
+        signs: Known signs of gains, as `{output: {input or disturbance: 1 or -1}}`.
+        form: "linear", "filter", "recurrent" or "general" to keep that form whatever the held-out errors say.
+        horizon: How many steps ahead the error is judged, and trained if the log shows no feedback. By
+            default a quarter of the log, up to 100.
+        order: The number of the plant's own affine states, dead times aside. By default the log chooses.
+        hidden: The number of ReLUs in a curve. By default it follows the size of the log.
+        same_row: The outputs that answer the inputs of their own row. By default they are found.
+        check_excitation: False fits even a log in which an input only follows other columns.
 
     Returns:
-        The dynamics, refitted on the whole log. `report` holds the held-out errors, and `linear` the linear
-        model.
+        The dynamics of the whole log. `report` holds the held-out errors, `response()` the gains, and
+        `linear` the linear model.
+
+    Raises:
+        InputError: Also if the log cannot show what an input does. See `excite`.
     """
     log = read_log(inputs, outputs, disturbances, times)
-    allowed = _allowed(curvature, log.output_names)
-    form = as_choice(form, "form", ("auto", "linear", *FORMS))
-    if form in FORMS and not any(allowed):
-        raise InputError(
-            f"form={form!r} is curved, but curvature makes every output affine. Change one of them."
-        )
+    nu, ny, allowed = len(log.input_names), len(log.output_names), _allowed(curvature, log.output_names)
+    forms = _forms(as_choice(form, "form", ("auto", "linear", *FORMS)), allowed)
+    imposed = read_signs(signs, log.output_names, log.names[:-ny])
+    orders = _orders(ny) if order is None else [as_count(order, "order", 1, 40)]
+    hidden = None if hidden is None else as_count(hidden, "hidden", 1, 128)
+    horizon = None if horizon is None else as_count(horizon, "horizon", 1, 2_000)
+    seed = as_count(seed, "seed", 0, 2**63 - 1)
     _check_size(log)
-    ny, width = len(allowed), log.runs[0].shape[1]
-    orders = (
-        [as_count(order, "order", 1, 40)]
-        if order is not None
-        else sorted({ny, 2 * ny, min(3 * ny, ny + 12), min(4 * ny, ny + 12), max(6, ny + 1)})
-    )
-    units = min(max(8, 2 * width), 24) if hidden is None else as_count(hidden, "hidden", 1, 128)
-    random = np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1))
-    split = Split(log.runs, None if horizon is None else as_count(horizon, "horizon", 1, 2_000))
-    forms = [name for name in FORMS if form in (name, "auto") and any(allowed)]
-    with progress_bar("Identifying", len(orders) + len(forms) + 1, progress, "model") as bar:
-        linear = []
-        for count in orders:
-            linear += _linear_fits(split, ny, count)
-            bar.update()
-        best = {"linear": _best_order(split, linear, width + ny)}
-        for name in forms:
-            best[name] = _curved_fit(split, *best["linear"], allowed, name, units, random)
-            bar.update()
-        scores = {
-            name: split.score(errors) * (_MARGIN if name == "linear" else 1)
-            for name, (_, errors) in best.items()
-        }
-        chosen = min(scores, key=scores.__getitem__) if form == "auto" else form
-        final = {name: split.refit(best[name][0]) for name in dict.fromkeys(("linear", chosen))}
-        if form == "auto" and not final[chosen].loss < final["linear"].loss:  # the win did not last
-            chosen = "linear"
-        if not final[chosen].loss < np.inf:
-            raise NoSolutionError(
-                f"The {chosen} model blows up on this log. Try another form, seed or horizon."
+
+    with progress_bar("Identifying", len(forms) + 2, progress, "model") as bar:
+        scaled, past = _timed(log, same_row)
+        if check_excitation:
+            require_excitation(past, log.names)
+        training, best, plain = _linear(scaled, past, orders)
+        split, network, controlled = training.split, best.fit.network, bool(fed_back(past).any())
+        lasting = int(np.log(_MOST_GROWTH) / np.log(max(network.radius(), 1.001))) + 1
+        if imposed.any():
+            rules = sign_rules(imposed, training.taps, min(lasting, 3 * training.criterion.memory))
+            training = training._replace(criterion=training.criterion._replace(rules=rules))
+        horizon = max(1, min(horizon or min(training.criterion.memory, lasting), split.longest - 1))
+        judge = Judge(split, training.taps, training.criterion, horizon, controlled or not network.stable)
+        kept, model = judge.linear(network, orders)
+        models = {"linear": model}
+        bar.update()
+        if forms:
+            base = judge.refitted(plain.fit.network)
+            judge.criterion = judge.criterion._replace(rules=None)
+            search = CurvedSearch(judge, base, allowed, hidden, seed)
+            for name in forms:
+                model = search.general(nu) if name == "general" else search.one_way(name)
+                models[name] = judge.polished(model) if name == form else model
+                bar.update()
+        linear, errors = _linear_dynamics(training, network, kept, models["linear"].horizon)
+        dynamics = linear
+        for chosen in [form] if form != "auto" else _preferred(judge, models):
+            dynamics = (
+                linear
+                if chosen == "linear"
+                else replace(
+                    training.frozen(models[chosen].fit.network, models[chosen].horizon), linear=linear
+                )
             )
-        frozen = {
-            name: freeze(final[name], split.whole, log, split.center, split.spread)
-            for name in {"linear", chosen}
-        }
-    errors_by_form = {name: (errors * split.spread[-ny:]).tolist() for name, (_, errors) in best.items()}
-    notes = (
-        log.notes
-        + split.notes
-        + _remarks(log, split, best[chosen][1], chosen == "linear" and form == "auto" and bool(forms))
-    )
+            if not imposed.any() or dynamics.response().obeys(imposed):
+                break
+        else:
+            raise NoSolutionError(
+                "No model of this log has those signs. Check them, or try another order or form."
+            )
     report = DynamicsReport(
         chosen,
-        errors_by_form,
-        split.leads,
+        {name: (model.errors.table * scaled.spread[-ny:]).tolist() for name, model in models.items()},
+        models[chosen].errors.leads,
         list(log.output_names),
-        split.rows,
+        sum(map(len, log.runs)),
         split.held_out_rows,
         len(log.runs),
-        notes,
+        [],
+        controlled,
+        *errors,
     )
-    return replace(frozen[chosen], report=report, linear=None if chosen == "linear" else frozen["linear"])
+    dynamics = replace(dynamics, report=report)
+    if check_excitation:
+        require_plant(past, dynamics.response())
+    tried = form == "auto" and bool(forms)
+    return replace(dynamics, report=replace(report, notes=remarks(dynamics, scaled, split, imposed, tried)))
 
 
-def _allowed(curvature: Any, names: Sequence[str]) -> list[tuple[int, ...]]:
+def _timed(log: Log, same_row: Sequence[str] | None) -> tuple[Scaled, Past]:
+    """The log with every output depending on earlier rows alone."""
+    scaled, sizes = Scaled.of(log), (len(log.input_names), len(log.output_names))
+    if same_row is None:
+        early = same_row_outputs(Past(scaled.runs, *sizes))
+    else:
+        names = [same_row] if isinstance(same_row, str) else same_row
+        early = sorted({find_name(str(name), log.output_names, "output") for name in names})
+    scaled = scaled.moved_down(early) if early else scaled
+    return scaled, Past(scaled.runs, *sizes)
+
+
+def _linear(scaled: Scaled, past: Past, orders: list[int]) -> tuple[_Training, Candidate, Candidate]:
+    """The best linear model, and a plainer one to build on."""
+    ny, taps = len(past.outputs), find_taps(past)
+    most_delay = min(max(tap.delay for tap in taps) + 3, past.reach)
+    split = Split(scaled.runs, ny, most_delay)
+    criterion = Criterion(1, max(1, min(100, split.rows // 4)))
+    best, plain = LinearSearch(split, ny, criterion, most_delay).run(taps, orders)
+    split = Split(scaled.runs, ny, max(tap.delay for tap in best.taps))
+    return _Training(scaled, split, best.taps, criterion), best, plain
+
+
+def _linear_dynamics(
+    training: _Training, network: Network, kept: Network, horizon: int
+) -> tuple[Dynamics, tuple[list[int], list[list[list[float]]]]]:
+    """With the standard errors of its step responses at some leads, which only a fit one step ahead gives."""
+    scaled, split, taps, _ = training
+    fit, ny = training.refit(network), len(scaled.log.output_names)
+    dynamics = freeze(fit, taps, split, scaled) if horizon == 1 else training.frozen(kept, horizon)
+    steps = dynamics.response().steps
+    leads = np.unique((np.linspace(0, 1, 40) ** 2 * (len(steps) - 1)).round().astype(int)).tolist()
+    with np.errstate(all="ignore"):
+        values, errors = responses(fit, split.runs(split.whole, taps), taps, leads)
+        units = scaled.spread[-ny:, None] / scaled.spread[:-ny]
+        # Where two sound fits disagree, both lie within two standard errors.
+        errors = np.nan_to_num(np.hypot(errors * units, (values * units - steps[leads]) / 2), nan=1e30).clip(
+            0, 1e30
+        )
+    return dynamics, (leads, errors.tolist())
+
+
+def _preferred(judge: Judge, models: dict[str, Judged]) -> list[str]:
+    """The forms worth keeping, best first. The general one needs a wider margin, since it gives
+    up convexity."""
+    kept, linear = ["linear"], models["linear"]
+    for name in list(models)[1:]:
+        if models[name].cost < linear.cost:
+            model = models[name] = judge.polished(models[name])
+            margin = 0.95 if name == "general" else 0.98
+            if judge.beats(model, linear) and (
+                len(kept) == 1 or judge.outdoes(model, models[kept[0]], margin)
+            ):
+                kept.insert(0, name)
+    return kept
+
+
+def _orders(outputs: int) -> list[int]:
+    return sorted(
+        {outputs + min(extra * outputs // 2, 12) for extra in (0, 1, 2, 3, 4, 6)} | {max(6, outputs + 1)}
+    )
+
+
+def _forms(form: str, allowed: list[tuple[int, ...]]) -> list[str]:
+    """The curved forms to try."""
+    possible = [name for name in FORMS if max(map(len, allowed)) > (name == "general")]
+    if form in FORMS and form not in possible:
+        raise InputError(f"form={form!r} bends in a way that curvature allows no output. Change one of them.")
+    return [name for name in possible if form in (name, "auto")]
+
+
+def _allowed(
+    curvature: str | Sequence[str] | Mapping[str, str], names: Sequence[str]
+) -> list[tuple[int, ...]]:
     if isinstance(curvature, Mapping):
         words = ["auto"] * len(names)
         for name, word in curvature.items():
             words[find_name(str(name), names, "output")] = word
     else:
-        words = list(curvature) if isinstance(curvature, list | tuple) else [curvature] * len(names)
+        words = list(curvature) if isinstance(curvature, list | tuple) else [str(curvature)] * len(names)
     if len(words) != len(names):
         raise InputError(
             f"curvature has {len(words)} words. Give one, or one for each of {list_names(names)}."
@@ -147,93 +270,10 @@ def _check_size(log: Log) -> None:
             f"The log has {rows} usable rows, but {FEWEST_ROWS} are needed. "
             f"{' '.join(log.notes) or 'Log for longer.'}"
         )
-    names, ranges = (
-        log.input_names + log.disturbance_names + log.output_names,
-        np.ptp(np.concatenate(log.runs), axis=0),
-    )
+    names, ranges = log.names, np.ptp(np.concatenate(log.runs), axis=0)
     for group in (log.input_names, log.output_names):
         if not any(ranges[names.index(name)] for name in group):
             raise InputError(
                 f"{list_names(group)} never change in the log, so nothing can be learnt. Log "
                 "the plant while they vary."
             )
-
-
-def _linear_fits(split: Split, outputs: int, order: int) -> list[Fit]:
-    """The better of the two starts, once trained; none if both blow up."""
-    runs, horizon = split.early, split.horizon
-    lags = max(order // outputs + 1, min(horizon // 2, 25, sum(map(len, runs)) // (6 * runs[0].shape[1])))
-    fits = []
-    for network in filter(
-        None, (from_lags(runs, outputs, order, horizon), from_subspace(runs, outputs, order, lags))
-    ):
-        fit = train(split.started(network, runs), runs, horizon, 6)
-        if fit.loss < np.inf:
-            fits.append(train(whitened(fit, runs), runs, horizon, 25))
-    return [whitened(fit, runs) for fit in sorted(fits, key=lambda fit: fit.loss)[:1] if fit.loss < np.inf]
-
-
-def _best_order(split: Split, fits: list[Fit], weights_a_state: int) -> tuple[Fit, Array]:
-    """By Akaike's criterion, among the orders that do fairly well on the held-out rows.
-
-    A short held-out part is too noisy to rank orders by, but it does show which ones fail.
-    """
-    judged = [(fit, errors) for fit in fits if (errors := split.errors(fit)).max() < BLOWN_UP]
-    if not judged:
-        raise NoSolutionError("No model predicts this log without blowing up. Try a shorter horizon.")
-    least = min(split.score(errors) for _, errors in judged)
-    fair = [pair for pair in judged if split.score(pair[1]) <= 2 * least]
-    return min(fair, key=lambda pair: pair[0].loss + 2 * weights_a_state * len(pair[0].network.bends))
-
-
-def _curved_fit(
-    split: Split,
-    linear: Fit,
-    linear_errors: Array,
-    allowed: list[tuple[int, ...]],
-    form: str,
-    units: int,
-    random: np.random.Generator,
-) -> tuple[Fit, Array]:
-    """Try all outputs convex, all concave, and then each output the way that served it best."""
-    runs = split.early
-    samples = np.hstack((filtered(linear, runs)[0], np.concatenate(runs)[:, : -len(allowed)]))
-    tried: dict[tuple[int, ...], tuple[Fit, Array]] = {}
-
-    def attempt(bends: tuple[int, ...]) -> None:
-        if any(bends) and bends not in tried:
-            network = linear.network.curved(np.array(bends, float), form, units, samples, random)
-            fit = Fit(
-                network, np.pad(linear.starts, ((0, 0), (0, len(network.bends) - linear.starts.shape[1])))
-            )
-            for blur in (0.4, 0.1, 0.0):
-                fit = train(fit, runs, split.horizon, 12, blur)
-            tried[bends] = fit, split.errors(fit)
-
-    for end in (0, -1):
-        attempt(tuple(choices[end] if choices else 0 for choices in allowed))
-    options = [(0,) * len(allowed), *tried]
-    by_output = [
-        split.by_output(linear_errors) * _MARGIN,
-        *(split.by_output(errors) for _, errors in tried.values()),
-    ]
-    attempt(tuple(options[k][o] for o, k in enumerate(np.argmin(by_output, axis=0))))
-    return min(tried.values(), key=lambda pair: split.score(pair[1]))
-
-
-def _remarks(log: Log, split: Split, errors: Array, linear_won: bool) -> list[str]:
-    names, ranges = (
-        log.input_names + log.disturbance_names + log.output_names,
-        np.ptp(np.concatenate(log.runs), axis=0),
-    )
-    notes = ["No curved model was clearly better, so the linear one was kept."] * linear_won
-    if still := [name for name, size in zip(names, ranges, strict=True) if not size]:
-        notes.append(f"Nothing was learnt about {list_names(still)}, which never changed.")
-    if poor := [
-        name for name, error in zip(log.output_names, split.by_output(errors), strict=True) if error > 0.7
-    ]:
-        notes.append(
-            f"The error for {list_names(poor)} is near its whole spread. Log for longer, vary "
-            "the inputs more, or add disturbances."
-        )
-    return notes

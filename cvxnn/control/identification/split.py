@@ -1,123 +1,125 @@
-"""A log standardised and split in time: the earlier part trains, and the later part judges."""
+"""A standardised log, tapped and split in time: the earlier part trains, and the later part judges."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn.control.identification.network import Network
-from cvxnn.control.identification.training import Fit, trace, train
+from cvxnn.control.identification.timing import Taps
+from cvxnn.control.identification.training import first_state, trace
 
 _HELD_OUT = 0.25
 # Longer runs are cut into pieces, and of longer logs evenly spread pieces are used, to bound time and memory.
-_PIECE, _MOST_PIECES = 2_000, 200
-_SEARCH_ROWS, _FINAL_ROWS = 6_000, 60_000
+_PIECE, _MOST_PIECES = 750, 200
+SEARCH_ROWS, _JUDGING_ROWS, _FINAL_ROWS = 3_000, 3_000, 60_000
 _SETTLING = 20
 # A lead with fewer held-out predictions than this has no error worth reporting.
 _FEWEST_PREDICTIONS = 5
 BLOWN_UP = 1e30
 
 
+class Piece(NamedTuple):
+    """Rows of a run. Those of a held-out piece before `judged` only bring the filter up to date."""
+
+    run: int
+    start: int
+    stop: int
+    judged: int = 0
+
+
+class Errors(NamedTuple):
+    """The held-out RMSE at each of `leads` (rows) for each output (columns), as a share of its spread."""
+
+    table: Array
+    leads: list[int]
+    counts: Array
+
+    @property
+    def by_output(self) -> Array:
+        """Over all leads."""
+        return np.sqrt(self.counts @ self.table**2 / self.counts.sum()) + 1e-4
+
+    @property
+    def score(self) -> float:
+        """Over all leads and outputs."""
+        return float(np.exp(np.log(self.by_output).mean()))
+
+    @property
+    def one_step(self) -> float:
+        """Over all outputs, one step ahead."""
+        return float(np.exp(np.log(self.table[0] + 1e-4).mean()))
+
+
 class Split:
-    """Runs in standardised units.
+    """Pieces of the runs, without the first `skip` rows of each, whose delayed taps are not known.
 
     Attributes:
-        early: The runs that candidates are trained on.
-        whole: The runs that the chosen one is refitted on.
-        leads: The steps ahead at which `errors` are measured.
+        early: What candidates are trained on, when `late` is to judge them.
+        sample: A part of the `whole` that is small enough to search on.
     """
 
-    def __init__(self, runs: list[Array], horizon: int | None) -> None:
-        rows = np.concatenate(runs)
-        self.rows, self.center, varies = len(rows), rows.mean(axis=0), np.ptp(rows, axis=0) > 0
-        self.center[~varies] = rows[0, ~varies]
-        self.spread = np.where(varies, rows.std(axis=0), 1.0)
-        self._varies = varies
+    def __init__(self, runs: list[Array], outputs: int, skip: int) -> None:
+        self._runs, self._outputs = runs, outputs
         pieces = [
-            piece
-            for run in runs
-            for piece in np.array_split((run - self.center) / self.spread, -(-len(run) // _PIECE))
+            Piece(k, int(rows[0]), int(rows[-1]) + 1)
+            for k, run in enumerate(runs)
+            if len(run) > skip + 2
+            for rows in np.array_split(np.arange(skip, len(run)), -(-(len(run) - skip) // _PIECE))
         ]
+        self.rows = count_rows(pieces)
         self.held_out_rows = round(_HELD_OUT * self.rows)
         left, early, late = self.rows - self.held_out_rows, [], []
         for piece in pieces:
+            length = piece.stop - piece.start
             if left > 0:
-                early.append(piece[:left])
-            if left < len(piece):  # rows before the cut only bring the filter up to date
-                late.append((piece, max(left, min(_SETTLING, len(piece) // 4))))
-            left -= len(piece)
-        self.early, self.whole = (
-            [group[k] for k in _spread_out(group, most)]
-            for group, most in ((early, _SEARCH_ROWS), (pieces, _FINAL_ROWS))
-        )
-        self._late = [late[k] for k in _spread_out([piece for piece, _ in late], _FINAL_ROWS // 3)]
-        longest = max(map(len, self.early))
-        self.horizon = max(1, min(horizon or min(100, self.rows // 4), longest - 1))
-        self.leads: list[int] = []
-        used = sum(map(len, self.whole))
-        self.notes = [f"The model was trained on {used:,} rows, in stretches spread over the log."] * (
-            used < self.rows
-        )
+                early.append(piece._replace(stop=piece.start + min(left, length)))
+            if left < length:
+                late.append(piece._replace(judged=max(left, min(_SETTLING, length // 4))))
+            left -= length
+        most = SEARCH_ROWS if outputs == 1 else SEARCH_ROWS * 2 // 3
+        self.early, self.sample = _spread_out(early, most), _spread_out(pieces, most)
+        self.whole, self.late = _spread_out(pieces, _FINAL_ROWS), _spread_out(late, _JUDGING_ROWS)
+        self.longest = max(piece.stop - piece.start for piece in self.early)
 
-    def started(self, network: Network, runs: list[Array], rows: int | None = _SETTLING) -> Fit:
-        """A network with the first states that best explain the first rows of each run."""
-        return Fit(network, np.array([self._start(network, run[:rows]) for run in runs]))
-
-    @staticmethod
-    def _start(network: Network, run: Array) -> Array:
-        nx = len(network.bends)
-        start = np.zeros(nx)
-        with np.errstate(all="ignore"):
-            for _ in range(3 if network.bends.any() else 1):
-                _, errors, _, jacobian = trace(network, run, start, 1, free=np.zeros(0, np.int64))
-                slopes = jacobian[..., :nx].reshape(-1, nx)
-                if not (abs(slopes).max() < 1e6 and abs(errors).max() < 1e6):
-                    break
-                start = start - np.linalg.solve(
-                    slopes.T @ slopes + 1e-3 * np.eye(nx), slopes.T @ errors.ravel() + 1e-3 * start
+    def runs(self, pieces: list[Piece], taps: Taps) -> list[Array]:
+        """Tables of the taps, then the outputs."""
+        return [
+            np.column_stack(
+                (
+                    *(self._runs[k][start - delay : stop - delay, drive] for drive, delay in taps),
+                    self._runs[k][start:stop, -self._outputs :],
                 )
-        return start
+            )
+            for k, start, stop, _ in pieces
+        ]
 
-    def errors(self, fit: Fit) -> Array:
-        """The held-out RMSE for each lead and output, as a share of the output's spread."""
+    def errors(self, network: Network, taps: Taps, horizon: int) -> Errors:
         squares, leads = [], []
         with np.errstate(all="ignore"):
-            for run, first in self._late:
-                start = self._start(fit.network, run[: max(1, min(first, 200))])
-                state = trace(fit.network, run[:first] if first else run[:1], start, 1).states[-1]
+            for piece, run in zip(self.late, self.runs(self.late, taps), strict=True):
+                before = run[: max(1, piece.judged)]
+                state = trace(network, before, first_state(network, before[:200])).states[-1]
                 # From every row: with a stride, each lead would see its own phase of a daily pattern.
-                found = trace(fit.network, run[max(first - 1, 0) :], state, self.horizon, stride=1)
+                found = trace(network, run[len(before) - 1 :], state, horizon, stride=1)
                 squares.append(found.errors[1:] ** 2)
                 leads.append(found.steps_ahead[1:])
             every, ahead = np.concatenate(squares), np.concatenate(leads)
             counts = np.bincount(ahead)
-            enough = counts >= min(_FEWEST_PREDICTIONS, counts.max())
-            self.leads, self._counts = np.flatnonzero(enough).tolist(), counts[enough]
-            table = np.sqrt([every[ahead == lead].mean(axis=0) for lead in self.leads])
-        return np.where(table < BLOWN_UP, table, BLOWN_UP)
-
-    def by_output(self, errors: Array) -> Array:
-        """One figure for each output, over all leads."""
-        return np.sqrt(self._counts @ errors**2 / self._counts.sum()) + 1e-4
-
-    def score(self, errors: Array) -> float:
-        """One figure for a model."""
-        return float(np.exp(np.log(self.by_output(errors)).mean()))
-
-    def refit(self, fit: Fit) -> Fit:
-        """Go on training on the whole log. A column that never changes gets no weight."""
-        rounds = 25 if self.rows <= _SEARCH_ROWS else 8
-        fit = train(self.started(fit.network, self.whole, 200), self.whole, self.horizon, rounds)
-        units, update, readout, _ = fit.network.weights
-        still = len(update) + np.flatnonzero(~self._varies[: -len(readout)])
-        units[:, still] = update[:, still] = 0
-        return fit
+            kept = np.flatnonzero(counts >= min(_FEWEST_PREDICTIONS, counts.max()))
+            table = np.sqrt([every[ahead == lead].mean(axis=0) for lead in kept])
+        return Errors(np.where(table < BLOWN_UP, table, BLOWN_UP), kept.tolist(), counts[kept].astype(float))
 
 
-def _spread_out(pieces: list[Array], most: int) -> list[int]:
-    """Which pieces to use: about `most` rows in all, evenly spread, and the longest if there are very
-    many."""
-    lengths = np.array([len(piece) for piece in pieces])
+def count_rows(pieces: list[Piece]) -> int:
+    return sum(piece.stop - piece.start for piece in pieces)
+
+
+def _spread_out(pieces: list[Piece], most: int) -> list[Piece]:
+    """About `most` rows in all, evenly spread, and the longest pieces if there are very many."""
+    lengths = np.array([piece.stop - piece.start for piece in pieces])
     longest = np.sort(np.argsort(-lengths, kind="stable")[:_MOST_PIECES])
     if lengths[longest].sum() > most:
         longest = np.flatnonzero(lengths >= lengths[longest].min() // 2)
     count = min(len(longest), _MOST_PIECES, max(3, round(most / lengths[longest].mean())))
-    return longest[np.linspace(0, len(longest) - 1, count).round().astype(int)].tolist()
+    return [pieces[k] for k in longest[np.linspace(0, len(longest) - 1, count).round().astype(int)]]

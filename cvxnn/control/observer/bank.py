@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.control.observer import kalman
+from cvxnn.control.observer import kalman, settled
 from cvxnn.control.observer.plant import Layers, Noise, Plant
 
 
@@ -24,12 +24,14 @@ class Tuning(NamedTuple):
     log_prior: float
 
 
-TUNINGS = (Tuning(0.1, 0, 0), Tuning(0.6, 0, -2), Tuning(3, 0, -4), Tuning(0.6, 2, -4))
-_MEMORY = 0.92
+TUNINGS = (Tuning(0.1, 0, 0), Tuning(1, 0, -2), Tuning(4, 0, -3), Tuning(20, 0, -4), Tuning(0.6, 2, -4))
+_MEMORY = 0.9
 """The share of the evidence that is kept at each step."""
-_PRIOR_COUNT = 10.0
+_PRIOR_COUNT = 20.0
 """For how many readings the noise model's own variance counts."""
 _SETTLING = 300
+_NEARLY = 0.1
+"""Filters count as settled once the variance of each innovation is within this share of where it ends."""
 
 
 class Filters(NamedTuple):
@@ -79,11 +81,13 @@ class Bank:
         for tuning, process, first in zip(tunings, self._process, self._first, strict=True):
             process[:nx, :nx] = tuning.jumps**2 * jump @ jump.T + 1e-14 * np.diag(noise.covariance.diagonal())
             if offset_gain:
-                steps = max(1, round(1 / (tuning.speed * offset_gain)))
+                steps = 1 / (tuning.speed * offset_gain)
                 process[nx:, nx:] = np.diag([_variance(one, steps) for one in signatures])
                 first[nx:, nx:] = steps * process[nx:, nx:]
-        self._log_priors = np.array([tuning.log_prior for tuning in tunings], float)
         self._count = ny / (1 - _MEMORY)
+        self._priors = np.array([(tuning.log_prior, _PRIOR_COUNT, self._count) for tuning in tunings])
+        parts = self._direct, self._process, self.readout, self._baseline, self._gain, root
+        self._settled = None if len(self._units) else settled.settle(*parts)
 
     def start(self) -> Filters:
         count, mean = len(self._first), np.r_[self._noise.mean, np.zeros(len(self.shift))]
@@ -92,26 +96,50 @@ class Bank:
             np.tile(mean, (count, 1)), self._first.copy(), misfits, np.full(count, 1 / count), mean
         )
 
-    def advance(self, now: Filters, drives: Array, doubts: Array | None = None) -> Filters:
-        """One step on. `doubts` are the standard deviations of drives that had to be guessed."""
+    def step(self, now: Filters, drives: Array, measured: Array) -> tuple[Filters, Array] | None:
+        """A quick `advance` and `correct` with the outputs that were expected, if the filters
+        have settled."""
+        fixed = self._settled
+        if fixed is None or now.covariances is not fixed.covariances:
+            return None
+        means, misfits, weights, mean, expected = settled.step(
+            fixed.maps,
+            fixed.log_variances,
+            _MEMORY,
+            self._priors,
+            now.means,
+            now.misfits,
+            now.weights,
+            drives,
+            measured,
+        )
+        return Filters(means, fixed.covariances, misfits, weights, mean), expected
+
+    def advance(self, now: Filters, drives: Array, deviations: Array | None = None) -> Filters:
+        """One step on. `deviations` are the standard deviations of drives that had to be guessed."""
         means, covariances = kalman.predict(
             self._units, self._direct, self._hidden, self._process, drives, now.means, now.covariances
         )
-        if doubts is not None:
-            covariances += (self._drive_slopes * doubts**2) @ self._drive_slopes.T
+        if deviations is not None:
+            covariances += (self._drive_slopes * deviations**2) @ self._drive_slopes.T
         return Filters(means, covariances, now.misfits, now.weights, now.weights.dot(means))
 
     def expected(self, now: Filters) -> Array:
         return self.readout.dot(now.mean) + self._baseline
 
     def correct(self, now: Filters, measured: Array, complete: bool, restart: bool) -> Filters:
-        """Take in the outputs, using up `now`. With `restart` the state is in as much doubt as at first."""
+        """Take in the outputs, using up `now`. With `restart` the state is as uncertain as at first."""
         means, covariances, misfits = now.means, now.covariances, _MEMORY * now.misfits
         if restart:
             covariances += self._first
         if complete:
             whitened = self._whitening.dot(measured - self._baseline)
             kalman.correct(*self._whitened, whitened, means, covariances, misfits)
+            if fixed := self._settled:
+                excess = misfits[:, 1] - _MEMORY * now.misfits[:, 1] - fixed.log_variances
+                covariances = (
+                    fixed.covariances if abs(excess).max() < _NEARLY * len(measured) else covariances
+                )
         else:
             seen, noise = ~np.isnan(measured), self._noise.innovation_covariance
             root = np.linalg.cholesky(noise[np.ix_(seen, seen)])
@@ -122,8 +150,7 @@ class Bank:
             kalman.correct(readout, self._gain[:, seen] @ root, whitened, means, covariances, misfits)
             covariances += self._gain[:, ~seen] @ noise[np.ix_(~seen, ~seen)] @ self._gain[:, ~seen].T
             misfits[:, 0] += (~seen).sum()
-        weights = kalman.weigh(misfits, self._log_priors, _PRIOR_COUNT, self._count)
-        return Filters(means, covariances, misfits, weights, weights.dot(means))
+        return Filters(means, covariances, misfits, *kalman.weigh(misfits, self._priors, means))
 
     def state(self, now: Filters) -> Array:
         return now.mean[: len(self.drift)]
@@ -158,8 +185,8 @@ def _disturbances(slopes: Array, readout: Array, gain: Array, root: Array) -> tu
     return drift, shift, np.linalg.norm(innovations(drift, shift), axis=1).T
 
 
-def _variance(signature: Array, steps: int) -> float:
+def _variance(signature: Array, steps: float) -> float:
     """The variance a step of a random walk whose drift over `steps` just shows within as many, dead time
     aside. A Kalman filter then follows it in about that time."""
-    shown = signature[np.argmax(signature > 1e-6 * signature.max()) :][:steps]
+    shown = signature[np.argmax(signature > 1e-6 * signature.max()) :][: max(1, round(steps))]
     return float(1 / (steps**2 * np.mean(shown**2)))

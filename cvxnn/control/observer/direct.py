@@ -27,10 +27,13 @@ class Direct:
     def start(self) -> Reading:
         return Reading(self._none + np.nan, self._none, self._none)
 
-    def advance(self, now: Reading, drives: Array, doubts: Array | None = None) -> Reading:
+    def step(self, now: Reading, drives: Array, measured: Array) -> None:
+        """There is no quicker way than `advance` and `correct`."""
+
+    def advance(self, now: Reading, drives: Array, deviations: Array | None = None) -> Reading:
         count = len(self._plant.input_names)
         later = self._plant.advance(now.state, drives[:count], drives[count:]) + now.drift
-        return Reading(later, now.drift, self._rate if doubts is None else self._none)
+        return Reading(later, now.drift, self._rate if deviations is None else self._none)
 
     def expected(self, now: Reading) -> Array:
         return now.state

@@ -19,11 +19,11 @@ class History(NamedTuple):
 
     Attributes:
         drives: The inputs, then the disturbances. Over a gap the last value is held.
-        doubts: The standard deviation of each such guess; elsewhere 0.
+        deviations: The standard deviation of each such guess; elsewhere 0.
     """
 
     drives: Array
-    doubts: Array
+    deviations: Array
     outputs: Array
     notes: list[str]
 
@@ -75,7 +75,7 @@ def _bridged(drives: Array, names: tuple[str, ...]) -> tuple[Array, Array]:
     if (empty := np.flatnonzero(gaps.all(axis=0))).size:
         raise InputError(f"The history holds no believable value of {names[empty[0]]!r}. Give more rows.")
     latest = np.maximum.accumulate(np.where(gaps, np.argmin(gaps, axis=0), np.arange(len(gaps))[:, None]))
-    return np.take_along_axis(drives, latest, 0), gaps * np.nanstd(drives, axis=0)
+    return np.ascontiguousarray(np.take_along_axis(drives, latest, 0)), gaps * np.nanstd(drives, axis=0)
 
 
 def _spaced(table: Array, times: Array, step: float | None) -> Array:

@@ -132,20 +132,24 @@ def correct(
 
 
 @kernel
-def weigh(misfits: Array, log_priors: Array, prior_count: float, count: float) -> Array:
-    """Each filter's posterior probability after `count` readings, whose noise level is not taken on trust:
+def weigh(misfits: Array, priors: Array, means: Array) -> tuple[Array, Array]:
+    """Each filter's posterior probability, and the mean of `means` under those.
 
-    log weight = log prior − (Σ log s + (prior_count + count) log(prior_count + Σ ν² / s)) / 2
+    The noise level is not taken on trust. A row of `priors` holds a log probability, the number n₀ of
+    readings for which the noise model's own level counts, and the number n of those in `misfits`:
+
+        log weight = log prior − (Σ log s + (n₀ + n) log(n₀ + Σ ν² / s)) / 2
     """
-    weights, best, total = np.empty(len(misfits)), -np.inf, 0.0
+    weights, mean, best, total = np.empty(len(misfits)), np.zeros(means.shape[1]), -np.inf, 0.0
     for f in range(len(weights)):
-        weights[f] = (
-            log_priors[f] - (misfits[f, 1] + (prior_count + count) * np.log(prior_count + misfits[f, 0])) / 2
-        )
+        scatter = (priors[f, 1] + priors[f, 2]) * np.log(priors[f, 1] + misfits[f, 0])
+        weights[f] = priors[f, 0] - (misfits[f, 1] + scatter) / 2
         best = max(best, weights[f])
     for f in range(len(weights)):
         weights[f] = np.exp(weights[f] - best)
         total += weights[f]
     for f in range(len(weights)):
         weights[f] /= total
-    return weights
+        for j in range(len(mean)):
+            mean[j] += weights[f] * means[f, j]
+    return weights, mean

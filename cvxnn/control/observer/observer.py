@@ -1,5 +1,6 @@
 """The estimate that a controller carries from step to step."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, Columns
+from cvxnn._core.arrays import Array, Columns, Mask
 from cvxnn._core.errors import InputError
 from cvxnn._core.marks import Screen
 from cvxnn.control.observer.bank import Bank
@@ -65,9 +66,12 @@ class Observer:
         )
         believed = np.zeros(len(plant.output_names), bool)
         for k, measured in enumerate(history.outputs):
+            guessed = history.deviations[k - 1] if k and history.deviations[k - 1].any() else None
+            if k and guessed is None and believed.all():
+                observer._step(history.drives[k - 1], measured)
+                continue
             if k:
-                doubts = history.doubts[k - 1]
-                observer._advance(history.drives[k - 1], doubts if doubts.any() else None)
+                observer._advance(history.drives[k - 1], guessed)
             believed |= ~np.isnan(observer._correct(measured, ~believed))
         observer.message = " ".join([*history.notes, observer.message]).strip()
         if not believed.all() or np.isnan(observer.state).any():
@@ -78,8 +82,8 @@ class Observer:
     def next(self, inputs: Array, disturbances: Array, measured: Columns) -> Self:
         """One step and one measurement on."""
         later = type(self)(self.plant, self.estimator, self.estimate, self.screen)
-        later._advance(np.concatenate((inputs, disturbances)))
-        later._correct(as_series(measured, "measured", self.plant.output_names, 1, gaps=True)[0])
+        reading = as_series(measured, "measured", self.plant.output_names, 1, gaps=True)[0]
+        later._step(np.concatenate((inputs, disturbances), dtype=float), reading)
         return later
 
     @property
@@ -90,24 +94,36 @@ class Observer:
         """What a prediction adds to each next state, and to each output."""
         return self.estimator.corrections(self.estimate)
 
-    def _advance(self, drives: Array, doubts: Array | None = None) -> None:
-        self.estimate = self.estimator.advance(self.estimate, drives, doubts)
+    def _step(self, drives: Array, measured: Array) -> None:
+        """The quick way stands if every reading turns out to be ordinary."""
+        if quick := self.estimator.step(self.estimate, drives, measured.copy()):
+            estimate, expected = quick
+            screen, believed, leapt = self.screen.after(measured, expected)
+            if not (leapt or math.isnan(sum(believed.tolist()))):
+                self.estimate, self.screen, self.message = estimate, screen, ""
+                self.last_input = drives[: len(self.plant.input_names)]
+                return
+        self._advance(drives)
+        self._correct(measured)
+
+    def _advance(self, drives: Array, deviations: Array | None = None) -> None:
+        self.estimate = self.estimator.advance(self.estimate, drives, deviations)
         self.last_input = drives[: len(self.plant.input_names)]
 
-    def _correct(self, measured: Array, unseen: np.ndarray | None = None) -> Array:
+    def _correct(self, measured: Array, unseen: Mask | None = None) -> Array:
         """Returns the readings that were believed. Nothing is expected of outputs that are still `unseen`."""
         expected = self.estimator.expected(self.estimate)
         if unseen is not None:
             expected = np.where(unseen, measured, expected)
         self.screen, believed, leapt = self.screen.after(measured, expected)
-        complete = not np.isnan(believed.dot(believed))
+        complete = not math.isnan(sum(believed.tolist()))
         self.estimate, self.message = self.estimator.correct(self.estimate, believed, complete, leapt), ""
         if not complete:
             self.message = " ".join(
                 f"The reading {value:g} of {name!r} is not believable, and was taken as missing"
                 + (f", as were the {count - 1:,} before it." if count > 2 else ".")
                 for name, value, count in zip(
-                    self.plant.output_names, measured, self.screen.doubted, strict=True
+                    self.plant.output_names, measured, self.screen.skipped, strict=True
                 )
                 if count and not np.isnan(value)
             )
@@ -115,7 +131,7 @@ class Observer:
 
     def to_arrays(self) -> dict[str, Array]:
         """All that `from_arrays` needs to go on, with the same dynamics and `offset_gain`."""
-        screen = np.array([self.screen.lower, self.screen.upper, self.screen.doubted], float)
+        screen = np.array([self.screen.lower, self.screen.upper, self.screen.skipped], float)
         last = {} if self.last_input is None else {"last_input": self.last_input}
         return self.estimate._asdict() | {"screen": screen} | last
 
@@ -130,6 +146,6 @@ class Observer:
         if any(array.shape != shapes[name] or not np.isfinite(array).all() for name, array in given.items()):
             raise InputError("The saved estimate does not fit these dynamics. Start again from a history.")
         screen, observer.last_input = observer.screen, given.pop("last_input", None)
-        screen.lower, screen.upper, doubted = given.pop("screen").tolist()
-        screen.doubted, observer.estimate = list(map(int, doubted)), type(observer.estimate)(**given)
+        screen.lower, screen.upper, skipped = given.pop("screen").tolist()
+        screen.skipped, observer.estimate = list(map(int, skipped)), type(observer.estimate)(**given)
         return observer

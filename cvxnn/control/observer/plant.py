@@ -24,10 +24,6 @@ class Noise:
     mean: Array
     covariance: Array
 
-    # The names by which cli/shared/plan_files.py reads the two covariances.
-    surprise = property(lambda self: self.innovation_covariance)
-    spread = property(lambda self: self.covariance)
-
 
 class Plant(Protocol):
     """The parts of `Dynamics` that are read here."""

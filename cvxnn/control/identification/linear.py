@@ -1,0 +1,183 @@
+"""The search for a linear model's order, dead times and noise model, by its errors one step ahead."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxnn._core.arrays import Array
+from cvxnn._core.errors import NoSolutionError
+from cvxnn.control.identification.network import Network
+from cvxnn.control.identification.split import Split, count_rows
+from cvxnn.control.identification.starts import Subspace, from_lags
+from cvxnn.control.identification.timing import Tap, Taps
+from cvxnn.control.identification.training import DEPENDENCE, Criterion, Fit, filtered, started, train
+
+# In −2 log likelihood: what the log must say for a dead time at all, for a change of one, and for a
+# growing pole.
+_DELAY_COST, _SHIFT_COST, _INSTABILITY_COST = 4.0, 1.0, 15.0
+_MOST_SHIFTS, _SHORT = 30, 1_000
+_PLAIN = 1.1
+"""A curved model is built on the smallest linear one whose error is within this factor of the best."""
+
+
+class Candidate(NamedTuple):
+    fit: Fit
+    taps: Taps
+
+
+class LinearSearch:
+    """Trains candidates on a sample of the whole log, and ranks them by the Bayesian
+    information criterion."""
+
+    def __init__(self, split: Split, outputs: int, criterion: Criterion, most_delay: int) -> None:
+        self._split, self._outputs, self._criterion, self._most_delay = split, outputs, criterion, most_delay
+        self._rows = count_rows(split.sample)
+        self._tried: list[Candidate] = []
+
+    def run(self, guess: Taps, orders: list[int]) -> tuple[Candidate, Candidate]:
+        """The best model, and a plain one on the same taps."""
+        best = self._best_order(guess, orders)
+        if not best.fit.loss < np.inf:
+            raise NoSolutionError("No model predicts this log without blowing up. Try another order.")
+        # A state too many can stand in for a step of dead time, so the smaller models look for it too.
+        order = best.fit.network.order
+        smaller = [one for one in self._tried if one.taps == best.taps and one.fit.network.order < order]
+        taps = min(map(self._best_taps, [best, *sorted(smaller, key=self._cost)[:1]]), key=self._cost).taps
+        if taps != best.taps:
+            self._best_order(taps, [count for count in orders if order - self._outputs <= count <= order])
+        same = [one for one in self._tried if one.taps == taps]
+        best = min(same, key=self._cost)
+        reach = best.fit.loss + 2 * self._rows * self._outputs * np.log(_PLAIN)
+        plain = min(
+            (one for one in same if one.fit.loss <= reach),
+            key=lambda one: (one.fit.network.freedom, one.fit.loss),
+        )
+        stable = self._stable(best)
+        return stable, stable if plain is best else self._stable(plain)
+
+    def _cost(self, candidate: Candidate) -> float:
+        delays = sum(tap.delay > 0 for tap in candidate.taps)
+        # A gain of under a percent of the error is not worth a state, however long the log is.
+        price = max(np.log(self._rows), self._rows / 300)
+        return candidate.fit.loss + price * candidate.fit.network.freedom + _DELAY_COST * delays
+
+    def _trained(self, network: Network, taps: Taps, rounds: int = 25) -> Candidate:
+        runs = self._split.runs(self._split.sample, taps)
+        self._tried.append(Candidate(train(started(network, runs), runs, self._criterion, rounds), taps))
+        return self._tried[-1]
+
+    def _best_order(self, taps: Taps, orders: list[int]) -> Candidate:
+        """Goes up until two orders in a row bring nothing."""
+        runs = self._split.runs(self._split.sample, taps)
+        subspace, found = Subspace(runs, self._outputs), []
+        for order in orders:
+            both = [Candidate(from_guesses(subspace, runs, order, self._criterion, 2e-4), taps)]
+            self._tried += both
+            if both[0].fit.loss < np.inf:
+                both.append(self._trained(whitened(both[0].fit, runs).with_drifts(), taps, 15))
+            found.append(min(both, key=self._cost))
+            if np.argmin(list(map(self._cost, found))) < len(found) - 2:
+                break
+        return min(found, key=self._cost)
+
+    def _best_taps(self, best: Candidate) -> Candidate:
+        """Moves or merges one tap at a time for as long as that pays."""
+        seen = {best.taps}
+        while len(seen) < _MOST_SHIFTS:
+            for taps, mixing in self._neighbours(best.taps):
+                if taps not in seen:
+                    seen.add(taps)
+                    other = self._trained(best.fit.network.with_taps(mixing), taps, 6)
+                    if self._cost(other) < self._cost(best) - _SHIFT_COST:
+                        best = other
+                        break
+            else:
+                break
+        return best
+
+    def _neighbours(self, taps: Taps) -> Iterator[tuple[Taps, Array]]:
+        """Other taps, with the matrix that hands the weights over to them."""
+        for i in sorted(range(len(taps)), key=lambda i: not taps[i].delay):
+            drive, delay = taps[i]
+            siblings = [tap.delay for tap in taps if tap.drive == drive]
+            for later in (*siblings, delay + 1, delay - 1, delay + 2, 0):
+                if later != delay and 0 <= later <= self._most_delay and (delay or len(taps) <= 4):
+                    moved = [*taps[:i], Tap(drive, later), *taps[i + 1 :]]
+                    new = tuple(sorted(set(moved)))
+                    yield new, np.eye(len(new))[[new.index(tap) for tap in moved]]
+
+    def _stable(self, candidate: Candidate) -> Candidate:
+        """The model with no growing pole, unless the log insists on one."""
+        network = replace(candidate.fit.network, stable=True)
+        if network.radius() <= 1:
+            return candidate._replace(fit=candidate.fit._replace(network=network))
+        other = self._trained(network, candidate.taps)
+        allowance = _INSTABILITY_COST + 0.02 * self._rows
+        return other if other.fit.loss < candidate.fit.loss + allowance else candidate
+
+
+def from_guesses(
+    subspace: Subspace, runs: list[Array], order: int, criterion: Criterion, tolerance: float
+) -> Fit:
+    """Trains two first guesses for a few rounds, then goes on with the better, or in a short
+    log with both."""
+    guesses = filter(
+        None, (subspace.network(order), from_lags(runs, subspace.outputs, order, criterion.memory))
+    )
+    # Free runs are only trained for a stable model.
+    fits = [
+        train(started(replace(one, stable=criterion.horizon > 1), runs), runs, criterion, 6)
+        for one in guesses
+    ]
+    fits = sorted(fits, key=_loss)[: 2 if sum(map(len, runs)) <= _SHORT else 1]
+    trained = [
+        train(started(whitened(fit, runs), runs), runs, criterion, 25, tolerance)
+        for fit in fits
+        if fit.loss < np.inf
+    ]
+    return min(trained or fits, key=_loss)
+
+
+def _loss(fit: Fit) -> float:
+    return fit.loss
+
+
+def for_free_runs(
+    runs: list[Array], network: Network, orders: list[int], criterion: Criterion
+) -> Network | None:
+    """The best of the orders when trained on free runs, if those are then clearly better than `network`'s.
+
+    By Akaike's criterion, corrected for short logs.
+    """
+    ny, found = len(network.weights.readout), []
+    subspace, count = Subspace(runs, ny), ny * sum(map(len, runs)) / DEPENDENCE
+
+    def cost(fit: Fit) -> float:
+        return (
+            fit.loss
+            + max(2 * count / max(count - fit.network.freedom - 1, 1), count / 150) * fit.network.freedom
+        )
+
+    for order in orders:
+        found.append(from_guesses(subspace, runs, order, criterion, 5e-4))
+        if np.argmin(list(map(cost, found))) < len(found) - 2:
+            break
+    best, given = min(found, key=cost), train(started(network, runs, 200), runs, criterion, 0)
+    return best.network if cost(best) < cost(given) + 2 * count * np.log(0.95) else None
+
+
+def whitened(fit: Fit, runs: list[Array]) -> Network:
+    """The same linear model with states that are uncorrelated and of size about 1, as the
+    penalties assume."""
+    states, weights, nx = filtered(fit, runs)[0], fit.network.weights, fit.network.n_states
+    sizes, axes = np.linalg.eigh(states.T @ states / len(states))
+    back = axes * np.sqrt(np.maximum(sizes, 1e-2 * sizes.max() + 1e-12))
+    forth = np.linalg.inv(back)
+    update, readout = (
+        np.hstack((part[:, :nx] @ back, part[:, nx:])) for part in (forth @ weights.update, weights.readout)
+    )
+    return replace(
+        fit.network, weights=weights._replace(update=update, readout=readout, gain=forth @ weights.gain)
+    )
