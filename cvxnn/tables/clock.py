@@ -6,13 +6,14 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import CLOCK, DATE, parse_number
 from cvxnn.tables.layout import Layout
 from cvxnn.tables.times import DAY, HOUR, Times, as_seconds
 
 PLAIN_TIME = r"(?i:_?(?:date|time|zeit)[ _/]?(?:time|stamp)?)"
 _KIND = r"(?i:elapsed|sim|simulation|local|utc|unix|epoch|log|sample|relative|test|process)"
-_TIME = rf"(?:(?:{_KIND}[ _]?)?{PLAIN_TIME}|{_KIND}|(?i:seconds|minutes|hours|days)|t)(?: ?[(\[/_].*)?"
+_TIME = rf"(?:(?:{_KIND}[ _]?)?{PLAIN_TIME}|{_KIND}|(?i:ts|seconds|minutes|hours|days)|t)(?: ?[(\[/_].*)?"
 _COUNTER = r"(?i)run|operat|total|cumul|counter|meter|remain|(?<![a-z])(up|on|off)[ _-]?(time|hours)"
 
 
@@ -27,7 +28,13 @@ def find_clock(layout: Layout, taken: Collection[int]) -> list[int]:
         return [i for i in free if 2 * sum(bool(re.search(pattern, c)) for c in sample[i]) > len(sample[i])]
 
     if stamps := holding(rf"(?:{DATE}|\d[-/.]\d\d?\.? ).*{CLOCK}|{CLOCK}.* (?:{DATE})"):
-        return stamps[:1]
+        own = [i - 1 for i in taken]
+        if set(own) <= set(stamps) and len({tuple(sample[i]) for i in own}) > 1:
+            raise InputError(
+                f"{layout.source.label} has other times beside each column. Export it with one time column, "
+                "as a long table, or as a file for each tag; or choose one column with --time."
+            )
+        return own[:1] if len(own) > 1 and set(own) <= set(stamps) else stamps[:1]
     free = [i for i in free if not re.search(_COUNTER, names[i])]
     dates, clocks = holding(rf"^(\w+,? )?({DATE})(?![\d.])|^20\d\d[01]\d[0-3]\d$"), holding(CLOCK)
     called = [i for i in free if i in plain and i not in dates]
@@ -35,10 +42,12 @@ def find_clock(layout: Layout, taken: Collection[int]) -> list[int]:
         return [dates[0], (clocks or called)[0]]
     steps = {i: steps for i in free if i in layout.numeric and len(steps := _steps(sample[i]))}
     onward = [i for i in steps if (steps[i] >= 0).mean() > 0.9 and steps[i].any()]
-    even = [i for i in onward if (abs(steps[i] - (step := np.median(steps[i]))) < 0.1 * step).mean() > 0.6]
+    even = [i for i in onward if (abs(steps[i] - (step := np.median(steps[i]))) < 0.02 * step).mean() > 0.6]
     called += [i for i in onward if re.fullmatch(_TIME, names[i])]
-    # An unnamed first column is the index of a frame: its times, unless it just counts the rows.
-    called += [0] if 0 in even and layout.header and not layout.header[0] and np.median(steps[0]) != 1 else []
+    # The index of a frame holds its times, unless it just counts the rows.
+    index = layout.header and layout.header[0] in ("", "Unnamed: 0", "index")
+    called += [0] if index and 0 in even and np.median(steps[0]) != 1 else []
+    called += [i for i in even if names[i].lower() in ("s", "sec", "hour") and (steps[i] > 0).all()]
     called += [i for i in even if re.search("(?i)time|elapsed|epoch|seconds|minutes|hours|days", names[i])]
     return (called or [i for i in dates + clocks if i in plain or len(set(sample[i])) > 1])[:1]
 

@@ -128,12 +128,13 @@ def _notes(
 ) -> tuple[str, ...]:
     layout, label = body.layout, body.layout.source.label
     skipped = [f"{line} ({' '.join(filled(cells))[:30]!r})" for line, cells in sorted(body.skipped.items())]
-    clock = [layout.names[i] for i in found]
+    named = all(re.fullmatch(PLAIN_TIME, layout.names[i]) for i in found)
+    clock = " and ".join(repr(layout.names[i]) if layout.headings[i] else f"column {i + 1}" for i in found)
     notes = [
         (not layout.header, f"{label} has no header, so its columns are called 1, 2, ... by position."),
         (skipped, f"Skipped as not data in {label}: {list_lines(skipped)}."),
         (left_out, f"Left out, as text, mostly empty or row numbers: {list_names(left_out)}."),
-        (clock and not re.fullmatch(PLAIN_TIME, clock[0]), f"The times are taken from {list_names(clock)}."),
+        (not named, f"The times are taken from {clock}. See --time."),
         (times.repeated, f"The hour that {label} repeats when summer time ends is taken as two hours."),
         (doubt := layout.encoding_doubt(wanted), doubt),
     ]

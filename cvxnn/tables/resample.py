@@ -17,6 +17,11 @@ def find_step(times: Array) -> tuple[float, bool]:
     steps = np.diff(times)
     if not len(steps) or (steps == steps[0]).all():
         return float(steps[0]) if len(steps) else 1.0, True
+    if (steps > 1.25 * np.median(steps)).mean() > 0.05:  # a part may be logged at a slower rate
+        window = pd.Series(steps).rolling(8)
+        steady = (window.min() > 1.25 * np.median(steps)) & (window.max() < 1.25 * window.min())
+        if steady.mean() > 0.05:
+            return find_step(np.r_[0, steps[steady].cumsum()])[0], False
     kinds, counts = np.unique(np.log(steps).round(4), return_counts=True)
     exact = counts.max() >= max(2, 0.2 * len(steps))
     step = float(np.median(steps[abs(np.log(steps) - kinds[counts.argmax()]) < 1e-3] if exact else steps))
@@ -41,7 +46,7 @@ def resample(
     usual = find_step(lead)[0]
     step = step or usual
     grid = _grid(times, lead, step, len(logged))
-    outages = np.diff(times) > (max_gap or max(_longest_pause(lead), step))
+    outages = np.diff(times) > (max_gap or max(_longest_pause(lead), 1.5 * step))
     ends = pd.Series(times, times).where(np.append(outages, True)).bfill()  # of each row's unbroken stretch
     # A log that writes a value twice running is polled, so its silence does not mean "no change".
     regular = [_is_regular(readings.index.to_numpy()) for readings in logged]
@@ -53,7 +58,7 @@ def resample(
         slow = pace > 1.5 * usual
         polled = regular[j] and (repeats[j] or (any(repeats) and not slow) or len(t) == len(times))
         lasting = not (polled or measured) and (j in inputs or (slow and not regular[j]))
-        limit = max_gap or max(step, np.inf if lasting else 1.5 * pace if polled else _longest_pause(t))
+        limit = max_gap or max(1.5 * step, np.inf if lasting else 1.5 * pace if polled else _longest_pause(t))
         # Each reading holds until the next, but not into an outage. A plant that is off may be silent long.
         until = np.minimum(np.append(t[1:], np.inf), ends[t].to_numpy() + _NEAR * step)
         until = np.where((until - t <= limit) | ((v == 0) & (not (polled or measured))), until, t)

@@ -24,7 +24,7 @@ COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])"
 _STAMP = (
     r"^(?P<day>.*?)(?:T?(?P<h>\d+):(?P<m>\d\d?)(?::(?P<s>\d\d?))?(?:[.,](?P<fraction>\d+))?"
     r"(?: ?(?P<half>[AaPp])\.?[Mm]\b\.?)?(?:(?: [-–] |–).*:.*)? ?"  # AM or PM, and the end of an interval
-    r"(?:(?:UTC|GMT)?(?P<offset>[+-]\d\d?:?(?:\d\d)?)(?: ?\[.*\]| [A-Z]{3,4})?"
+    r"(?:(?:UTC|GMT)?(?P<offset>[+-]\d\d?:?(?:\d\d)?)(?: ?[\[(].*| [A-Z]{3,4})?"
     r"|\[?(?P<zone>[A-Z]\w+/[\w/]+|[A-Z]{3,4}\b|Z\b)\]?)?(?P<rest>.*))?$"
 )
 _NOT_DAY = r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\bat\b"

@@ -51,6 +51,15 @@ FORMS = {
     "newest first": lambda: CLEAN[::-1].to_csv(),
     "events": lambda: with_events().to_csv(),
     "events, newest first": lambda: with_events()[::-1].to_csv(),
+    "events an instant apart": lambda: (
+        pd.concat([SECONDS.assign(heat=0), SECONDS.rename(lambda t: t + 1e-5)]).sort_index().to_csv()
+    ),
+    "pasted with an overlap": lambda: pd.concat([CLEAN[:70], CLEAN[60:]]).to_csv(),
+    "two rates": lambda: pd.concat([CLEAN[:60].resample("5min").ffill(), CLEAN[60:]]).to_csv(),
+    "blank until it changes": lambda: CLEAN.where(CLEAN.diff() != 0).to_csv(),
+    "a row for each reading": lambda: (
+        late(long(CLEAN, True)).pivot(index="time", columns="entity_id", values="state").to_csv()
+    ),
     "long": lambda: long(CLEAN).to_csv(index=False),
     "long by time": lambda: long(CLEAN).sort_values("time")[::-1].to_csv(index=False, sep=";", decimal=","),
     "long with a typo": lambda: long(CLEAN).to_csv(index=False).replace(",heat,", ",HEAT,", 1),
@@ -155,6 +164,17 @@ def test_files_with_other_columns_are_joined_by_time(tmp_path):
     [
         (pd.concat([SECONDS, SECONDS + 1]), "line 122 is 107100 s out of order"),
         (pd.concat([CLEAN, CLEAN + np.array([1, 0, 1])]).sort_index(), "separate log"),
+        (
+            pd.concat(
+                [
+                    CLEAN[["heat"]].reset_index(),
+                    CLEAN[["outside"]].shift(freq="1h").reset_index(),
+                    CLEAN[["room"]].reset_index(),
+                ],
+                axis=1,
+            ),
+            "other times beside each column",
+        ),
         (long(pd.concat([CLEAN, CLEAN + 1])).set_index("time"), "several values at one time"),
         (
             long(CLEAN.rename(columns={"room": "rooms"})).set_index("time"),
