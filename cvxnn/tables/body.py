@@ -31,16 +31,17 @@ class Body:
         self.width = self.widest = len(layout.names)
         self.skipped = dict(layout.skipped)
         self._texts, self._last = texts, max(used + texts)
-        self.values: Array = np.empty((0, len(used)))
-        cells, odd = [], []
+        self.values: Array = np.empty((min(layout.source.height, MAX_NUMBERS // (len(used) or 1)), len(used)))
+        cells, odd, end = [], [], 0
         for frame in layout.source.frames(layout.first_line, self.width + 1, self.mark, texts):
-            start = len(self.values)
-            check_limit(layout.source.label, (start + len(frame)) * len(used), MAX_NUMBERS, "numbers")
-            self.values.resize((start + len(frame), len(used)), refcheck=False)
+            start, end = end, end + len(frame)
+            check_limit(layout.source.label, end * len(used), MAX_NUMBERS, "numbers")
+            self.values.resize((max(end, len(self.values)), len(used)), refcheck=False)
             numbers = np.array([parse_column(frame[i], self.mark, options.gap_words or ()) for i in used])
-            self.values[start:] = numbers.T
+            self.values[start:end] = numbers.T
             cells.append(pd.DataFrame({i: frame[i] for i in texts}, frame.index))
             odd += frame.index[self._is_odd(frame, numbers)].tolist()
+        self.values = self.values[:end]
         self.cells = pd.concat(cells or [pd.DataFrame()])
         picked = layout.source.pick(layout.first_line, set(odd))
         rows = {line: [str(cell)[:256] for cell in cells] for line, cells in picked if filled(cells)}

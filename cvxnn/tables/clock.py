@@ -74,7 +74,8 @@ def run_on(times: Times, tags: np.ndarray | int, zone: str | None) -> Times:
     rows = rows[::-1] if np.sign((steps + half) % (2 * half) - half if half else steps).sum() < 0 else rows
     if not (rows.t.diff() <= -HOUR).any():  # sorted by time, not by tag
         rows["tag"] = 0
-    steps, stamps, hour = rows.groupby("tag").t.diff(), pd.to_datetime(rows.t, unit="s").dt, rows.t // HOUR
+    steps, hour = rows.groupby("tag").t.diff(), rows.t // HOUR
+    stamps = pd.to_datetime(rows.t.clip(-6e10, 2.5e11), unit="s").dt  # zones end before the years 1 and 9999
     back = steps.between(-HOUR, 0, "neither") | (
         (steps == 0) & (steps.median() == HOUR) & (np.ndim(tags) == 0)
     )

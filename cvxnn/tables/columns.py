@@ -71,10 +71,10 @@ def read_file(
     table = Table(
         names=tuple(names),
         values=values,
-        times=times.seconds if clock else None,
+        times=times.seconds.copy() if clock else None,
         dated=times.dated,
         clock=tuple(clock),
-        lines=body.lines,
+        lines=body.lines.copy(),
         kept=np.ones(len(values), bool),
         header=tuple(layout.names),
         left_out=tuple(left_out),

@@ -38,7 +38,7 @@ def find_mark(layout: Layout, used: Sequence[int]) -> str:
 
 def _marked_cells(layout: Layout, used: Sequence[int]) -> Iterator[list[tuple[int, int, str]]]:
     """Lines, columns and cells: the text of the first rows, then what is no whole number in each chunk."""
-    head = islice(layout.source.rows(layout.first_line, peek=True), 20)
+    head = islice(layout.rows(), 20)
     yield [(n, i, c[:99]) for n, cells in head for i, c in enumerate(cells) if isinstance(c, str)]
     for frame in layout.source.frames(layout.first_line, len(layout.names), "\x01", ()):
         texts = frame[sorted(set(used))].select_dtypes(["str", "object"])

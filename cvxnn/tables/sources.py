@@ -37,6 +37,7 @@ class Source:
     label: str
     separator: str | None = None
     encoding: str | None = None
+    height: int = 0  # about how many rows it has, if that is known
 
     @property
     def spaced(self) -> bool:
@@ -155,24 +156,30 @@ class Sheet(Source):
     name: str = ""
 
     def rows(self, first: int, peek: bool = False) -> Iterator[Row]:
-        return (row for row in (self._read(True) if peek else self._whole) if row[0] >= first)
+        return iter(self._read(True, first, 400)) if peek else (row for row in self._whole if row[0] >= first)
 
-    def _read(self, values: bool) -> Iterator[Row]:
+    def _read(self, values: bool, first: int = 1, most: int | None = None) -> list[Row]:
+        """The rows that are not empty, with the stored `values` of formulas, or else their text."""
         with _workbook(self.path, values) as book:
-            sheet, count = book[self.name], 0
+            sheet, count, rows = book[self.name], 0, list[Row]()
             sheet.reset_dimensions()  # some programs state a wrong size
             for line, cells in enumerate(sheet.values, 1):
                 check_limit(self.label, count := count + len(cells), limits.MAX_WORKBOOK_CELLS, "cells")
-                if cells.count(None) < len(cells):
-                    yield line, ["" if cell is None else cell for cell in cells]
+                if line >= first and cells.count(None) < len(cells):
+                    rows.append((line, ["" if c is None else getattr(c, "text", c) for c in cells]))
+                if len(rows) == most:
+                    break
+        return rows
 
     @cached_property
     def _whole(self) -> list[Row]:
         """A program that cannot calculate stores nothing, or 0, for every formula. Those stay formulas."""
-        rows = [(line, [getattr(c, "text", c) for c in cells]) for line, cells in self._read(False)]
-        formulas = [(n, j) for n, row in rows for j, c in enumerate(row) if str(c)[:1] in ("=", "<")]
-        values, typed = dict(self._read(True)) if formulas else {}, dict(rows)
-        calculated = any(n in values and values[n][j] not in ("", 0, typed[n][j]) for n, j in formulas)
+        rows = self._read(False)
+        formulas = [
+            (n, j, c) for n, row in rows for j, c in enumerate(row) if type(c) is str and c[:1] == "="
+        ]
+        values = dict(self._read(True)) if formulas else {}
+        calculated = any(n in values and values[n][j] not in ("", 0, text) for n, j, text in formulas)
         return list(values.items()) if calculated else rows
 
 
@@ -239,7 +246,7 @@ def open_sources(path: str, wanted: Sequence[str], options: TableOptions) -> tup
     marks = [mark for mark in "\t;|," if mark in head and (mark != options.decimal or either)]
     marks += [SPACES] * (" " in head or "\t" in head) + [WIDE_SPACES] * (WIDE_SPACES in head) + [NO_SEPARATOR]
     marks = [stated] if (stated := options.separator or (hint and hint[1])) else marks
-    return [Text(path, path, mark, encoding, quoted) for mark in marks], first + bool(hint)
+    return [Text(path, path, mark, encoding, lines + 1, quoted) for mark in marks], first + bool(hint)
 
 
 def _encoding(path: str, start: bytes, wanted: Sequence[str]) -> str:
@@ -293,7 +300,8 @@ def _workbook(path: str, values: bool = True) -> Iterator[Any]:
     with _faults(path), open(path, "rb") as stream:
         unpacked = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
         check_limit(path, unpacked, limits.MAX_WORKBOOK_BYTES, "unpacked bytes")
-        with catch_warnings(action="ignore"):  # about styles and the like
-            book = load_workbook(stream, read_only=True, data_only=values, keep_links=False)
-        with closing(book):
+        with (
+            catch_warnings(action="ignore"),  # about styles and other things that are not read
+            closing(load_workbook(stream, read_only=True, data_only=values, keep_links=False)) as book,
+        ):
             yield book

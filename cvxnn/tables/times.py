@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
+from zoneinfo import available_timezones
 
 import pandas as pd
 import pyarrow as pa
@@ -132,7 +133,9 @@ def _offsets(zones: pd.Series, clock: pd.Series, dated: bool, fault: Fault) -> t
     """Each stamp's seconds east of UTC, and the zone in which the times are then counted."""
     distinct, known = zones.drop_duplicates(), dict(UTC_OFFSETS)
     if len(distinct) < 2 and not distinct.str.match(r"[+-]|(Z|UTC|GMT)$").any():
-        return 0.0, "".join(distinct)
+        if "/" in (name := "".join(distinct)) and name not in available_timezones():
+            raise fault(distinct.index[0], "names an unknown time zone. Give an offset such as +01:00.")
+        return 0.0, name
     for zone, sign, hours, minutes in re.findall(r"(([+-])(\d\d??):?(\d\d)?) ", " ".join([*distinct, ""])):
         known[zone] = int(sign + "1") * (HOUR * int(hours) + 60 * int(minutes or 0))
     offsets = zones.map(known).astype(float)

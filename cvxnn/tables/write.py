@@ -113,10 +113,10 @@ def _spell(value: object, mark: str | None) -> object:
         return value
     if not isinstance(value, float | np.floating):
         return guard(str(value))
-    text = repr(float(value))  # 1.234 becomes 1.2340, which nobody takes for thousands
-    return (text + "0" * bool(len(text) < 9 and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))).replace(
-        ".", mark
-    )
+    text = repr(float(value))
+    if len(text) < 9 and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+        text += "0"  # nobody takes 1.2340 for thousands
+    return text.replace(".", mark)
 
 
 def _beside(

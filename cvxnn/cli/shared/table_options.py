@@ -59,7 +59,8 @@ def table_options(arguments: argparse.Namespace, path: str | Sequence[str]) -> T
     from cvxnn.tables import TableOptions
     from cvxnn.tables.files import list_files
 
-    check_outputs([getattr(arguments, "out", None)], list_files(path))
+    if (files := list_files(path)) != [path]:  # the command itself knows only the pattern
+        check_outputs([getattr(arguments, "out", None)], files)
     return TableOptions(**{field.name: getattr(arguments, field.name) for field in fields(TableOptions)})
 
 
@@ -71,13 +72,12 @@ def load_table(
     optional: Sequence[str] = (),
     time: str | Sequence[str] | None = None,
     gaps: bool = False,
-    quiet: bool = False,
 ) -> Table:
     """`cvxnn.tables.read_table` with the parsed options. Remarks on what was dropped or left out."""
     from cvxnn.tables import read_table
 
     options = table_options(arguments, path)
     table = read_table(path, columns, optional=optional, time=time, gaps=gaps, options=options)
-    for note in () if quiet else table.notes:
+    for note in table.notes:
         remark(note)
     return table
