@@ -31,9 +31,13 @@ class Body:
         self.width = self.widest = len(layout.names)
         self.skipped = dict(layout.skipped)
         self._texts, self._last = texts, max(used + texts)
+        self._dated = [
+            i for i, own in enumerate(layout.sample) if own and TIME_LIKE.match(own[len(own) // 2])
+        ]
+        codes = [i for i in texts if i not in self._dated]  # dates stay text anyway, and pandas is quicker so
         self.values: Array = np.empty((min(layout.source.height, MAX_NUMBERS // (len(used) or 1)), len(used)))
         cells, odd, end = [], [], 0
-        for frame in layout.source.frames(layout.first_line, self.width + 1, self.mark, texts):
+        for frame in layout.source.frames(layout.first_line, self.width + 1, self.mark, codes):
             start, end = end, end + len(frame)
             check_limit(layout.source.label, end * len(used), MAX_NUMBERS, "numbers")
             self.values.resize((max(end, len(self.values)), len(used)), refcheck=False)
@@ -47,9 +51,9 @@ class Body:
         rows = {line: [str(cell)[:256] for cell in cells] for line, cells in picked if filled(cells)}
         self._drop([line for line in odd if line not in rows])
         if options.skip_footer:
-            end = self.lines[-options.skip_footer :]
-            rows = {line: cells for line, cells in rows.items() if line < end[0]}
-            self._drop(end.tolist())
+            footer = self.lines[-options.skip_footer :]
+            rows = {line: cells for line, cells in rows.items() if line < footer[0]}
+            self._drop(footer.tolist())
         labels = self._sort_out(rows)
         if not len(self.lines):
             raise InputError(f"{layout.source.label} has no rows of data. Give numbers below the header.")
@@ -91,8 +95,7 @@ class Body:
         """Skip those of the odd `rows` that are not data. Returns labels such as "Total", by line."""
         layout, labels, wordy = self.layout, {}, {}
         repeats = {_key(cells) for cells in [layout.header or [], *self.skipped.values()]}
-        dated = [i for i, own in enumerate(layout.sample) if own and TIME_LIKE.match(own[len(own) // 2])]
-        wordless = {*layout.numeric, *dated}  # where a word cannot be a row's own label
+        wordless = {*layout.numeric, *self._dated}  # where a word cannot be a row's own label
         for line, cells in rows.items():
             words = filled(cells)
             numbers = any(is_number(cells[i]) for i in self.used if i < len(cells))

@@ -12,7 +12,7 @@ from cvxnn.tables.body import Body
 from cvxnn.tables.cells import filled, is_text
 from cvxnn.tables.clock import PLAIN_TIME, find_clock, run_on
 from cvxnn.tables.layout import Layout, find_layout
-from cvxnn.tables.long import long_columns, pick_tags, pivot
+from cvxnn.tables.long import QUALITY, long_columns, pick_tags, pivot
 from cvxnn.tables.options import TableOptions
 from cvxnn.tables.table import Origin, Table, file_stamp, list_lines
 from cvxnn.tables.times import COMPACT, Times, count_seconds, parse_times
@@ -48,7 +48,7 @@ def read_file(
         raise _no_columns(layout, optional)
 
     counter = clock if _is_counter(layout, clock) else []
-    quality = [i for i, name in enumerate(layout.names) if long and re.search("(?i)quality|status", name)]
+    quality = [i for i, name in enumerate(layout.names) if long and re.search(QUALITY, name)]
     texts = dict.fromkeys([*(() if counter else clock), *long[:1], *quality])
     body = Body(layout, places + counter, list(texts), options)
     values, bad = body.values[:, : len(used)], np.isinf(body.values)

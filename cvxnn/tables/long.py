@@ -16,6 +16,7 @@ from cvxnn.tables.table import Table
 
 _TAG = r"_?(tag|entity|variable|point|sensor|signal|channel|field|metric|item|parameter)[ _]?(name|id|path)?"
 _VALUE = r"_?(value|val|state|reading|wert|messwert)( ?[(\[].*)?"
+QUALITY = "(?i)quality|status"
 
 
 def long_columns(layout: Layout, wanted: Sequence[str], clock: list[int]) -> list[int]:
@@ -29,6 +30,8 @@ def long_columns(layout: Layout, wanted: Sequence[str], clock: list[int]) -> lis
     if wanted:  # their tags may come only far down, so columns of any name will do
         values = values or [i for i in numeric if i not in tags]
         tags += [i for i in free if i not in numeric and i not in values]
+    elif any(i not in tags + values and not re.search(QUALITY, names[i]) for i in numeric):
+        return []
     return [tags[0], values[0]] if tags and len(values) == 1 and tags[0] != values[0] else []
 
 

@@ -208,7 +208,7 @@ class Parquet(Source):
     def frames(self, first: int, width: int, mark: str, texts: Sequence[int]) -> Iterator[pd.DataFrame]:
         for frame in self._batches(_CHUNK_CELLS // width + 1):
             frame = frame.set_axis(range(frame.shape[1]), axis=1).reindex(columns=range(width)).loc[first:]
-            yield frame.astype({i: "str" for i in texts if frame[i].dtype.kind != "M"})
+            yield frame.astype(dict.fromkeys(texts, "str"))
 
 
 def open_sources(path: str, wanted: Sequence[str], options: TableOptions) -> tuple[Sequence[Source], int]:

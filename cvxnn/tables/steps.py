@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvxnn._core.errors import InputError
+from cvxnn._core.marks import describe_marks, find_marks
 from cvxnn.tables.options import TableOptions, duration
 from cvxnn.tables.resample import find_step, resample
 from cvxnn.tables.table import Table
@@ -27,10 +28,11 @@ def in_step(
     even, sparse = find_step(times[known])[1], _sparse(table.values) & (not joined)
     if even and not (joined or options.resample or np.delete(sparse, list(outputs)).any()):
         return table
-    times, step = times[known], duration(options.resample) or step
-    values = np.where(np.isnan(table.values) & (sparse | (sparse.any() and not even)), np.inf, table.values)[
-        known
-    ]
+    times, values, step = times[known], table.values[known], duration(options.resample) or step
+    values[np.isnan(values) & (sparse | (sparse.any() and not even))] = np.inf
+    marks = find_marks(values)  # once blended with its neighbours, a mark such as −9999 would pass for data
+    table = replace(table, notes=(*table.notes, *describe_marks(values, marks, table.names)))
+    values[marks] = np.nan
     grid, values, step = resample(times, values, inputs, outputs, step, duration(options.max_gap))
     if not len(grid):
         raise InputError(

@@ -65,12 +65,8 @@ def write_table(
         raise InputError(f"Columns to write need one value for each row; got shapes {shapes or 'none'}.")
     origin = beside.origins[0] if beside else None
     mark = None if suffix == ".xlsx" else origin.decimal if origin else "."
-    cells = [
-        map(
-            partial(_spell, mark=mark), pd.Series(array, dtype=array.dtype if array.dtype == object else None)
-        )
-        for array in arrays
-    ]
+    # A Series gives NumPy's dates as dates, where `tolist` would give integers.
+    cells = [map(partial(_spell, mark=mark), pd.Series(a) if a.dtype != object else a) for a in arrays]
     rows: Iterator[Sequence[Any]] = zip(*cells, strict=True) if cells else repeat((), shape[0])
     own, rows = _beside(beside, rows, len(cells), mark) if beside else ([], rows)
     names = _free_names([str(name) for name, _ in pairs], [*own, *(beside.header if beside else ())])
@@ -85,9 +81,8 @@ def write_table(
             _write_workbook(stream, rows, len(beside.kept) if beside else shape[0], len(own + names))
         else:
             # Excel takes a file for UTF-8 only if it begins with a byte-order mark.
-            plain = "".join(own + names).isascii() and (
-                not origin or origin.layout.source.encoding == "ascii"
-            )
+            encoding = origin.layout.source.encoding if origin else "ascii"
+            plain = encoding == "ascii" and "".join(own + names).isascii()
             text = io.TextIOWrapper(stream, "utf-8" if plain else "utf-8-sig", newline="")
             _write_text(text, rows, separator)
             text.detach()
@@ -107,7 +102,12 @@ def _free_names(names: list[str], taken: list[str]) -> list[str]:
 
 def _spell(value: object, mark: str | None) -> object:
     """A value as text with the decimal `mark`, or with None for a workbook."""
-    if value is None or value is pd.NaT or value is pd.NA or value != value:
+    if (
+        value is None
+        or value is pd.NaT
+        or value is pd.NA
+        or (isinstance(value, float | np.floating) and value != value)
+    ):
         return ""
     if mark is None:
         return value
@@ -142,11 +142,9 @@ def _beside(
                     cells = [_spell(cell, mark) for cell in cells]
                 elif re.search(r"\n['\s]*+(?:[=@]|[-+](?![\d.,]++\n))", "\n".join(["", *cells, ""])):
                     cells = [guard(unguard(cell)) for cell in cells]
-                yield (
-                    cells
-                    if len(keys) == 1
-                    else list((dict.fromkeys(names, "") | dict(zip(own, cells, strict=True))).values())
-                )
+                if len(keys) > 1:
+                    cells = list((dict.fromkeys(names, "") | dict(zip(own, cells, strict=True))).values())
+                yield cells
 
     pairs = zip(own_rows(), table.kept.tolist(), strict=True)
     own = table.origins[0].names if len(keys) == 1 else list(names.values())

@@ -227,6 +227,17 @@ def test_a_longer_step_takes_the_mean_of_inputs(save):
     np.testing.assert_allclose(log.values[:-1], expected[:-1])
 
 
+def test_a_mark_is_not_blended_into_its_neighbours(save):
+    frame = CLEAN.assign(heat=CLEAN.heat.mask(np.arange(ROWS) == 31, -9999))
+    log = read_log(save(frame.to_csv()), NAMES, **ROLES, options=TableOptions(resample="45min"))
+    assert np.flatnonzero(np.isnan(log.values[:, 0])).tolist() == [10]
+    assert "such as -9999" in log.notes[0]
+
+
+def test_a_table_with_further_numbers_is_not_long(save):
+    assert read_table(save(long(CLEAN).assign(x=1.5).to_csv(index=False))).names == ("state", "x")
+
+
 def test_an_even_log_with_jitter_and_gaps_stays_as_it_is(save):
     frame = SECONDS.set_axis(SECONDS.index + np.random.default_rng(0).uniform(0, 60, ROWS))
     frame = frame.drop(frame.index[[5, 50, 51]])
