@@ -60,8 +60,10 @@ class Body:
         totals = summary_rows(self.values, self.lines, labels, layout.source, options.skip_footer)
         self.skipped |= {line: [labels[line]] for line in totals}
         self._drop(totals)
-        headless = options.skip_rows is None and layout.header is None and self.width == 2
-        if headless and filled(next(layout.rows())[1]) == [str(len(self.lines) - 1), "2"]:
+        # Between spaces, a title of two words passes for the header above such a line.
+        headless = layout.header is None or (layout.source.spaced and len(self.lines) > 10)
+        shape = [str(len(self.lines) - 1), "2"]
+        if options.skip_rows is None and headless and filled(next(layout.rows())[1]) == shape:
             raise InputError(
                 f"{layout.source.place(self.lines[0])} is the count of rows and columns below it. "
                 f"Give --skip-rows {self.lines[0]} to leave it out, or --skip-rows 0 if it is data."

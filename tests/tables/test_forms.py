@@ -106,6 +106,7 @@ def test_a_late_accent_and_a_stated_encoding(save):
         ("1,12\n3,5\n", "--separator , for two", {"decimal": ","}, [[1.12], [3.5]]),
         ("1,12\n3,5\n", "--decimal , for one", {"separator": ","}, [[1, 12], [3, 5]]),
         ("3 2\n4 53\n5 63\n10 59\n", "--skip-rows 1", {"skip_rows": 1}, [[4, 53], [5, 63], [10, 59]]),
+        ("Some points\n12 2\n" + "4 5\n" * 12, "--skip-rows 2", {"skip_rows": 2}, [[4, 5]] * 12),
         ("1 2\n4 53\n", "--skip-rows 0", {"skip_rows": 0}, [[1, 2], [4, 53]]),
         ("0,1\n0.5,0.25\n2.5,1.5\n", "--header", {"header": True}, [[0.5, 0.25], [2.5, 1.5]]),
         ("site,2023,2024\na,1,2\nb,3,5\n", "--header", {"header": True}, [[1, 2], [3, 5]]),
