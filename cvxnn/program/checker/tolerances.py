@@ -49,7 +49,11 @@ def _scale(terms: float, size: float, spread: float, strict: float) -> float:
     count."""
     terms = min(terms, spread)
     resolution = min(1e-6 * size, 50 * terms + 20)
-    return (min(terms, strict) if spread > 1e4 * terms else terms) + resolution + 1e-4 * min(spread, 1.0)
+    return (
+        (min(terms, strict) if spread > 1e4 * terms else terms)
+        + resolution
+        + 1e-4 * min(spread + 1e-100, 1.0)
+    )
 
 
 @lean_subroutine
