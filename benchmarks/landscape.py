@@ -144,6 +144,20 @@ def reductions(options):
         )
 
 
+def tables(options):
+    """How much of the best loss is proven on real tables, with an output bias."""
+    from sklearn.datasets import load_diabetes, load_wine
+
+    wine = load_wine().data
+    problems = {"diabetes": load_diabetes(return_X_y=True), "wine": (wine[:, 1:9], wine[:, 0])}
+    if options.data:
+        concrete = np.loadtxt(Path(options.data, "concrete.csv"), delimiter=",", skiprows=1, encoding="utf-8")
+        problems["concrete"] = concrete[:, :-1], concrete[:, -1]
+    for name, (X, y) in problems.items():
+        result = solve(X, y, options.neurons, output_bias=True, time_limit=7.5 * options.limit)
+        print(name, f"{result.status}, loss {result.value:.7g}, {result.bound / result.value:.1%} proven")
+
+
 def decay(_):
     """Weight decay beside pyscnn, which samples its patterns."""
     landscape.weight_decay_optimum(*teacher(5, 2, 3, 0.1, 0), 0.1)
@@ -172,14 +186,15 @@ def descent(_):
 def main():
     parts = {
         part.__name__: part
-        for part in (memory, agreement, mixed_integer, targets, workers, reductions, decay, descent)
+        for part in (memory, agreement, mixed_integer, targets, workers, tables, reductions, decay, descent)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument(
         "--limit", type=float, default=2.0, help="seconds for a peer; other limits are multiples"
     )
-    parser.add_argument("--data", help="a folder with chiller_singapore.csv")
+    parser.add_argument("--data", help="a folder with chiller_singapore.csv and concrete.csv")
+    parser.add_argument("--neurons", type=int, default=1, help="for the part on real tables")
     options = parser.parse_args()
     solve(*teacher(10, 2, 2, 0.1, 0), 2)
     for name in options.parts or parts:

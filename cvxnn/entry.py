@@ -1,8 +1,10 @@
 """One way in for every job: loading, saving results and checking them. Each imports only the job that its
 argument belongs to."""
 
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
+from zipfile import is_zipfile
 
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, archive_kind
@@ -31,6 +33,8 @@ _ELSEWHERE = {
 def load(path: FilePath) -> Any:
     """Read a saved model, dynamics, controller, density, classifier, network or ReLU certificate. No code in
     the file is ever run."""
+    if Path(path).suffix.lower() == ".json" and not is_zipfile(path):
+        return resolve_name("cvxnn.landscape.network:read_network")(path)[0]
     kind = archive_kind(path)
     if kind not in _LOADERS:
         remedy = _ELSEWHERE.get(kind, "Upgrade cvxnn to open it.")
@@ -45,7 +49,7 @@ def check(result: Result, *, exact: bool = False, tolerance: float | None = None
         exact: Do every sum and product in rational arithmetic. For convex models and plans.
         tolerance: The relative gap that counts as optimal; by default, the job's own.
     """
-    certificate = getattr(result, "certificate", None)
+    certificate = getattr(result, "certificate", None) or getattr(result, "claim", None)
     if not isinstance(certificate, Verifiable):
         raise InputError("This is not a result with a certificate. Read a saved one with load_result.")
     return certificate.verify(result, exact=exact, tolerance=tolerance)

@@ -32,7 +32,7 @@ def answers():
     for name, result in results.items():
         assert result.status == "optimal", name
         found[name] = result.value
-    found["proof"] = results["relu 2"].certificate.check().bound
+    found["proof"] = cvxnn.check(results["relu 2"]).bound
     found["cells"] = landscape.count_cells(X)
 
     blobs = np.repeat(6 * np.eye(3), 4, axis=0) + rng.normal(size=(12, 3))

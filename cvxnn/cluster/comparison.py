@@ -94,38 +94,35 @@ def compare(
         "closed_form_search": replace(plain, search=1.0),
     }
     ends = {name: _timed(points, plan, seed) for name, plan in plans.items()}
-    lowest = min(trace[-1, 1] for _, _, trace, _ in ends.values())
-    reference, shares = ends["closed_form"][1], points.all_weights() / points.mass
+    lowest = min(end.objective for end in ends.values())
+    reference, shares = ends["closed_form"].memberships, points.all_weights() / points.mass
     runs = {}
     for name in ("closed_form", "gradient", "projected_gradient", "closed_form_search"):
-        centers, memberships, trace, iterations = ends[name]
-        _, order = linear_sum_assignment((reference.T * shares) @ memberships, maximize=True)
-        memberships = memberships[:, order]
-        seconds, objective = trace[-1].tolist()
-        runs[name] = Run(
-            centers[order],
-            memberships,
-            trace,
-            objective,
-            seconds,
-            iterations,
+        end = ends[name]
+        _, order = linear_sum_assignment((reference.T * shares) @ end.memberships, maximize=True)
+        memberships, objective = end.memberships[:, order], end.objective
+        runs[name] = replace(
+            end,
+            centers=end.centers[order],
+            memberships=memberships,
             gap=float((objective - lowest) / lowest if lowest else objective),
             same_labels=float(shares @ (memberships.argmax(axis=1) == reference.argmax(axis=1))),
             agreement=float(shares @ np.minimum(memberships, reference).sum(axis=1)),
-            sparsity=float((memberships == 0).mean()),
         )
     return Comparison(settings.gamma, start, runs)
 
 
-def _timed(points: Points, settings: Settings, seed: int) -> tuple[Array, Array, Array, int]:
-    """Centres, memberships, trace and iterations, after a small run that pays for imports and compilation."""
+def _timed(points: Points, settings: Settings, seed: int) -> Run:
+    """A run as it compares with itself, after a small run that pays for imports and compilation."""
     few = Points(points.X[: points.clusters + 8].copy(order="K"), None, points.clusters)
     run_start(few, replace(settings, max_iter=1, search=settings.search / 100), seed)
     end, trace = timed_start(points, settings, seed)
     memberships = (
         points.memberships(end.centers, settings.gamma) if end.memberships is None else end.memberships
     )
-    return end.centers, memberships, trace, end.iterations
+    seconds, objective = trace[-1].tolist()
+    alone = {"gap": 0.0, "same_labels": 1.0, "agreement": 1.0, "sparsity": float((memberships == 0).mean())}
+    return Run(end.centers, memberships, trace, objective, seconds, end.iterations, **alone)
 
 
 @dataclass(frozen=True, eq=False)

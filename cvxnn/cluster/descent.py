@@ -7,8 +7,15 @@ from typing import NamedTuple, TypeAlias
 from cvxnn._core.arrays import Array
 from cvxnn.cluster.points import Points, State
 
-Trace: TypeAlias = list[tuple[float, float]]
-"""Pairs of `time.perf_counter()` and the objective."""
+
+class Reading(NamedTuple):
+    """The objective at a time on `time.perf_counter`."""
+
+    time: float
+    objective: float
+
+
+Trace: TypeAlias = list[Reading]
 
 _SLOW = 0.3
 _HOPE = 30.0
@@ -40,7 +47,7 @@ def descend(
     """
     state = _fill_empty(points, points.sweep(centers, gamma), gamma)
     if trace is not None:
-        trace.append((perf_counter(), state.objective))
+        trace.append(Reading(perf_counter(), state.objective))
     earlier, run = state, 0
     for iteration in range(1, max_iter + 1):
         target = state.means + (run / (run + 2)) * (state.means - earlier.means) if run else state.means
@@ -58,7 +65,7 @@ def descend(
             run = run + 1 if run or state.gain > _SLOW * earlier.gain else 0
             done = state.residual <= tol
         if trace is not None:
-            trace.append((perf_counter(), state.objective))
+            trace.append(Reading(perf_counter(), state.objective))
         if done or state.objective - _HOPE * (earlier.objective - state.objective) > rival:
             return Endpoint(state, iteration, done)
     return Endpoint(state, max_iter, False)

@@ -98,7 +98,7 @@ def _searched(points: Points, settings: Settings, rng: np.random.Generator, trac
         if few.clusters > 1 and effort * _SEARCH_WORK > _SEARCH_SWEEPS * few.sweep_work:
             centers = search.evolve(centers, effort * 30 * few.clusters, effort * 10).centers
         best = search.record(descend(few, centers, gamma, 100, 0.0).state)
-    trace += [point for point in search.trace if point[1] > best.objective]
+    trace += [point for point in search.trace if point.objective > best.objective]
     return best.centers
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cvxnn._core.arrays import Array
 from cvxnn.cluster.cost import total_cost
-from cvxnn.cluster.descent import Endpoint, Trace
+from cvxnn.cluster.descent import Endpoint, Reading, Trace
 from cvxnn.cluster.exact import best_memberships
 from cvxnn.cluster.fitting import first_centers
 from cvxnn.cluster.points import Points
@@ -118,7 +118,7 @@ def descend_by_gradient(
         iteration = 0
         while True:
             cost, memberships = next(steps)
-            trace.append((perf_counter(), cost * problem.scale))
+            trace.append(Reading(perf_counter(), cost * problem.scale))
             if iteration == max_iter or (iteration and iteration % _CHECK_EVERY == 0):
                 state = points.sweep(problem.centers.detach().numpy() * problem.unit + problem.origin, gamma)
                 done = cost * problem.scale - state.objective + state.gain <= tol**2 * state.distortion

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 from cvxnn._compiled.simd import WIDTH
 from cvxnn._core.arrays import Array
-from cvxnn.cluster.descent import Trace, descend
+from cvxnn.cluster.descent import Reading, Trace, descend
 from cvxnn.cluster.points import Points, State
 from cvxnn.cluster.starts import kmeans_plus_plus, pick
 from cvxnn.cluster.transfers import transfer
@@ -50,8 +50,8 @@ class LocalSearch:
 
     def record(self, state: State) -> State:
         """Add a solution to the trace, if it is the best so far."""
-        if not self.trace or state.objective < self.trace[-1][1]:
-            self.trace.append((perf_counter(), state.objective))
+        if not self.trace or state.objective < self.trace[-1].objective:
+            self.trace.append(Reading(perf_counter(), state.objective))
         return state
 
     def settle(self, centers: Array, rival: float = math.inf) -> State:

@@ -2,9 +2,7 @@
 
 import copy
 import math
-import reprlib
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_matrix, column_names, list_names
 from cvxnn._core.errors import InputError
+from cvxnn._core.holdout import hold_out, row_groups
 from cvxnn._core.limits import check_seed
 from cvxnn.invertible.density import Density, DensityReport, gaussian_log_prob, log_volume, whiten
 from cvxnn.invertible.layers import ResidualBlock
@@ -147,29 +146,15 @@ def _complete_rows(X: ArrayLike, names: Sequence[str] | None) -> tuple[Array, Ma
     return rows, complete, names
 
 
-def _hold_out(rows: Array, complete: Mask, validation: Any, seed: int) -> Mask:
-    """Copies of a row stay on one side, or memorising them would pass for a good fit."""
-    keys = np.ascontiguousarray(rows + 0.0).view(f"V{8 * rows.shape[1]}")[:, 0]
-    distinct, group = np.unique(keys, return_inverse=True)
+def _hold_out(rows: Array, complete: Mask, validation: float | ArrayLike, seed: int) -> Mask:
+    groups = row_groups(rows)
     least = max(MIN_ROWS, 2 * rows.shape[1] + 4)
-    if len(distinct) < least:
+    if (distinct := groups.max(initial=-1) + 1) < least:
         raise InputError(
             f"A density over {rows.shape[1]} columns needs at least {least} different rows without gaps; got "
-            f"{len(distinct)}. Give more rows, or fewer columns."
+            f"{distinct}. Give more rows, or fewer columns."
         )
-    if not isinstance(validation, Real):
-        chosen = np.asarray(validation)
-        if chosen.dtype == bool and chosen.shape == complete.shape:
-            if 0 < chosen[complete].sum() <= len(rows) - least // 2:
-                return chosen[complete]
-            raise InputError(f"validation must hold out a row at least, and leave {least // 2} to train on.")
-    if not (isinstance(validation, Real) and 0 < float(validation) <= 0.5):
-        raise InputError(
-            "validation must be a share of the rows in (0, 0.5], or True or False for each row; "
-            f"got {reprlib.repr(validation)}."
-        )
-    count = max(2, round(min(float(validation), _MOST_HELD_OUT / len(rows)) * len(distinct)))
-    return np.random.default_rng(seed).permutation(len(distinct))[group] < count
+    return hold_out(groups, complete, validation, seed, least_training=least // 2, most=_MOST_HELD_OUT)
 
 
 def _gaussian(rows: Array, names: Sequence[str]) -> tuple[Array, Array]:

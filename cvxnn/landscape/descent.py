@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,13 @@ MAX_ACTIVATIONS = 50_000_000
 _PATH_POINTS = 60
 
 
+class LossTrace(NamedTuple):
+    """Some times, and each run's least sum of squared errors by then, shape (times, starts)."""
+
+    seconds: Array
+    values: Array
+
+
 @dataclass(frozen=True, eq=False)
 class DescentRuns:
     """Where each run of Adam ended.
@@ -34,7 +41,6 @@ class DescentRuns:
         paths: Snapshots of z_j·(w_j, b_j), shape (starts, snapshots, neurons, inputs + bias).
         steps: The steps that each run took.
         seconds: The time of all runs together.
-        trace: Some times, and each run's least sum of squared errors by then, shape (times, starts).
     """
 
     networks: tuple[ReluNetwork, ...] = field(repr=False)
@@ -42,7 +48,7 @@ class DescentRuns:
     paths: Array = field(repr=False)
     steps: int
     seconds: float
-    trace: tuple[Array, Array] = field(repr=False)
+    trace: LossTrace = field(repr=False)
 
 
 def gradient_descent(
@@ -109,7 +115,9 @@ def gradient_descent(
         for w, z, c in zip(*ends, strict=True)
     )
     values = np.array([network.loss(inputs.X, problem.y) for network in networks])
-    return DescentRuns(networks, values, paths, step, now.seconds, (np.array(times), np.array(losses)))
+    return DescentRuns(
+        networks, values, paths, step, now.seconds, LossTrace(np.array(times), np.array(losses))
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -11,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_array, as_matrix
 from cvxnn._core.errors import InputError
-from cvxnn._core.result import Result
+from cvxnn._core.files import FilePath
+from cvxnn._core.result import Result, Verifiable
 
 if TYPE_CHECKING:
     import torch
@@ -128,9 +131,14 @@ class ReluNetwork:
 
 @dataclass(frozen=True, eq=False)
 class NetworkResult(Result):
-    """A `Result` whose point is a network: `x` is `network.parameters`."""
+    """A `Result` whose point is a network: `x` is `network.parameters`.
+
+    Attributes:
+        claim: What `cvxnn.check` goes by where there is no certificate.
+    """
 
     network: ReluNetwork = field(kw_only=True)
+    claim: Verifiable | None = field(default=None, kw_only=True, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain Python values, with the network by its attributes."""
@@ -169,6 +177,21 @@ def as_network(network: NetworkLike) -> ReluNetwork:
     if isinstance(network, tuple | list) and len(network) in (3, 4):
         return ReluNetwork(*network)
     raise InputError(f"Cannot read this {type(network).__name__} as a network. {_ACCEPTED}")
+
+
+def read_network(path: FilePath) -> tuple[ReluNetwork, list[str] | None]:
+    """The network in a JSON file, and the names of its inputs if the file has them."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+        inputs = content.get("inputs")
+        names, fields = None if inputs is None else list(map(str, inputs)), content.get("network", content)
+        fields.pop("inputs", None)
+    except (OSError, ValueError, AttributeError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"Cannot read {path} as a network ({error}). Give a JSON object with weights, biases, "
+            "output_weights and output_bias; in Python, landscape.as_network(model).to_dict() makes one."
+        ) from error
+    return as_network(fields), names
 
 
 def _from_scikit_learn(model: Any) -> ReluNetwork:

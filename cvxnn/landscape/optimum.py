@@ -22,6 +22,7 @@ from cvxnn.landscape.branch_bound.passes import MAX_TAPE_BYTES
 from cvxnn.landscape.branch_bound.scheduler import open_scheduler
 from cvxnn.landscape.branch_bound.search import BranchAndBound, start_clock
 from cvxnn.landscape.cells.exhaustive import walk_all
+from cvxnn.landscape.claim import claim_of, search_claim
 from cvxnn.landscape.heuristics.incumbent import Incumbent
 from cvxnn.landscape.network import NetworkResult
 from cvxnn.landscape.problem import GAP, TrainingProblem, as_gap
@@ -84,14 +85,16 @@ def global_optimum(
     incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
     if exhaustive:
         bound, tried = walk_all(incumbent, progress)
+        network, inner = problem.network(incumbent.best), problem.scatter if bound is None else bound
         return problem.result(
-            problem.network(incumbent.best),
-            problem.safe_bound(problem.scatter if bound is None else bound),
+            network,
+            problem.safe_bound(inner),
             gap,
             Status.LIMIT if bound is None else Status.FEASIBLE,
             "The walk was stopped. Use method='search', which is far faster." if bound is None else _ROUNDING,
             solver="exhaustive",
             iterations=tried,
+            claim=claim_of(problem, network, gap, inner),
         )
     return run_search(incumbent, gap, certificate, checkpoint, threads, executor, progress)
 
@@ -104,12 +107,12 @@ def run_search(
     threads: int | None,
     executor: Workers,
     progress: bool | None,
-    enough: Callable[[], bool] = lambda: False,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> NetworkResult:
-    """Run a search with a progress bar until it ends or `enough` says so, and judge what it found."""
+    """Run a search with a progress bar that calls `meanwhile` often, and judge what it found."""
     path, search = (
         _certificate_path(certificate, checkpoint),
-        BranchAndBound(incumbent, gap, bool(certificate)),
+        BranchAndBound(incumbent, gap, bool(certificate), checkpoint is not None),
     )
     problem, began = search.problem, time.perf_counter()
     seconds, units = incumbent.deadline - began, problem.scale**2
@@ -120,13 +123,13 @@ def run_search(
         saved = None if checkpoint is None else Checkpoint(checkpoint, search)
         bar.bar_format = "{desc}: {elapsed}{postfix}"
 
-        def watch() -> bool:
+        def watch() -> None:
             state = f"loss {incumbent.loss * units:.7g}, bound {search.bound * units:.7g}"
             bar.set_postfix_str(f"{state}, {search.nodes:,} nodes", refresh=False)
             bar.update(min(time.perf_counter() - began, seconds - 0.05) - bar.n)
             if saved:
                 saved.save_if_due()
-            return enough()
+            meanwhile()
 
         search.run(watch, scheduler)
     finished, message = search.finished, _why_open(search)
@@ -155,7 +158,7 @@ def run_search(
         notes=tuple(notes),
     )
     if not (search.record and proved):
-        return result
+        return replace(result, claim=search_claim(search, result.network))
     trees = search.shown.trees() if search.shown else ()
     X, y = problem.inputs.X.copy(), problem.y.copy()
     proof = Certificate(X, y, result.network, result.bound, gap, trees)

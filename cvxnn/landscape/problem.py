@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
@@ -148,6 +149,15 @@ class TrainingProblem:
         """The problem of training a network of this one's shape."""
         return cls(X, y, network.neurons, network.biases is not None, network.output_bias is not None)
 
+    def subset(self, rows: Indices) -> TrainingProblem:
+        """For a search on some distinct samples, in rising order: in the same units, with no scatter."""
+        part, whole = copy.copy(self), self.samples
+        part.samples = Samples(
+            whole.rows[rows], whole.normals[rows], whole.targets[rows], whole.counts[rows], whole.tolerance
+        )
+        part.scatter, part.total = 0.0, float(part.samples.counts @ part.samples.targets**2)
+        return part
+
     def hidden(self, theta: Array) -> Array:
         """The neurons' weights in `theta`, shape (neurons, rank)."""
         return theta[: self.neurons * self.rank].reshape(self.neurons, self.rank)
@@ -194,9 +204,13 @@ class TrainingProblem:
         """How far below `loss` a bound may lie and still prove it optimal, in inner units."""
         return gap * loss + 10 * self.rounding(loss) + self._negligible
 
+    def allowed_gap(self, value: float, gap: float) -> float:
+        """`slack` in the user's units."""
+        return self.slack(value / self.scale**2, gap) * self.scale**2
+
     def proves(self, bound: float, value: float, gap: float) -> bool:
         """Whether a bound is within tolerance of a loss, both in the user's units."""
-        return value - bound <= self.slack(value / self.scale**2, gap) * self.scale**2
+        return value - bound <= self.allowed_gap(value, gap)
 
     def safe_bound(self, bound: float) -> float:
         """An inner bound in the user's units, lowered by an allowance for rounding."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -52,13 +53,18 @@ class Verification:
         return self.value - self.bound
 
     @property
+    def within(self) -> float:
+        """The given network's loss exceeds the best possible by at most this share of the best possible."""
+        return self.gap / self.bound if self.bound else math.inf if self.gap else 0.0
+
+    @property
     def better(self) -> ReluNetwork | None:
         """The evidence for "suboptimal": a network with a lower loss. None for other verdicts."""
         return self.optimum.network if self.verdict == "suboptimal" else None
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain Python values."""
-        names = ("verdict", "value", "bound", "gap", "local_minimum")
+        names = ("verdict", "value", "bound", "gap", "within", "local_minimum")
         return {name: getattr(self, name) for name in names} | {"optimum": self.optimum.to_dict()}
 
 
@@ -95,7 +101,7 @@ def verify(
     value = given.loss(problem.inputs.X, problem.y)
     incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
     began = time.perf_counter()
-    early = began + (6.0 if time_limit is None else time_limit / 10)
+    early = began + (6.0 if incumbent.deadline == math.inf else (incumbent.deadline - began) / 10)
     start = problem.whitened(given)
     incumbent.offer(start)
     incumbent.descend(start)
@@ -103,12 +109,15 @@ def verify(
     def beaten(loss: float) -> bool:
         return not problem.proves(loss, value, gap / 2)
 
-    def enough() -> bool:
-        return time.perf_counter() > early and beaten(incumbent.loss * problem.scale**2)
+    def hurry() -> None:
+        if beaten(incumbent.loss * problem.scale**2):
+            incumbent.deadline = min(incumbent.deadline, early)
 
-    optimum = run_search(incumbent, gap / 10, certificate, checkpoint, threads, executor, progress, enough)
+    optimum = run_search(incumbent, gap / 10, certificate, checkpoint, threads, executor, progress, hurry)
     if not problem.proves(value, optimum.bound, gap):
-        optimum = replace(optimum, status=Status.FEASIBLE, bound=0.0, certificate=None, message=_TOO_FINE)
+        optimum = replace(
+            optimum, status=Status.FEASIBLE, bound=0.0, certificate=None, claim=None, message=_TOO_FINE
+        )
     if problem.proves(optimum.bound, value, gap):
         return Verification("global", value, True, optimum)
     verdict = "suboptimal" if beaten(optimum.value) else "undecided"

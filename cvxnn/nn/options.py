@@ -15,7 +15,6 @@ MAX_LAYERS = 64
 MAX_WIDTH = 8_192
 MAX_WEIGHTS = 20_000_000
 MAX_STEPS = 100_000_000
-MAX_SEED = 2**63 - 1
 
 
 def as_widths(widths: Any, label: str) -> tuple[int, ...]:

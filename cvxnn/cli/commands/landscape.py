@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cvxnn._core.errors import InputError
-from cvxnn.cli.shared.landscape_files import load_network, print_result
+from cvxnn.cli.shared.landscape_files import print_result
 from cvxnn.cli.shared.output import (
     Commands,
     announce_compiling,
@@ -149,7 +149,9 @@ def _solve(arguments: argparse.Namespace) -> int:
 
 def _verify(arguments: argparse.Namespace) -> int:
     options = _search_options(arguments, arguments.network)
-    network, inputs = load_network(arguments.network)
+    from cvxnn.landscape.network import read_network
+
+    network, inputs = read_network(arguments.network)
     data = read_samples(arguments, arguments.inputs or inputs)
     from cvxnn.landscape import verify
 
@@ -163,6 +165,8 @@ def _verify(arguments: argparse.Namespace) -> int:
         print_rows(
             [("loss", found.value), ("bound", found.bound), ("gap", found.gap), ("local minimum", local)]
         )
+        if found.verdict != "global" and found.bound > 0:
+            print(f"Its loss is within {100 * found.within:.3g}% of the best possible.")
         if found.better:
             print("A better network:")
             print_result(found.optimum, data.names)

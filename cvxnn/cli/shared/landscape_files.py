@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from cvxnn._core.errors import InputError
 from cvxnn.cli.shared.output import announce_compiling, print_json, print_rows
 
 if TYPE_CHECKING:
-    from cvxnn.landscape import NetworkResult, ReluNetwork
+    from cvxnn.landscape import NetworkResult
 
 
 def print_result(result: NetworkResult, names: tuple[str, ...]) -> None:
@@ -25,26 +24,6 @@ def print_result(result: NetworkResult, names: tuple[str, ...]) -> None:
     print_rows([header, *([j, z, *w] for j, (z, w) in enumerate(neurons, 1))])
     if network.output_bias is not None:
         print_rows([("output bias", network.output_bias)])
-
-
-def load_network(path: str) -> tuple[ReluNetwork, list[str] | None]:
-    """The network in a JSON file, and the names of its inputs if the file has them."""
-    import json
-    from pathlib import Path
-
-    from cvxnn.landscape import as_network
-
-    try:
-        content = json.loads(Path(path).read_bytes())
-        inputs = content.get("inputs")
-        names, fields = None if inputs is None else list(map(str, inputs)), content.get("network", content)
-        fields.pop("inputs", None)
-    except (OSError, ValueError, AttributeError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"Cannot read {path} as a network ({error}). Give a JSON object with weights, biases, "
-            "output_weights and output_bias; in Python, landscape.as_network(model).to_dict() makes one."
-        ) from error
-    return as_network(fields), names
 
 
 def check_certificate(arguments: argparse.Namespace) -> int:

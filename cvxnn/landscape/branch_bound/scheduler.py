@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from cvxnn._core.threads import Workers, thread_count, workers
 from cvxnn.landscape.branch_bound.passes import Pass
@@ -23,6 +24,21 @@ _BUNDLE = 16
 """Subtrees to a task. Many close at once, and the task then has others to go on with."""
 
 
+class _Task(NamedTuple):
+    """Subtrees of a pass, the effort that they were allowed, and who hears of a better network."""
+
+    work: Pass
+    subtrees: list[Subtree]
+    allowed: int
+    incumbent: Incumbent
+
+    def take(self, report: TaskReport) -> None:
+        self.work.credit += self.allowed - report.effort
+        if report.better is not None:
+            self.incumbent.offer(report.better, report.loss)
+        self.work.absorb(self.subtrees, report)
+
+
 class Scheduler:
     """Works on passes: here while a pass is small, and then through `size` workers of a pool.
 
@@ -36,7 +52,7 @@ class Scheduler:
         self, pool: Executor | None = None, size: int = 1, longest: int = SLICE, in_order: bool = True
     ) -> None:
         self.pool, self.size, self.longest, self.in_order, self.failure = pool, size, longest, in_order, ""
-        self._tasks: dict[Future[TaskReport], tuple[Pass, list[Subtree], int]] = {}
+        self._tasks: dict[Future[TaskReport], _Task] = {}
 
     def advance(
         self, work: Pass, explorer: Explorer, incumbent: Incumbent, waiting: Callable[[], None]
@@ -49,18 +65,18 @@ class Scheduler:
         if self.pool is None or work.effort < SLICE:
             subtrees = work.idle
             report = explorer.run(subtrees, incumbent.loss, work.goal, work.credit, work.recording)
-            _take(work, subtrees, 0, report, incumbent)
+            _Task(work, subtrees, 0, incumbent).take(report)
             return
         work.divide(_BUNDLE * (2 * self.size + 1))
         idle = work.idle
         if not capacity or not idle:
-            self._collect(incumbent, waiting)
+            self._collect(waiting)
             return
         subtrees = idle[:: max(capacity, len(idle) // _BUNDLE)]
         effort = min(work.effort // (2 * self.size), self.longest)
         task = partial(explorer.run, subtrees, incumbent.loss, work.goal, effort, work.recording)
         try:
-            self._tasks[self.pool.submit(task)] = work, subtrees, effort
+            self._tasks[self.pool.submit(task)] = _Task(work, subtrees, effort, incumbent)
             work.lent.update(subtrees)
             work.credit -= effort
         except Exception as error:
@@ -69,11 +85,11 @@ class Scheduler:
     def recall(self) -> None:
         """Drop the tasks that are out. Their subtrees are open again."""
         while self._tasks:
-            future, (work, subtrees, _) = self._tasks.popitem()
-            work.lent.difference_update(subtrees)
+            future, task = self._tasks.popitem()
+            task.work.lent.difference_update(task.subtrees)
             future.cancel()
 
-    def _collect(self, incumbent: Incumbent, waiting: Callable[[], None]) -> None:
+    def _collect(self, waiting: Callable[[], None]) -> None:
         awaited = list(self._tasks)[: 1 if self.in_order else None]
         # `wait` does not see a future that was cancelled before it ran.
         while (future := next((each for each in awaited if each.done()), None)) is None:
@@ -84,21 +100,12 @@ class Scheduler:
         except Exception as error:
             self._give_up(error)
         else:
-            _take(*self._tasks.pop(future), report, incumbent)
+            self._tasks.pop(future).take(report)
 
     def _give_up(self, error: Exception) -> None:
         # A fault in the task itself is raised when its subtrees are searched here.
         self.recall()
         self.pool, self.size, self.failure = None, 1, f"{type(error).__name__}: {error}"
-
-
-def _take(
-    work: Pass, subtrees: list[Subtree], allowed: int, report: TaskReport, incumbent: Incumbent
-) -> None:
-    work.credit += allowed - report.effort
-    if report.better is not None:
-        incumbent.offer(report.better, report.loss)
-    work.absorb(subtrees, report)
 
 
 @contextmanager

@@ -6,11 +6,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from cvxnn._core.limits import check_time_limit
+from cvxnn.landscape.branch_bound.blocks import BlockBound
 from cvxnn.landscape.branch_bound.passes import Pass
 from cvxnn.landscape.branch_bound.scheduler import SLICE, Scheduler
 from cvxnn.landscape.branch_bound.subtrees import ROOT, Explorer, Subtree
@@ -56,7 +57,8 @@ class _StopError(Exception):
 
 class BranchAndBound:
     """The whole search. Most effort goes to the proof; the rest to restarts, and to a ladder of passes
-    with rising goals, which keeps a useful bound at hand although the proof goes depth first.
+    with rising goals, which keeps a useful bound at hand although the proof goes depth first. If the ladder
+    shows that the proof cannot end in time, the bound from blocks of samples takes its share.
 
     Effort is counted and not timed, so with equally many threads a search that finishes always gives
     the same answer.
@@ -65,20 +67,28 @@ class BranchAndBound:
         proof: The pass with no goal but the optimum.
         rung: The ladder's present pass.
         shown: The finished pass with the highest bound.
+        blocks: The bound from blocks, once begun. It is not for a search that records or is saved.
     """
 
-    def __init__(self, incumbent: Incumbent, gap: float, record: bool = False) -> None:
+    def __init__(self, incumbent: Incumbent, gap: float, record: bool = False, saved: bool = False) -> None:
         self.incumbent, self.gap, self.record = incumbent, gap, record
         self.problem: TrainingProblem = incumbent.problem
         self.proof: Pass | None = None
         self.rung: Pass | None = None
         self.shown: Pass | None = None
         self.ladder, self.effort, self.interrupted = Ladder(), 0, False
-        self._restart_credit = 0
+        self.blocks: BlockBound | None = None
+        self._blocks_lead = False
+        self._restart_credit, self._began, self._one_tree = 0, time.perf_counter(), record or saved
 
     @property
     def bound(self) -> float:
         """No network has a lower loss, in inner units."""
+        return max(self.tree_bound, self.blocks.bound if self.blocks else 0.0)
+
+    @property
+    def tree_bound(self) -> float:
+        """The bound of the trees on all samples."""
         return self.shown.bound if self.shown else self.problem.scatter
 
     @property
@@ -93,8 +103,8 @@ class BranchAndBound:
         """The nodes judged in all passes."""
         return self.ladder.nodes + sum(each.nodes for each in (self.proof, self.rung) if each)
 
-    def run(self, watch: Callable[[], bool] = lambda: False, scheduler: Scheduler | None = None) -> None:
-        """Go on until the proof ends, the deadline passes, `watch` returns True or Ctrl-C is pressed."""
+    def run(self, watch: Callable[[], None] = lambda: None, scheduler: Scheduler | None = None) -> None:
+        """Go on until the proof ends, the deadline passes or Ctrl-C is pressed. Calls `watch` often."""
         scheduler = scheduler or Scheduler()
 
         @cache
@@ -102,7 +112,8 @@ class BranchAndBound:
             return Explorer(self.problem, self.gap)
 
         def look() -> None:
-            if watch() or time.perf_counter() > self.incumbent.deadline:
+            watch()
+            if time.perf_counter() > self.incumbent.deadline:
                 raise _StopError
 
         def advance(work: Pass) -> None:
@@ -113,9 +124,10 @@ class BranchAndBound:
                 effort = min(self.effort + 500_000, SLICE)
                 if searchable(self.problem):
                     self._restart(effort // self._restart_divisor(scheduler.size))
-                    self._prove(effort, advance)
+                    own = effort - self._bound_by_blocks(effort, scheduler, look)
+                    self._prove(own, advance)
                     if self.effort > 2 * SLICE:
-                        self._climb(effort // 6, advance)
+                        self._climb(own // 6, advance)
                 else:
                     self._restart(effort)
                 self.effort += effort
@@ -126,6 +138,32 @@ class BranchAndBound:
             self.interrupted = True
         self._adopt(self.proof)
         self._adopt(self.rung)
+
+    def _bound_by_blocks(self, effort: int, scheduler: Scheduler, waiting: Callable[[], None]) -> int:
+        """Give the blocks a little effort on the side, or most of the proof's, which is returned."""
+        if self.blocks is None and self.effort > 15 * SLICE and not self._one_tree:
+            self.blocks = BlockBound(self.incumbent, self.tree_bound)
+        if self.blocks is None or self.blocks.finished:
+            return 0
+        # The ladder has had a seventh of the time, and a tree grows with over the third power of its bound.
+        spent, left = time.perf_counter() - self._began, self.incumbent.deadline - time.perf_counter()
+        free = self.problem.scatter if self.problem.output_bias else self._certain_loss
+        share = max(self.tree_bound - free, 0.0) / max(self.incumbent.loss - free, 1e-300)
+        out_of_reach = spent > 0.1 * left and spent / 7 > 3 * left * share**3
+        self._blocks_lead |= out_of_reach and self.blocks.bound > self.tree_bound
+        if self._blocks_lead:
+            self.blocks.advance(effort, scheduler, waiting)
+            return effort - effort // 16
+        if share < 0.5:  # in this thread, so that the proof's tasks keep their order
+            self.blocks.advance(effort // 12, Scheduler(), waiting)
+        return 0
+
+    @cached_property
+    def _certain_loss(self) -> float:
+        """What one neuron with no output bias loses on the targets of the other sign, at no cost in nodes."""
+        counts, targets = self.problem.samples.counts, self.problem.samples.targets
+        least = min(float(counts @ np.maximum(sign * targets, 0.0) ** 2) for sign in (1, -1))
+        return self.problem.scatter + least * (self.problem.neurons == 1)
 
     def _restart_divisor(self, workers: int) -> int:
         step = self.incumbent.step_effort
@@ -145,7 +183,7 @@ class BranchAndBound:
         return Pass([Subtree(count, ROOT) for count in counts], goal, self.record)
 
     def _adopt(self, work: Pass | None) -> None:
-        if work and work.finished and work.bound > self.bound:
+        if work and work.finished and work.bound > self.tree_bound:
             self.shown = work
 
     def _prove(self, effort: int, advance: Callable[[Pass], None]) -> None:
@@ -175,10 +213,7 @@ class BranchAndBound:
             rung.credit = credit
 
     def _next_goal(self) -> float:
-        reached, rest, rise = (
-            self.bound - self.problem.scatter,
-            self.incumbent.loss - self.bound,
-            self.ladder.rise,
-        )
+        reached, rest = self.tree_bound - self.problem.scatter, self.incumbent.loss - self.tree_bound
+        rise = self.ladder.rise
         step = min(rise * max(reached, 0.005 * rest), min(rise, 0.7) * rest)
-        return self.bound + (step if rest > 1e-3 * reached else rest)
+        return self.tree_bound + (step if rest > 1e-3 * reached else rest)

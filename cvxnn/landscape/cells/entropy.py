@@ -1,5 +1,7 @@
 """Cross-entropy over a cone, through cvxpy."""
 
+from typing import NamedTuple
+
 import cvxpy as cp
 import numpy as np
 
@@ -13,8 +15,16 @@ _FAR = 40.0
 """A margin whose cross-entropy is below the rounding of the rest."""
 
 
-def minimise_entropy(problem: TrainingProblem, design: Array, walls: Array) -> tuple[Array, float, bool]:
-    """Minimise the cross-entropy of the logits design·θ where walls·θ ≥ 0: θ, the infimum, if attained."""
+class EntropyFit(NamedTuple):
+    """A point, the infimum, and whether any point attains it."""
+
+    theta: Array
+    value: float
+    attained: bool
+
+
+def minimise_entropy(problem: TrainingProblem, design: Array, walls: Array) -> EntropyFit:
+    """Minimise the cross-entropy of the logits design·θ where walls·θ ≥ 0."""
     if not np.isin(problem.y, (0, 1)).all():
         raise InputError("With loss='cross_entropy', y must hold only 0 and 1. Recode the labels.")
     margins = design[problem.inputs.groups] * (2 * problem.y - 1)[:, None]
@@ -38,4 +48,4 @@ def minimise_entropy(problem: TrainingProblem, design: Array, walls: Array) -> t
     value = float(np.logaddexp(0, -margins[~separated] @ theta).sum())
     if separated.any():
         theta = theta + max(_FAR - (margins[separated] @ theta).min(), 0.0) * escape
-    return theta, value, not separated.any()
+    return EntropyFit(theta, value, not separated.any())

@@ -153,12 +153,13 @@ def fit_cell(
         inner = genuine_minimum(problem, cell, free) if bounded else None
         best, value, attained = inner, free_value, True
         if best is None:
-            walls, fits = wall_matrix(problem, cell), []
+            walls, fits = wall_matrix(problem, cell), {}
             for signs in sign_choices(problem.neurons):
                 signed = design_matrix(samples.rows, cell, signs, problem.output_bias)
-                fits.append((signs, *minimise_entropy(problem, signed, walls)))
-            signs, theta, value, attained = min(fits, key=lambda fit: fit[2] - 1e-7 * fit[3])
-            best = WhitenedNetwork(signs, theta)
+                fits[tuple(signs)] = minimise_entropy(problem, signed, walls)
+            chosen = min(fits, key=lambda key: fits[key].value - 1e-7 * fits[key].attained)
+            theta, value, attained = fits[chosen]
+            best = WhitenedNetwork(np.array(chosen), theta)
         network = problem.network(best)
     solution, basis = _in_user_units(problem, design, free)
     return CellFit(inner is not None, not basis.size, free_value, solution, basis, value, network, attained)

@@ -104,8 +104,7 @@ class Certificate:
         refuse_exact(exact)
         gap = self.gap if tolerance is None else as_gap(tolerance)
         found = replace(self, network=self.network.with_parameters(result.x), gap=gap).check()
-        problem = TrainingProblem.of(self.X, self.y, self.network)
-        allowed = problem.slack(found.value / problem.scale**2, gap) * problem.scale**2
+        allowed = TrainingProblem.of(self.X, self.y, self.network).allowed_gap(found.value, gap)
         fault = found.message if found.status == Status.FAILED else ""
         return Check.of(result, found.status, found.value, found.bound, allowed, fault=fault)
 

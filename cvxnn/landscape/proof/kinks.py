@@ -43,20 +43,17 @@ def kink_arrays(samples: Samples, depths: int, neurons: int, wanted: bool) -> Ki
 
 @lean_subroutine
 def _merge(a: tuple[float, ...], b: Array) -> tuple[float, ...]:
-    share, dx, dy = b[0] / (a[0] + b[0]), b[1] - a[1], b[2] - a[2]
-    mixed = a[0] * share
-    xx, xy = a[3] + b[3] + mixed * dx * dx, a[4] + b[4] + mixed * dx * dy
+    """The moments of two runs together (Chan, Golub and LeVeque's pairwise update)."""
+    count_a, x_a, y_a, xx_a, xy_a, loss_a = a
+    count_b, x_b, y_b, xx_b, xy_b, loss_b = b[0], b[1], b[2], b[3], b[4], b[5]
+    share, dx, dy = count_b / (count_a + count_b), x_b - x_a, y_b - y_a
+    mixed = count_a * share
+    xx, xy = xx_a + xx_b + mixed * dx * dx, xy_a + xy_b + mixed * dx * dy
     # The loss as a sum of squares: Syy - Sxy²/Sxx would lose it where the line fits closely.
     slope = xy / (xx + _TINY)
-    within = (a[4] - slope * a[3]) ** 2 / (a[3] + _TINY) + (b[4] - slope * b[3]) ** 2 / (b[3] + _TINY)
-    return (
-        a[0] + b[0],
-        a[1] + share * dx,
-        a[2] + share * dy,
-        xx,
-        xy,
-        a[5] + b[5] + within + mixed * (dy - slope * dx) ** 2,
-    )
+    within = (xy_a - slope * xx_a) ** 2 / (xx_a + _TINY) + (xy_b - slope * xx_b) ** 2 / (xx_b + _TINY)
+    loss = loss_a + loss_b + within + mixed * (dy - slope * dx) ** 2
+    return count_a + count_b, x_a + share * dx, y_a + share * dy, xx, xy, loss
 
 
 @lean_kernel

@@ -1,0 +1,131 @@
+"""A bound for problems whose proof is out of reach, from disjoint blocks of samples.
+
+For the networks with k positive neurons, the least losses L[k, b] on the blocks add up to a bound, so
+
+    every loss  ≥  scatter + min_k Σ_b L[k, b].
+
+A block's tree grows with about the fourth power of the bound that it must show, so many small trees show far
+more than one large tree. What is lost is each block's overfitting. The blocks are balanced to keep that
+small, and when little more can be had from one partition, the next has fewer and larger ones.
+"""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from cvxnn.landscape.branch_bound.passes import Pass
+from cvxnn.landscape.branch_bound.scheduler import SLICE, Scheduler
+from cvxnn.landscape.branch_bound.subtrees import ROOT, Explorer, Subtree
+from cvxnn.landscape.heuristics.incumbent import Incumbent
+from cvxnn.landscape.heuristics.partition import balanced_blocks
+from cvxnn.landscape.problem import Indices
+
+_GAP = 1e-3
+_SAMPLES_PER_UNKNOWN = 3
+_MOST_BLOCKS, _LEAST_SECONDS = 256, 0.05
+
+
+class _Term:
+    """L[k, b]: it lies between `bound` and the incumbent's loss, and passes with rising goals narrow that."""
+
+    def __init__(self, incumbent: Incumbent, positives: int, goal: float) -> None:
+        self.incumbent, self.positives, self.bound, self.settled = incumbent, positives, 0.0, False
+        self.effort = 0
+        """Of the finished passes."""
+        self._aim(goal)
+
+    def _aim(self, goal: float) -> None:
+        last = 1.2 * goal >= self.incumbent.loss  # the pass to the very end costs little more
+        self.work = Pass([Subtree(self.positives, ROOT)], math.inf if last else goal, False)
+
+    @property
+    def headroom(self) -> float:
+        """The most by which the bound can still rise."""
+        return 0.0 if self.settled else max(self.incumbent.loss * (1 - _GAP) - self.bound, 0.0)
+
+    def raise_goal(self) -> None:
+        """Take the finished pass's bound, and begin one that should cost a few times as much."""
+        work, self.effort = self.work, self.effort + self.work.effort
+        self.bound, self.settled = max(self.bound, work.bound), work.bound < work.goal
+        self._aim(work.bound * (2 if work.effort < SLICE // 20 else 1.3))
+
+
+class BlockBound:
+    """The bound, and the work that raises it.
+
+    Attributes:
+        bound: In inner units.
+        blocks, shown: The partition that gave it, and its bounds on L[k, b].
+    """
+
+    def __init__(self, whole: Incumbent, start: float = 0.0) -> None:
+        """`start` is a bound that is known already, and so sets the first goals."""
+        self._start, self._credit, self._rng = start, 0, np.random.default_rng(0)
+        self._explorer: Explorer | None = None
+        self.whole, self.bound = whole, whole.problem.scatter
+        self.blocks, self.shown = list[Indices](), np.zeros((whole.problem.neurons + 1, 0))
+        seconds = max(whole.deadline - time.perf_counter(), 0.0)
+        most = min(_MOST_BLOCKS, seconds / _LEAST_SECONDS)
+        self._count = int(
+            min(len(whole.problem.samples.rows) / _SAMPLES_PER_UNKNOWN / whole.problem.size, most)
+        )
+        self._terms: list[list[_Term]] = []
+
+    @property
+    def finished(self) -> bool:
+        """Whether the next partition would be the whole problem, or could add next to nothing."""
+        return self._count < 2 or self.bound >= (1 - 2 * _GAP) * self.whole.loss
+
+    def advance(self, effort: int, scheduler: Scheduler, waiting: Callable[[], None]) -> None:
+        """Spend about this much effort on the weakest k, and there on the blocks that have had least."""
+        self._credit += effort
+        while self._credit > 0 and not self.finished:
+            self._terms = self._terms or self._partition()
+            weakest = min(self._terms, key=lambda terms: sum(term.bound for term in terms))
+            bound = self.whole.problem.scatter + sum(term.bound for term in weakest)
+            if bound > self.bound:
+                self.bound, self.blocks = bound, self._blocks
+                self.shown = np.array([[term.bound for term in terms] for terms in self._terms])
+            if sum(term.headroom for term in weakest) <= max(0.1 * (self.whole.loss - bound), 0.0):
+                self._coarsen()
+                continue
+            unsettled = (term for term in weakest if term.headroom)
+            term = min(unsettled, key=lambda term: max(term.effort, term.work.effort // 8))
+            if not self._explorer or self._explorer.problem is not term.incumbent.problem:
+                self._explorer = Explorer(term.incumbent.problem, _GAP)
+            term.work.credit = SLICE
+            self._credit += term.work.effort - 200_000
+            while term.work.credit > 0 and not term.work.finished:
+                scheduler.advance(term.work, self._explorer, term.incumbent, waiting)
+            self._credit -= term.work.effort
+            if term.work.finished:
+                term.raise_goal()
+
+    def _partition(self) -> list[list[_Term]]:
+        whole, best, self._began = self.whole, self.whole.best, time.perf_counter()
+        self._blocks = balanced_blocks(
+            whole.problem, best, self._count, self._rng, whole.deadline - self._began
+        )
+        scatter = whole.problem.scatter
+        goal = (
+            max(self.bound - scatter, 2 * (self._start - scatter), 0.005 * (whole.loss - scatter))
+            / self._count
+        )
+        terms: list[list[_Term]] = [[] for _ in range(whole.problem.neurons + 1)]
+        for block in map(whole.problem.subset, self._blocks):
+            for positives, row in enumerate(terms):
+                incumbent = Incumbent(block, self._rng, whole.deadline)
+                if positives == np.sum(best.signs > 0):
+                    incumbent.descend(best)
+                row.append(_Term(incumbent, positives, goal))
+        return terms
+
+    def _coarsen(self) -> None:
+        """Choose blocks whose trees should take most of the time that is left."""
+        now = time.perf_counter()
+        rise = min((0.6 * max(self.whole.deadline - now, 0.0) / (now - self._began)) ** 0.25, 3.0)
+        # A block's overfitting stays the same as it grows, so all that it gains in samples goes to its bound.
+        growth = max(1 + max(self.bound / (self.whole.loss or 1.0), 0.15) * (rise - 1), 1.05)
+        self._count, self._terms = min(round(self._count / growth), self._count - 1), []
