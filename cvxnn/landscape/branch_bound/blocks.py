@@ -24,7 +24,7 @@ from cvxnn.landscape.problem import Indices
 
 _GAP = 1e-3
 _SAMPLES_PER_UNKNOWN = 3
-_MOST_BLOCKS, _LEAST_SECONDS = 256, 0.05
+_MANY_BLOCKS, _MOST_BLOCKS, _LEAST_SECONDS = 20, 256, 0.03
 
 
 class _Term:
@@ -34,9 +34,9 @@ class _Term:
         self.incumbent, self.positives, self.bound, self.settled = incumbent, positives, 0.0, False
         self.effort = 0
         """Of the finished passes."""
-        self._aim(goal)
+        self.aim(goal)
 
-    def _aim(self, goal: float) -> None:
+    def aim(self, goal: float) -> None:
         last = 1.2 * goal >= self.incumbent.loss  # the pass to the very end costs little more
         self.work = Pass([Subtree(self.positives, ROOT)], math.inf if last else goal, False)
 
@@ -49,7 +49,7 @@ class _Term:
         """Take the finished pass's bound, and begin one that should cost a few times as much."""
         work, self.effort = self.work, self.effort + self.work.effort
         self.bound, self.settled = max(self.bound, work.bound), work.bound < work.goal
-        self._aim(work.bound * (2 if work.effort < SLICE // 20 else 1.3))
+        self.aim(work.bound * (2 if work.effort < SLICE // 20 else 1.3))
 
 
 class BlockBound:
@@ -64,6 +64,7 @@ class BlockBound:
         """`start` is a bound that is known already, and so sets the first goals."""
         self._start, self._credit, self._rng = start, 0, np.random.default_rng(0)
         self._explorer: Explorer | None = None
+        self._pilot: _Term | None = None
         self.whole, self.bound = whole, whole.problem.scatter
         self.blocks, self.shown = list[Indices](), np.zeros((whole.problem.neurons + 1, 0))
         seconds = max(whole.deadline - time.perf_counter(), 0.0)
@@ -92,7 +93,7 @@ class BlockBound:
                 self._coarsen()
                 continue
             unsettled = (term for term in weakest if term.headroom)
-            term = min(unsettled, key=lambda term: max(term.effort, term.work.effort // 8))
+            term = self._pilot or min(unsettled, key=lambda term: max(term.effort, term.work.effort // 8))
             if not self._explorer or self._explorer.problem is not term.incumbent.problem:
                 self._explorer = Explorer(term.incumbent.problem, _GAP)
             term.work.credit = SLICE
@@ -102,6 +103,17 @@ class BlockBound:
             self._credit -= term.work.effort
             if term.work.finished:
                 term.raise_goal()
+                if term is self._pilot:
+                    self._follow(term)
+
+    def _follow(self, pilot: _Term) -> None:
+        """Blocks are alike. So one of many climbs as far as all can afford, and the rest start there."""
+        others = [term for terms in self._terms for term in terms if term is not pilot]
+        affordable = 1e9 * (self.whole.deadline - time.perf_counter()) / len(others)
+        if not pilot.headroom or 1.5 * pilot.effort > affordable:
+            self._pilot = None
+            for term in others:
+                term.aim(max(term.work.goal, 0.9 * pilot.bound))
 
     def _partition(self) -> list[list[_Term]]:
         whole, best, self._began = self.whole, self.whole.best, time.perf_counter()
@@ -120,6 +132,7 @@ class BlockBound:
                 if positives == np.sum(best.signs > 0):
                     incumbent.descend(best)
                 row.append(_Term(incumbent, positives, goal))
+        self._pilot = terms[int(np.sum(best.signs > 0))][0] if self._count >= _MANY_BLOCKS else None
         return terms
 
     def _coarsen(self) -> None:

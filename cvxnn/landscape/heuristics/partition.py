@@ -12,7 +12,7 @@ from cvxnn.landscape.cone.closed import design_matrix
 from cvxnn.landscape.problem import Indices, TrainingProblem, WhitenedNetwork
 
 _DRAWS = 150
-_MOST_ENTRIES, _MOST_PRODUCTS, _MOST_WAVES = 10**7, 10**9, 2000
+_MOST_ENTRIES, _MOST_PRODUCTS, _MOST_WAVES = 10**7, 5 * 10**8, 2000
 
 
 def balanced_blocks(
