@@ -30,9 +30,8 @@ def answers():
         results[f"relu {inputs}"] = landscape.global_optimum(X[:, :inputs], y, certificate=True, threads=1)
     results["decay"] = landscape.weight_decay_optimum(X[:5], y[:5], 0.5)
     for name, result in results.items():
-        assert result.status == "optimal", name
+        assert result.status == "optimal" and cvxnn.check(result), name
         found[name] = result.value
-    found["proof"] = cvxnn.check(results["relu 2"]).bound
     found["cells"] = landscape.count_cells(X)
 
     blobs = np.repeat(6 * np.eye(3), 4, axis=0) + rng.normal(size=(12, 3))
