@@ -25,10 +25,11 @@ _HOMES = {
     "save_result": "entry",
     "to_cvxpy": "solve.external.expression",
 }
-_PACKAGES = ("cluster", "compare", "control", "invertible", "landscape", "nn", "plots", "tables")
+_PACKAGES = ("advice", "cluster", "compare", "control", "invertible", "landscape", "nn", "plots", "tables")
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from cvxnn import advice as advice
     from cvxnn import cluster as cluster
     from cvxnn import compare as compare
     from cvxnn import control as control

@@ -1,7 +1,8 @@
 """What a benchmark plant is, the logs that it keeps, and four plants given by their equations."""
 
 import numpy as np
-from scipy.optimize import minimize
+
+from benchmarks.advice.search import best_of, slsqp
 
 
 class Plant:
@@ -52,23 +53,17 @@ class Plant:
         return recorded, self.measure(applied, C, random, age), C
 
     def least_cost(self, context):
-        """The true optimum in one context, by SLSQP from today's settings."""
-        width, start = self.upper - self.lower, self.rule(context[None])
-        today = abs(self.outputs(start, context[None])[0])
+        """The true optimum in one context, by SLSQP from today's settings. It starts again, to get past
+        kinks."""
+        points = [self.rule(context[None])[0]]
+        today = abs(self.outputs(points[0][None], context[None])[0])
 
-        def scaled(place):
-            values = self.outputs(self.lower + width * place[None], context[None])[0]
-            return 10 * (values - np.r_[0, self.caps]) / today
+        def scaled(X):
+            return 10 * (self.outputs(X, np.tile(context, (len(X), 1))) - np.r_[0, self.caps]) / today
 
-        found = minimize(
-            lambda place: scaled(place)[0],
-            (start[0] - self.lower) / width,
-            method="SLSQP",
-            bounds=[(0, 1)] * len(width),
-            constraints={"type": "ineq", "fun": lambda place: -scaled(place)[1:]} if len(self.caps) else (),
-            options={"eps": 1e-4, "ftol": 1e-7, "maxiter": 150},
-        )
-        return found.fun * today[0] / 10
+        for _ in range(3):
+            points.append(slsqp(scaled, points[-1], self.lower, self.upper))
+        return self.outputs(best_of(scaled, points, 1e-3)[None], context[None])[0, 0]
 
 
 class Furnace(Plant):

@@ -67,6 +67,13 @@ class Result:
         """The most by which `value` can miss the optimum; infinite when there is no point."""
         return math.inf if self.point is None else abs(self.value - self.bound)
 
+    @property
+    def limits(self) -> tuple[Any, ...]:
+        """Each of a problem's limits at `x`, as a `cvxnn.solve.LimitState`: its margin and its shadow
+        price."""
+        states = getattr(self.certificate, "limit_states", None)
+        return () if states is None or self.point is None else states(self.point)
+
     def claims(self) -> dict[str, Any]:
         """What a saved file's header says of this result. `read_claims` reads it back."""
         return {

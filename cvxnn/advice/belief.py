@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array
+from cvxnn.model.columns import ProblemColumns
 from cvxnn.model.posterior import Posterior
-from cvxnn.solve.columns import Columns
 
 
 class Source(NamedTuple):
@@ -39,7 +39,7 @@ class Change(NamedTuple):
     total_deviation: float
 
 
-def sources(columns: Columns, terms: Array) -> list[Source]:
+def sources(columns: ProblemColumns, terms: Array) -> list[Source]:
     """The uncertain outputs that some row of `terms` uses."""
     found, column, used = [], columns.outputs.start, np.count_nonzero(terms, axis=0)
     for model, inputs, context in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
@@ -54,7 +54,7 @@ class Belief:
     """About `terms · columns`, for each row of `terms`. The errors of different outputs count as independent,
     and a model with no uncertainty is taken at its word."""
 
-    def __init__(self, columns: Columns, terms: Array) -> None:
+    def __init__(self, columns: ProblemColumns, terms: Array) -> None:
         self.columns, self.terms, self.sources = columns, terms, sources(columns, terms)
 
     def level(self, points: Array, contexts: Array) -> Level:

@@ -6,29 +6,34 @@ the next fit's region reaches further. The scatter shows the plant's slopes and 
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, Mask
+from cvxnn._core.arrays import Array
 from cvxnn.advice.decision import Decision
 from cvxnn.model import Region
 
 _SCATTER = 0.04  # of the bounds' width
 _SCATTER_RANGE = (0.03, 0.15)  # the least and the most, of the data's range
 _DRAWS = 3
-_BEYOND = 0.3  # of the way from the middle of the log to the optimum
+_NEAR = 0.05  # of a context column's range
+_BEYOND = (0.15, 0.3, 0.5)  # of the way from the middle of the log to the optimum
 _SHARES = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
 
 
-def explore(
-    decision: Decision, optima: Array, region: Region, open_ends: Mask, random: np.random.Generator
-) -> Array:
-    """A row for each optimum, NaN where nothing safe was found. `open_ends`, shape (2, inputs), marks the
-    bounds that are only the data's, which a trial may pass by a little."""
+def explore(decision: Decision, optima: Array, region: Region, random: np.random.Generator) -> Array:
+    """A row for each optimum, NaN where nothing safe is known. Past an open end of the bounds, a trial may
+    leave the data's range by a little."""
+    open_ends = np.isinf((decision.lower, decision.upper))
     (count, d), solved = optima.shape, ~np.isnan(optima[:, 0])
     low, high = region.lower[:d], region.upper[:d]
+    contexts = decision.contexts[:, decision.columns.context_of[0]]
     middle = np.tile(region.center[:d], (count, 1))
     if region.rule is not None:
-        middle += region.rule(decision.contexts[:, decision.columns.context_of[0]])
+        middle += region.rule(contexts)
     middle = middle.clip(decision.lower, decision.upper)
-    optima = np.where(solved[:, None], optima, middle)
+    # With no optimum, as in a context just past the log's range, trials scatter round the usual settings.
+    optima, widths = np.where(solved[:, None], optima, middle), _NEAR * (region.upper - region.lower)[d:]
+    near = solved | np.all(
+        (contexts >= region.lower[d:] - widths) & (contexts <= region.upper[d:] + widths), axis=1
+    )
     scatter = np.clip(_SCATTER * (decision.upper - decision.lower), *np.outer(_SCATTER_RANGE, high - low))
     scatter = np.where(open_ends.any(axis=0), 2 * _SCATTER * (high - low), scatter)
     # A setting that has kept one sign keeps it.
@@ -39,14 +44,21 @@ def explore(
         open_ends[1], np.minimum(high + 2 * scatter, np.where(high <= 0, 0, np.inf)), decision.upper
     )
 
-    beyond = optima + _BEYOND * (optima - middle)
-    beyond = np.where((decision.saving(optima, beyond.clip(lower, upper)).mean > 0)[:, None], beyond, optima)
+    beyond, best = optima.copy(), np.zeros(count)
+    for reach in _BEYOND:
+        further = (optima + reach * (optima - middle)).clip(lower, upper)
+        saving = decision.saving(optima, further)
+        worth = saving.mean
+        better = (worth > best) & decision.limits.hold(further, decision.contexts)
+        beyond[better], best[better] = further[better], worth[better]
     steps = random.normal(size=(_DRAWS, count, d)).clip(-2.5, 2.5) * scatter
     trials = np.full(optima.shape, np.nan)
     # Fall back first on the opposite scatter, then towards the middle, and last on the optimum itself.
     for share in _SHARES:
         for step in (sign * step for step in steps for sign in (1, -1)):
-            rows = np.flatnonzero(np.isnan(trials[:, 0]) & solved)
+            rows = np.flatnonzero(np.isnan(trials[:, 0]) & near)
+            if not len(rows):
+                break
             tried = _reflected((middle + share * (beyond - middle) + step)[rows], lower, upper)
             safe = decision.limits.hold(tried, decision.contexts[rows])
             trials[rows[safe]] = tried[safe]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array, Mask
 from cvxnn.advice.belief import Belief, Level
-from cvxnn.solve.columns import Columns
+from cvxnn.model.columns import ProblemColumns
 
 CONFIDENCE = 0.95
 _ROUNDS, _FREE_ROUNDS = 12, 4
@@ -25,15 +25,15 @@ _ROUNDS, _FREE_ROUNDS = 12, 4
 _AIM, _ENOUGH = 0.1, 0.3
 
 
-class Limits:
+class PlantLimits:
     """The user's limits `terms · columns ≤ sides`. `confidences` is 0 for a limit on the bare model.
 
     Attributes:
         uncertain: Which limits get a margin.
     """
 
-    def __init__(self, columns: Columns, terms: Array, sides: Array, confidences: Array) -> None:
-        self.belief, self.sides = Belief(columns, terms), sides
+    def __init__(self, columns: ProblemColumns, terms: Array, sides: Array, confidences: Array) -> None:
+        self.belief, self.sides, self.confidences = Belief(columns, terms), sides, confidences
         self.uncertain = (confidences > 0) & terms[:, [own.column for own in self.belief.sources]].any(axis=1)
         # The limits must hold together, so they share the risk. Half of it is kept back, since an optimiser
         # favours the points where the posterior happens to be too hopeful.

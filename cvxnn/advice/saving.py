@@ -5,6 +5,7 @@ saving here is the posterior's expectation instead. That is given the whole log,
 fact that the point was chosen from the same log (Smith and Winkler, The Optimizer's Curse, 2006).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
@@ -75,12 +76,39 @@ class Advice:
         """For each row, whether the advice is to change anything."""
         return (self.points != self.current).any(axis=1)
 
-    def __repr__(self) -> str:
-        expected, low, high = self.total
-        return (
-            f"<Advice: change {self.changed.sum():,} of {len(self.points):,} rows, to save {expected:.4g} "
-            f"({low:.4g} to {high:.4g}) in total>"
+    @property
+    def summary(self) -> str:
+        """The saving in a sentence."""
+        rows, (expected, low, high) = len(self.points), self.total
+        if not self.changed.any():
+            return "No saving is claimed: keep today's settings."
+        text = f"Expected saving: {expected:.4g}"
+        if high > low:
+            text += f" (90% interval {low:.4g} to {high:.4g})"
+        if (self.today > 0).all() or (self.today < 0).all():
+            text += f", or {expected / abs(self.today.sum()):.1%}"
+        return text + (
+            f", in total, by changing {self.changed.sum():,} of {rows:,} rows." if rows > 1 else "."
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Advice"]) -> "Advice":
+        """Advice on several batches as one. They share a model, so their errors are taken to add up in
+        full."""
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("current", "points", "savings", "low", "high", "today")
+        }
+        return cls(
+            names=parts[0].names,
+            reasons=tuple(reason for part in parts for reason in part.reasons),
+            total=Saving(*map(sum, zip(*(part.total for part in parts), strict=True))),
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            **arrays,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Advice. {self.summary}>"
 
 
 def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: tuple[str, ...]) -> Advice:

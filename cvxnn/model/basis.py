@@ -89,7 +89,7 @@ def smooth_maxima(t: Array, maxima: Array) -> list[Array]:
     places.
     """
     shares, values = _softmax(t, maxima)
-    return [values, (shares[:, :, 1:, None] * t[:, None, None]).reshape(len(t), -1)]
+    return [values, (shares[:, :, 1:, None] * t[:, None, None]).reshape(len(t), maxima[:, 1:].size)]
 
 
 def _softmax(t: Array, maxima: Array) -> tuple[Array, Array]:

@@ -228,12 +228,20 @@ class ConvexModel:
         rows = len(conditions) if len(inputs) == 1 else len(inputs)
         if len(conditions) not in (1, rows):
             raise InputError(f"X has {rows} rows but context has {len(conditions)}. Give one, or as many.")
-        outputs = np.empty((rows, self.n_outputs))
-        step = max(1, _CHUNK_CELLS // self.base_tuning.size)
-        for start in range(0, rows, step):
-            parts = [part if len(part) == 1 else part[start : start + step] for part in (inputs, conditions)]
-            outputs[start : start + step] = self.forward(*parts)
+        outputs = self.outputs(inputs, conditions)
         return outputs[:, 0] if self.n_outputs == 1 else outputs
+
+    def outputs(self, inputs: Array, context: Array) -> Array:
+        """`forward` in parts that fit the cache. One row of either argument serves all rows of the other."""
+        rows, step = (
+            len(context) if len(inputs) == 1 else len(inputs),
+            max(1, _CHUNK_CELLS // self.base_tuning.size),
+        )
+        outputs = np.empty((rows, self.n_outputs))
+        for start in range(0, rows, step):
+            parts = [part if len(part) == 1 else part[start : start + step] for part in (inputs, context)]
+            outputs[start : start + step] = self.forward(*parts)
+        return outputs
 
     def predict_proba(self, X: Columns, context: Columns | None = None) -> Array:
         """The probability of class 1, for a model trained with the logistic loss."""

@@ -52,9 +52,15 @@ class Region:
         return cls._along(points, points, _principal_axes(points), None)
 
     @classmethod
-    def band(cls, points: Array, n_inputs: int, rule: ContextPath | None) -> Self:
+    def band(
+        cls, points: Array, n_inputs: int, rule: ContextPath | None, slopes: Array | None = None
+    ) -> Self:
         """The range of some rows along each column, of each input about its `rule`, and along those axes of
-        the inputs and of the context where the rows are thin. Rows that fill a box give just that box."""
+        the inputs and of the context where the rows are thin. Rows that fill a box give just that box.
+
+        `slopes` are more axes of the inputs: the directions in which an optimiser will push. Without them it
+        would find a corner between the others, much further out than any row.
+        """
         points_less_rule, axes = _less_rule(points, rule), []
         if rule is not None:
             spread = np.array([column.std() for column in points_less_rule.T[:n_inputs]])
@@ -65,6 +71,8 @@ class Region:
         for start, stop in ((0, n_inputs), (n_inputs, points.shape[1])):
             part = points_less_rule[:, start:stop]
             own = _principal_axes(part, _MARGIN * np.ptp(points[:, start:stop], axis=0))
+            if slopes is not None and not start:
+                own = np.vstack((own, slopes))
             variances = np.einsum("ij,jk,ik->i", own, _covariance(part), own)
             thin = variances < _THIN**2 * own**2 @ np.ptp(part, axis=0) ** 2 / 12
             thin &= np.count_nonzero(own, axis=1) > 1

@@ -33,6 +33,12 @@ class FitReport:
     quadratic_error: tuple[float, ...] = ()
     later_rows: bool = False
 
+    @property
+    def heading(self) -> str:
+        """What the errors were measured on."""
+        rows = f"the last {self.held_out_rows:,}" if self.later_rows else f"{self.held_out_rows:,} held-out"
+        return f"Model error ({self.metric}) on {rows} rows of {self.rows:,}"
+
     @classmethod
     def from_header(cls, content: dict[str, Any]) -> Self:
         """Read the report back from a saved file."""

@@ -22,6 +22,17 @@ def to_numpy(tensor: Tensor) -> Array:
     return tensor.detach().cpu().double().numpy().copy()
 
 
+def path_output(
+    context: Tensor, scaling: Tensor, weights: Iterable[Tensor], biases: Iterable[Tensor]
+) -> Tensor:
+    """The differentiable form of `ContextPath`. `scaling` holds its center and its spread."""
+    features = scaled = (context - scaling[0]) / scaling[1]
+    *inner, last = zip(weights, biases, strict=True)
+    for weight, bias in inner:
+        features = functional.linear(features, weight, bias).relu()
+    return functional.linear(torch.cat((scaled, features), dim=-1) if inner else scaled, *last)
+
+
 class TorchModel(nn.Module):
     """What `ConvexModel.to_torch` returns: the same function in float64, with every weight a parameter.
 
@@ -68,11 +79,7 @@ class TorchModel(nn.Module):
         if context is None and not self.model.n_context:
             return torch.cat(parts)
         rows = self._checked(context, "context", self.model.n_context)
-        features = scaled = (rows - self.context_scaling[0]) / self.context_scaling[1]
-        *inner, last = zip(self.context_weights, self.context_biases, strict=True)
-        for weight, bias in inner:
-            features = functional.linear(features, weight, bias).relu()
-        change = functional.linear(torch.cat((scaled, features), dim=-1) if inner else scaled, *last)
+        change = path_output(rows, self.context_scaling, self.context_weights, self.context_biases)
         return torch.maximum(change + torch.cat(parts), self.floor)
 
     def forward(self, inputs: Tensor, context: Tensor | None = None) -> Tensor:

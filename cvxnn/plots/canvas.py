@@ -34,9 +34,14 @@ def save_figure(figure: Figure, path: FilePath) -> None:
     suffix = Path(path).suffix.lower().lstrip(".") or "png"
     if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"Cannot draw a picture as {path}. End the name with .png, .svg or .pdf.")
-    # Given a real file, Pillow writes a JPEG to its descriptor and misses a full disk.
+    with atomic_write(path) as stream:
+        stream.write(render(figure, suffix))
+
+
+def render(figure: Figure, suffix: str) -> bytes:
+    """A picture's bytes. Given a real file, Pillow would write a JPEG to its descriptor and miss a full
+    disk."""
     drawn = io.BytesIO()
     with without_warnings:  # the font may lack a glyph of the user's text
         figure.savefig(drawn, format=suffix, dpi=130)
-    with atomic_write(path) as stream:
-        stream.write(drawn.getbuffer())
+    return drawn.getvalue()

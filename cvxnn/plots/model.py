@@ -1,21 +1,28 @@
 """Pictures of a fitted model: predicted against measured, and the objective around an optimum."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, as_matrix
+from cvxnn._core.arrays import Array, Columns, Mask, as_matrix
+from cvxnn._core.marks import find_marks
 from cvxnn._core.result import Result
 from cvxnn.model import ConvexModel
 from cvxnn.plots.canvas import BLUE, GREY, ORANGE, RED, panels, plain
 
 _MOST_POINTS = 5000
 _MOST_PANELS = 12
+_VAST = 1e6  # a bound this many times further off than the optimum is large is not drawn
 
 
-def plot_fit(model: ConvexModel, X: Any, y: Any, context: Any = None, held_out: Any = None) -> Figure:
+def plot_fit(
+    model: ConvexModel,
+    X: Columns,
+    y: Columns,
+    context: Columns | None = None,
+    held_out: ArrayLike | None = None,
+) -> Figure:
     """Predicted against measured, a panel for each output. `held_out` marks rows that were not trained on."""
     figure, axes = panels(min(model.n_outputs, _MOST_PANELS), size=(4.6, 4.2))
     _draw_fit(axes, model, X, y, context, held_out)
@@ -33,7 +40,9 @@ def plot_optimum(result: Result) -> Figure:
     return figure
 
 
-def plot_overview(result: Result, X: Any, y: Any, context: Any = None, held_out: Any = None) -> Figure:
+def plot_overview(
+    result: Result, X: Columns, y: Columns, context: Columns | None = None, held_out: ArrayLike | None = None
+) -> Figure:
     """The first output's fit beside the panels of `plot_optimum`."""
     free = _free_inputs(result)
     figure, axes = panels(
@@ -44,12 +53,22 @@ def plot_overview(result: Result, X: Any, y: Any, context: Any = None, held_out:
     return figure
 
 
-def _draw_fit(axes: list[Axes], model: ConvexModel, X: Any, y: Any, context: Any, held_out: Any) -> None:
+def _draw_fit(
+    axes: list[Axes],
+    model: ConvexModel,
+    X: Columns,
+    y: Columns,
+    context: Columns | None,
+    held_out: ArrayLike | None,
+) -> None:
     inputs, measured = as_matrix(X, "X", model.input_names, gaps=True), as_matrix(y, "y", gaps=True)
     contexts = (
         as_matrix(context, "context", model.context_names, gaps=True) if model.n_context else inputs[:, :0]
     )
-    rows = np.flatnonzero(~np.isnan(inputs.sum(axis=1) + contexts.sum(axis=1) + measured.sum(axis=1)))
+    table = np.hstack((inputs, contexts, measured))
+    rows = np.flatnonzero(~(np.isnan(table) | find_marks(table, ordered=False)).any(axis=1))
+    later = model.report is not None and model.report.later_rows
+    labels = ("earlier rows", "later rows") if later else ("trained on", "held out")
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
     predict = model.predict_proba if model.link == "logit" else model.predict
     predicted, measured = (
@@ -59,7 +78,7 @@ def _draw_fit(axes: list[Axes], model: ConvexModel, X: Any, y: Any, context: Any
     held = np.zeros(len(rows), bool) if held_out is None else np.asarray(held_out)[rows]
     for k, panel in enumerate(axes):
         name = plain(model.output_names[k])
-        for chosen, colour, label in ((~held, BLUE, "trained on"), (held, ORANGE, "held out")):
+        for chosen, colour, label in zip((~held, held), (BLUE, ORANGE), labels, strict=True):
             panel.scatter(
                 measured[chosen, k], predicted[chosen, k], s=7, c=colour, alpha=0.55, lw=0, label=label
             )
@@ -73,20 +92,26 @@ def _draw_fit(axes: list[Axes], model: ConvexModel, X: Any, y: Any, context: Any
             panel.legend(frameon=False, markerscale=2, loc="upper left")
 
 
-def _objective(result: Result, moved: dict[int, Array]) -> tuple[Array, Any]:
+def _objective(result: Result, moved: dict[int, Array]) -> tuple[Array, Mask]:
     """The objective and feasibility with some inputs moved away from the optimum."""
     certificate, shape = result.certificate, next(iter(moved.values())).shape
     points = np.tile(result.x, (int(np.prod(shape)), 1))
     for index, values in moved.items():
         points[:, index] = values.ravel()
     contexts = np.tile(certificate.context, (len(points), 1))
-    value, allowed = certificate.statement.evaluate(certificate.sign, points, contexts, certificate.cost)
+    value, allowed = certificate.statement.evaluate(
+        certificate.sign, points, contexts, certificate.cost, certificate.margins
+    )
     return value.reshape(shape), allowed.reshape(shape)
 
 
 def _sweep(result: Result, index: int, count: int) -> Array:
     statement = result.certificate.statement
-    return np.union1d(np.linspace(statement.lower[index], statement.upper[index], count), result.x[index])
+    ends, reach = np.array([statement.lower[index], statement.upper[index]]), max(abs(result.x[index]), 1)
+    low, high = np.where(
+        abs(ends - result.x[index]) > _VAST * reach, result.x[index] + np.sign(ends) * reach, ends
+    )
+    return np.union1d(np.linspace(low, high, count), result.x[index])
 
 
 def _free_inputs(result: Result) -> list[int]:

@@ -57,6 +57,10 @@ def exact_tuning(model: ConvexModel, context: Array) -> Array:
     tuning, path = as_fractions(model.base_tuning), model.context_path
     if path is None:
         return tuning
+    return as_fractions(np.maximum(exact_path(path)(context) + tuning, model.tuning_floor))
+
+
+def exact_path(path: ContextPath) -> ContextPath:
+    """The same path in fractions."""
     layers = (tuple(map(as_fractions, arrays)) for arrays in (path.weights, path.biases))
-    path = ContextPath(as_fractions(path.center), as_fractions(path.spread), *layers)
-    return as_fractions(np.maximum(path(context) + tuning, model.tuning_floor))
+    return ContextPath(as_fractions(path.center), as_fractions(path.spread), *layers)

@@ -8,7 +8,7 @@ import numpy as np
 from cvxnn._core.arrays import Array
 from cvxnn._core.result import Status
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL, STATUSES
-from cvxnn.program.program import Candidate, Program
+from cvxnn.program.program import Candidate, Indices, Program
 from cvxnn.solve.interface import NATIVE
 
 
@@ -93,6 +93,20 @@ class Answers:
     def __setitem__(self, k: int, answer: Answer) -> None:
         """Put another method's answer in a row's place."""
         self._others[k] = answer
+
+    def update(self, rows: Indices, answers: "Answers") -> None:
+        """Put other answers in the place of some rows."""
+        self.table[rows], places = answers.table, rows.tolist()
+        for k in places if self._others else ():
+            self._others.pop(k, None)
+        self._others |= {places[k]: answer for k, answer in answers._others.items()}
+
+    def row_duals(self) -> Array:
+        """For each answer, the multipliers of the rows."""
+        duals = self.table[:, self._rows_at : self._nodes_at].copy()
+        for k, answer in self._others.items():
+            duals[k] = np.nan if answer.point is None else answer.proof.row_duals
+        return duals
 
     def summary(self) -> Array:
         """For each answer: its place in `Status`, value, bound, and the point or else NaN."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
 from cvxnn._core.errors import InputError
 from cvxnn._core.schedules import as_bounds
+from cvxnn.advice.margins import CONFIDENCE
 from cvxnn.model import ConvexModel
-from cvxnn.solve.columns import Columns
+from cvxnn.model.columns import ProblemColumns
 from cvxnn.solve.statement import MAX_INPUTS, MAX_MAGNITUDE, Statement
 
 MAX_ROWS = 20_000
@@ -29,6 +31,8 @@ class Limit:
     Attributes:
         of: A name, or weights by name. It may be left out for a model with one output.
         model: Whose outputs are meant, if not those of the problem's own model.
+        confidence: How sure it must be that the problem's limits hold on the plant, from 0.5 to 0.9999. It
+            sets this limit's margin. None limits the bare model, and so does an equality.
     """
 
     of: str | Mapping[str, float] | None = None
@@ -36,6 +40,7 @@ class Limit:
     at_most: float | None = None
     at_least: float | None = None
     model: ConvexModel | None = None
+    confidence: float | None = CONFIDENCE
 
 
 def state(
@@ -59,9 +64,13 @@ def state(
         raise InputError(f"The model has {model.n_inputs:,} inputs; the limit is {MAX_INPUTS:,}. Use fewer.")
     if within_data and model.region is None:
         raise InputError("within_data needs a model that was fitted to data. Give bounds instead.")
-    columns = Columns(tuple(dict.fromkeys(models)))
-    lower, upper, stay = _box(model, bounds)
-    rows = [row for limit in limits for row in _limit_rows(columns, limit)]
+    columns = ProblemColumns(tuple(dict.fromkeys(models)))
+    stay = any(other.region for other in models) if within_data is None else bool(within_data)
+    ends = np.vstack(as_bounds(bounds, "bounds", model.input_names))
+    lower, upper = _box(model, ends, stay)
+    own_rows = [_limit_rows(columns, limit) for limit in limits]
+    confidences = [_confidence(limit) for limit, own in zip(limits, own_rows, strict=True) for _ in own]
+    rows = [row for own in own_rows for row in own]
     if inequalities is not None:
         rows += _linear_rows(columns, inequalities, "inequalities")
     if equalities is not None:
@@ -75,7 +84,9 @@ def state(
         _quadratic(model.input_names, quadratic_cost),
         np.array([terms for terms, _ in rows]).reshape(-1, len(columns.names)),
         np.array([side for _, side in rows], dtype=float),
-        stay if within_data is None else bool(within_data),
+        stay,
+        np.pad(np.array(confidences, dtype=float), (0, len(rows) - len(confidences))),
+        ends,
     )
 
 
@@ -118,13 +129,26 @@ def _one_row(data: Any, label: str, names: Sequence[str]) -> Array:
     return rows[0]
 
 
-def _box(model: ConvexModel, bounds: Any) -> tuple[Array, Array, bool]:
-    """The box, and whether the search also stays inside the data's region."""
-    names = model.input_names
-    ends = np.vstack(as_bounds(bounds, "bounds", names))
-    open_ends = np.isnan(ends)
-    if not open_ends.any():
-        return ends[0], ends[1], False
+def _confidence(limit: Limit) -> float:
+    if limit.confidence is None:
+        return 0.0
+    if not isinstance(limit.confidence, Real) or not 0.5 <= float(limit.confidence) <= 0.9999:
+        raise InputError(
+            f"A limit's confidence must be from 0.5 to 0.9999, such as 0.95, or None for the bare model; got "
+            f"{limit.confidence!r}."
+        )
+    return (
+        0.0
+        if np.array_equal(np.asarray(limit.at_most), np.asarray(limit.at_least))
+        else float(limit.confidence)
+    )
+
+
+def _box(model: ConvexModel, ends: Array, within_data: bool) -> tuple[Array, Array]:
+    """The bounds, with the data's range at each open end; and with `within_data`, narrowed to that range."""
+    names, open_ends = model.input_names, np.isnan(ends)
+    if model.region is None and not open_ends.any():
+        return ends[0], ends[1]
     if model.region is None:
         unbounded = [names[i] for i in np.flatnonzero(open_ends.any(axis=0))]
         raise InputError(
@@ -138,7 +162,10 @@ def _box(model: ConvexModel, bounds: Any) -> tuple[Array, Array, bool]:
             f"The bound on {names[i]!r} lies beyond the data ({low[i]:g} to {high[i]:g}), so the data cannot "
             "give its other end. Give both."
         )
-    return np.where(open_ends[0], low, ends[0]), np.where(open_ends[1], high, ends[1]), not beyond.any()
+    # Bounds that cross, or miss the data, stay as they are for the message that will name them.
+    narrowed = within_data & ~beyond & ~(ends[0] > ends[1])
+    lower = np.where(open_ends[0] | (narrowed & (ends[0] < low)), low, ends[0])
+    return lower, np.where(open_ends[1] | (narrowed & (ends[1] > high)), high, ends[1])
 
 
 def _objective(model: ConvexModel, objective: Any) -> Array:
@@ -162,7 +189,7 @@ def _quadratic(names: Sequence[str], cost: Any) -> Array:
     return np.diag(rows[0]) if len(rows) == 1 else rows
 
 
-def _limit_rows(columns: Columns, limit: Limit) -> list[tuple[Array, float]]:
+def _limit_rows(columns: ProblemColumns, limit: Limit) -> list[tuple[Array, float]]:
     model = limit.model or columns.models[0]
     if limit.at_most is None and limit.at_least is None:
         raise InputError("A Limit needs at_most, at_least or both.")
@@ -188,7 +215,7 @@ def _limit_rows(columns: Columns, limit: Limit) -> list[tuple[Array, float]]:
     ]
 
 
-def _linear_rows(columns: Columns, pair: Any, label: str) -> list[tuple[Array, float]]:
+def _linear_rows(columns: ProblemColumns, pair: Any, label: str) -> list[tuple[Array, float]]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"Give {label} as a pair (matrix, right-hand sides).")
     sides = np.atleast_1d(as_array(pair[1], f"The right-hand side of {label}"))

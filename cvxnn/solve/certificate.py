@@ -10,13 +10,14 @@ from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn._core.result import Check, Result
 from cvxnn.model import ConvexModel
+from cvxnn.model.columns import ProblemColumns
 from cvxnn.program.checker.kernel import STATUSES
 from cvxnn.program.checker.verdict import Checker, as_tolerance
-from cvxnn.program.fractions import as_fractions, exact_tuning
+from cvxnn.program.fractions import as_fractions, exact_path, exact_tuning
 from cvxnn.program.program import Candidate, Instance, Program
 from cvxnn.program.terms import split_quadratic
 from cvxnn.solve.arguments import require_model
-from cvxnn.solve.columns import Columns
+from cvxnn.solve.caution import LimitState, limit_table
 from cvxnn.solve.statement import Statement
 
 FORMAT_VERSION = 2
@@ -26,7 +27,8 @@ _STATEMENT = ("lower", "upper", "objective", "quadratic", "terms", "sides")
 class Certificate(NamedTuple):
     """The problem that was solved (`sign` is −1 to maximise), and the multipliers that bound it.
 
-    If it is unbounded, the objective improves for ever from the point `start` along `ray`.
+    If it is unbounded, the objective improves for ever from the point `start` along `ray`. The proof is
+    of the problem whose limits are tightened by `margins`.
     """
 
     statement: Statement
@@ -37,6 +39,7 @@ class Certificate(NamedTuple):
     row_duals: Array
     start: Array | None = None
     ray: Array | None = None
+    margins: Array | None = None
 
     @property
     def objective_name(self) -> str:
@@ -54,6 +57,17 @@ class Certificate(NamedTuple):
         odds = [model.link == "logit" for model in columns.models for _ in model.output_names]
         values = np.where(odds, probability(values), values)
         return dict(zip(columns.names[columns.outputs], values.tolist(), strict=True))
+
+    def limit_states(self, point: Array) -> tuple[LimitState, ...]:
+        """Each of the user's limits at a point, with its margin and shadow price."""
+        margins = None if self.margins is None else self.margins[None]
+        table = limit_table(self.statement, point[None], self.context[None], margins, self.row_duals[None])
+        return table.summaries(self.statement)
+
+    def spell_limit(self, index: int) -> str:
+        """One of the user's limits, with its margin."""
+        margin = 0.0 if self.margins is None else self.margins[index]
+        return self.statement.limit_names[index] + (f" with a margin of {margin:.4g}" if margin else "")
 
     def describe(self) -> list[str]:
         """The problem in words: the objective, then a line for each condition."""
@@ -73,7 +87,7 @@ class Certificate(NamedTuple):
                 for name, value in zip(columns.context_names, self.context, strict=True)
             ),
             *(f"{low:.8g} <= {name} <= {high:.8g}" for low, name, high in ranges),
-            *map(columns.describe, statement.terms, statement.sides),
+            *map(self.spell_limit, range(len(statement.sides))),
             *["inside the region of the training data"] * statement.within_data,
         ]
 
@@ -94,17 +108,21 @@ class Certificate(NamedTuple):
             self.statement.columns,
             np.zeros(len(program.curvatures)),
         )
-        if not exact:
-            context = self.context[None]
-            return Instance(self.cost, statement.tunings(context)[0], statement.limits(context)[0], targets)
-        context = as_fractions(self.context)
-        tunings = [
-            exact_tuning(model, context[own])
-            for model, own in zip(columns.models, columns.context_of, strict=True)
-        ]
-        terms, sides, _ = statement.rows
-        limits = as_fractions(sides) - as_fractions(terms[:, columns.outputs.stop :]).dot(context)
-        return Instance(self.cost, np.concatenate(tunings), np.concatenate(([0], limits)), targets)
+        if exact:
+            context, (terms, sides, _) = as_fractions(self.context), statement.rows
+            parts = zip(columns.models, columns.context_of, strict=True)
+            tuning = np.concatenate([exact_tuning(model, context[own]) for model, own in parts])
+            sides = as_fractions(sides) - as_fractions(terms[:, columns.outputs.stop :]).dot(context)
+            for path, own, normals in statement.rules:
+                sides += as_fractions(normals).dot(exact_path(path)(context[own]))
+            limits = np.concatenate(([0], sides))[None]
+        else:
+            tuning, limits = statement.tunings(self.context[None])[0], statement.limits(self.context[None])
+        if self.margins is not None:
+            limits = statement.tightened(
+                limits, (as_fractions(self.margins) if exact else self.margins)[None]
+            )
+        return Instance(self.cost, tuning, limits[0], targets)
 
     def save_result(self, result: Result, path: FilePath) -> None:
         """Write a result with its problem and this certificate, but not its models."""
@@ -115,6 +133,7 @@ class Certificate(NamedTuple):
             "within_data": statement.within_data,
         }
         arrays = {name: getattr(statement, name) for name in _STATEMENT}
+        arrays["confidences"] = statement.user_limits.confidences
         arrays |= {name: array for name, array in self._asdict().items() if isinstance(array, np.ndarray)}
         write_archive(path, "result", FORMAT_VERSION, header | result.claims(), arrays)
 
@@ -136,9 +155,12 @@ def load_result(path: FilePath, *models: ConvexModel) -> Result:
 
 def _restore(header: dict[str, Any], arrays: dict[str, Array], models: Sequence[ConvexModel]) -> Result:
     arrays = {name: np.array(array, float, order="C") for name, array in arrays.items()}
-    columns = Columns(tuple(models))
+    columns = ProblemColumns(tuple(models))
     statement = Statement(
-        columns, **{name: arrays[name] for name in _STATEMENT}, within_data=bool(header["within_data"])
+        columns,
+        **{name: arrays[name] for name in _STATEMENT},
+        within_data=bool(header["within_data"]),
+        confidences=arrays.get("confidences"),
     )
     sign = {"minimize": 1, "maximize": -1}[header["sense"]]
     proof = {name: as_array(arrays[name], name) for name in Certificate._fields if name in arrays}
@@ -150,4 +172,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, Array], models: Sequence[
     )
     if shapes != ((len(columns.context_names),), statement.lower.shape, statement.lower.shape):
         raise InputError("The point, context or cost does not fit the model.")
+    for given in (certificate.margins, statement.confidences):
+        if given is not None and (given.shape != statement.sides.shape or not (given >= 0).all()):
+            raise InputError("The margins or confidences do not fit the limits.")
     return Result(**claims, names=columns.input_names, certificate=certificate)

@@ -1,8 +1,11 @@
 """What a result tells the user besides its numbers: which limits conflict, and where the data ends."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from cvxnn._core.arrays import Array
+from cvxnn._core.result import Result
 from cvxnn.program.checker.kernel import INFEASIBLE, UNBOUNDED
 from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.program import Candidate, Program
@@ -10,7 +13,10 @@ from cvxnn.solve.answers import Answer
 from cvxnn.solve.certificate import Certificate
 from cvxnn.solve.statement import Statement
 
-_LEAVE_DATA = "To search outside the data, where the model is only guessing, give bounds for every input."
+_LEAVE_DATA = (
+    "To search outside the data, where the model is only guessing, use --no-within-data (within_data=False)."
+)
+_BARE = "A longer log, trials (cvxnn explore) or a lower confidence would narrow the margin."
 
 
 def explain(program: Program, certificate: Certificate, answer: Answer) -> str:
@@ -33,6 +39,14 @@ def _conflict(program: Program, certificate: Certificate) -> str:
     if statement.within_data and (strays := _out_of_range(statement, None, certificate.context)):
         return f"The context lies outside the training data: {strays}. {_LEAVE_DATA}"
 
+    if statement.within_data and (ranges := columns.input_ranges):
+        for i in np.flatnonzero((statement.lower > ranges.upper) | (statement.upper < ranges.lower)).tolist():
+            return (
+                f"The bounds of {columns.names[i]!r} lie outside the training data, which has "
+                f"{ranges.lower[i]:g} to "
+                f"{ranges.upper[i]:g}. {_LEAVE_DATA}"
+            )
+
     # The rows with a share in the proof are in conflict, with the bounds that the proof leans on.
     checker, nothing = Checker(program, 0.0), Candidate(None, certificate.node_duals, certificate.row_duals)
     instance = certificate.instance(program)
@@ -40,9 +54,12 @@ def _conflict(program: Program, certificate: Certificate) -> str:
     # A row's size counts, or else the width of the box, whichever is less.
     work, sizes = checker.work, np.minimum(program.row_scales, checker.work.scales + abs(instance.limits))[1:]
     shares = certificate.row_duals[1:] * np.where(sizes > 0, sizes, 1)
-    terms, sides, labels = statement.rows
+    labels, own = (
+        statement.rows[2],
+        dict(zip((statement.user_rows - 1).tolist(), range(len(statement.sides)), strict=True)),
+    )
     rows = np.flatnonzero(shares > 1e-7 * shares.max())
-    parts = list(dict.fromkeys(labels[row] or columns.describe(terms[row], sides[row]) for row in rows))
+    parts = list(dict.fromkeys(labels[row] or certificate.spell_limit(own[row]) for row in rows))
     in_region = any(labels[row] for row in rows)
     region, data_ends = columns.models[0].region, list[str]()
     for i, slope in enumerate(work.adjoints[: len(program.lower)]):
@@ -60,7 +77,47 @@ def _conflict(program: Program, certificate: Certificate) -> str:
             "The context lies outside the training data: each value was seen, but nothing like them "
             f"together. {_LEAVE_DATA}"
         )
-    return f"These cannot all hold: {'; '.join(parts)}. Relax one of them.{f' {_LEAVE_DATA}' * in_region}"
+    cautious = certificate.margins is not None and any(
+        certificate.margins[own[row]] for row in rows if row in own
+    )
+    remedies = ["Relax one of them.", *[_BARE] * cautious, *[_LEAVE_DATA] * in_region]
+    return f"These cannot all hold: {'; '.join(parts)}. {' '.join(remedies)}"
+
+
+def standing_notes(statement: Statement) -> tuple[str, ...]:
+    """What holds for every answer: which limits were to have a margin and cannot."""
+    if statement.confidences is None or not statement.confidences.any():
+        return ()
+    models = statement.columns.models
+    bare = [
+        model.report is not None and model.uncertainty is None for model in models for _ in model.output_names
+    ]
+    terms = statement.terms[:, statement.columns.outputs][:, bare]
+    if not len(rows := np.flatnonzero(terms.any(axis=1) & (statement.confidences > 0))):
+        return ()
+    return (
+        f"The model carries no margins, so {' and '.join(statement.limit_names[row] for row in rows)} holds "
+        "for the bare model only, and may well break on the plant. Margins come with a new default fit, "
+        "unless it is logistic.",
+    )
+
+
+def batch_notes(
+    statement: Statement, results: Sequence[Result], points: Array, contexts: Array
+) -> Iterator[str]:
+    """How many rows have no solution, and how many lie outside the data, each with the first one's own
+    words."""
+    columns, solved = statement.columns, ~np.isnan(points[:, 0])
+    if len(rows := np.flatnonzero(~solved)):
+        first = results[rows[0]]
+        yield f"No solution in {len(rows):,} of {len(points):,} rows. In the first: {first.message}"
+    outside = np.zeros(len(points), bool)
+    for model, inputs, context in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
+        if model.region and not statement.within_data:
+            outside |= solved & ~model.region.contains(np.hstack((points[:, inputs], contexts[:, context])))
+    if len(rows := np.flatnonzero(outside)):
+        for note in outside_data(statement, points[rows[0]], contexts[rows[0]]):
+            yield f"In {len(rows):,} of {len(points):,} rows: {note}"
 
 
 def outside_data(statement: Statement, point: Array, context: Array) -> tuple[str, ...]:

@@ -1,24 +1,44 @@
-"""What a batch of solves returns."""
+"""What a batch of solves returns, and the advice that follows from it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Columns
+from cvxnn._core.errors import InputError
+from cvxnn._core.holdout import Indices
+from cvxnn._core.marks import refuse_marks
 from cvxnn._core.result import Result, Status
+from cvxnn.advice.decision import Decision
+from cvxnn.advice.saving import Advice, advise
 from cvxnn.solve.answers import Answer, Answers
+from cvxnn.solve.arguments import as_rows
+from cvxnn.solve.caution import LimitTable, limit_table
+from cvxnn.solve.messages import batch_notes, standing_notes
+from cvxnn.solve.statement import Statement
 
 
 class Results(Sequence[Result]):
     """A `Result` for each row of a batch, made when it is read; and the batch's figures as arrays."""
 
     def __init__(
-        self, runs: list[Answers], sign: int, inputs: int, describe: Callable[[int, Answer], Result]
+        self,
+        statement: Statement,
+        sign: int,
+        contexts: Array,
+        costs: Array,
+        runs: list[tuple[Answers, Array | None]],
+        describe: Callable[[Array, Array, Answer, Array | None], Result],
     ) -> None:
-        self._runs, self._sign, self._inputs, self._describe = runs, sign, inputs, describe
-        self._rows = range(sum(map(len, runs)))
+        self._statement, self._sign, self._describe = statement, sign, describe
+        self._runs, margins = [run for run, _ in runs], [own for _, own in runs if own is not None]
+        self._margins, self._rows = np.vstack(margins) if margins else None, range(sum(map(len, self._runs)))
+        self._contexts, self._costs = (
+            np.broadcast_to(table, (len(self), table.shape[1])) for table in (contexts, costs)
+        )
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -32,14 +52,15 @@ class Results(Sequence[Result]):
         if isinstance(rows, range):
             return [self[row] for row in rows]
         run, place = divmod(rows, len(self._runs[0]))
-        return self._describe(rows, self._runs[run][place])
+        margins = None if self._margins is None else self._margins[rows]
+        return self._describe(self._contexts[rows], self._costs[rows], self._runs[run][place], margins)
 
     def __repr__(self) -> str:
         return f"<Results: {self.statuses.count(Status.OPTIMAL):,} of {len(self):,} optimal>"
 
     @cached_property
     def _summary(self) -> Array:
-        return np.vstack([np.zeros((0, 3 + self._inputs)), *(run.summary() for run in self._runs)])
+        return np.vstack([np.zeros((0, 3 + self._costs.shape[1])), *(run.summary() for run in self._runs)])
 
     @property
     def statuses(self) -> list[Status]:
@@ -61,3 +82,59 @@ class Results(Sequence[Result]):
     def bounds(self) -> Array:
         """The proven bound of each row."""
         return self._sign * self._summary[:, 2] + 0.0
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What the rows' messages and notes say, summed up."""
+        return (
+            *standing_notes(self._statement),
+            *batch_notes(self._statement, self, self.points, self._contexts),
+        )
+
+    @cached_property
+    def limits(self) -> LimitTable:
+        """Each limit's `values`, `margins`, `binding` and `prices`, as (rows, limits). NaN with no
+        solution."""
+        solved = np.flatnonzero(~np.isnan(self._summary[:, 3]))
+        table = LimitTable.blank(len(self), len(self._statement.sides))
+        if len(solved) and len(self._statement.sides):
+            duals = np.vstack([run.row_duals() for run in self._runs])[solved]
+            margins = None if self._margins is None else self._margins[solved]
+            points, contexts = self.points[solved], self._contexts[solved]
+            table.fill(solved, limit_table(self._statement, points, contexts, margins, duals))
+        return table
+
+    @cached_property
+    def decision(self) -> Decision:
+        """The batch as the plant sees it."""
+        statement = self._statement
+        columns, weights = statement.columns, np.zeros(len(statement.columns.names))
+        weights[columns.outputs.start :][: len(statement.objective)] = self._sign * statement.objective
+        lower, upper = np.where(
+            np.isnan(statement.given_bounds), [[-np.inf], [np.inf]], statement.given_bounds
+        )
+        return Decision(
+            columns,
+            weights,
+            statement.quadratic,
+            lower,
+            upper,
+            statement.user_limits,
+            self._contexts,
+            self._costs,
+        )
+
+    def advise(self, current: Columns, *, rows: Indices | slice = slice(None)) -> Advice:
+        """Compare the optima of some `rows` with the `current` settings: one row of them, or one for each."""
+        columns, optima = self._statement.columns, self.points[rows]
+        settings = as_rows(current, "current", columns.input_names)
+        if len(settings) not in (1, len(optima)):
+            raise InputError(
+                f"current has {len(settings):,} rows, but context has {len(optima):,}. Give one, or as many."
+            )
+        if (ranges := columns.input_ranges) is not None:
+            refuse_marks(settings, columns.input_names, lambda row: f"Row {row} of current", ranges)
+        decision = replace(self.decision, contexts=self._contexts[rows], costs=self._costs[rows])
+        return advise(
+            decision, np.broadcast_to(settings, optima.shape).copy(), optima, self._sign, self.notes
+        )

@@ -2,27 +2,50 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
 from cvxnn._core.errors import InputError, NotConvexError
+from cvxnn.advice.margins import PlantLimits
+from cvxnn.model import ContextPath
+from cvxnn.model.columns import ProblemColumns
 from cvxnn.program.builder import ProgramBuilder
-from cvxnn.program.program import Program
+from cvxnn.program.program import Indices, Program
 from cvxnn.program.terms import Cost, Limits, QuadraticForm, Term
-from cvxnn.solve.columns import Columns
 
 MAX_INPUTS = 2048
 MAX_MAGNITUDE = 1e100
 
 
+class Rule(NamedTuple):
+    """A region's rule, where its context is in the problem's, and how it moves the side of each row."""
+
+    path: ContextPath
+    context: Indices
+    normals: Array
+
+
+class _Layout(NamedTuple):
+    terms: Array
+    sides: Array
+    labels: list[str | None]
+    order: Indices
+    rules: list[Rule]
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
     """Optimise `objective · outputs` of the first model, less or plus the costs of the inputs x, subject to
-    `lower ≤ x ≤ upper`, `terms · columns ≤ sides` and, with `within_data`, each model's data region."""
+    `lower ≤ x ≤ upper`, `terms · columns ≤ sides` and, with `within_data`, each model's data region.
 
-    columns: Columns
+    Attributes:
+        confidences: With which each limit is to hold on the plant; 0 for a limit on the bare model.
+        bounds: The user's own lower and upper ends, NaN where open. The box is what the data leaves of them.
+    """
+
+    columns: ProblemColumns
     lower: Array
     upper: Array
     objective: Array
@@ -30,6 +53,8 @@ class Statement:
     terms: Array
     sides: Array
     within_data: bool
+    confidences: Array | None = None
+    bounds: Array | None = None
 
     def __post_init__(self) -> None:
         model, d = self.columns.models[0], self.columns.models[0].n_inputs
@@ -60,27 +85,80 @@ class Statement:
             )
 
     @cached_property
-    def rows(self) -> tuple[Array, Array, list[str | None]]:
-        """All rows, the linear ones first: terms, sides, and a label where the terms would not do."""
+    def user_limits(self) -> PlantLimits:
+        confidences = np.zeros(len(self.sides)) if self.confidences is None else self.confidences
+        return PlantLimits(self.columns, self.terms, self.sides, confidences)
+
+    @cached_property
+    def cautious(self) -> PlantLimits | None:
+        """The user's limits, if some need a margin."""
+        asked = self.confidences is not None and self.confidences.any()
+        return self.user_limits if asked and self.user_limits.uncertain.any() else None
+
+    @cached_property
+    def limit_names(self) -> list[str]:
+        return list(map(self.columns.describe, self.terms, self.sides))
+
+    @cached_property
+    def senses(self) -> Array:
+        """For each of the user's limits: 1 if it is spelt with <=, and −1 with >=."""
+        return np.where(
+            self.terms[np.arange(len(self.terms)), np.argmax(self.terms != 0, axis=1)] < 0, -1.0, 1.0
+        )
+
+    @property
+    def given_bounds(self) -> Array:
+        return np.array((self.lower, self.upper)) if self.bounds is None else self.bounds
+
+    @cached_property
+    def _layout(self) -> _Layout:
         columns, terms, sides = self.columns, [self.terms], [self.sides]
         labels: list[str | None] = [None] * len(self.sides)
+        rules = []
         for model, inputs, context in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
             if not self.within_data or model.region is None:
                 continue
-            normals, ends = model.region.halfspaces
+            (normals, ends), moves = model.region.halfspaces, model.region.rule_normals
             placed = np.zeros((len(ends), len(columns.names)))
             placed[:, np.concatenate((inputs, columns.outputs.stop + context))] = normals
             slopes = placed[:, : len(self.lower)]
             reach = (slopes * np.where(slopes > 0, self.upper, np.where(slopes < 0, self.lower, 0))).sum(
                 axis=1
             )
-            needed = (reach > ends) | placed[:, columns.outputs.stop :].any(axis=1)
+            needed = (reach > ends) | placed[:, columns.outputs.stop :].any(axis=1) | moves.any(axis=1)
+            if model.region.rule is not None:
+                rules.append((len(labels), Rule(model.region.rule, context, moves[needed])))
             terms.append(placed[needed])
             sides.append(ends[needed])
             labels += ["the region of the training data"] * int(needed.sum())
         stacked = np.vstack(terms)
         order = np.argsort(stacked[:, columns.outputs].any(axis=1), kind="stable")
-        return stacked[order], np.concatenate(sides)[order], [labels[row] for row in order]
+        padded = [
+            rule._replace(
+                normals=np.pad(rule.normals, ((first, len(labels) - first - len(rule.normals)), (0, 0)))[
+                    order
+                ]
+            )
+            for first, rule in rules
+        ]
+        return _Layout(
+            stacked[order], np.concatenate(sides)[order], [labels[row] for row in order], order, padded
+        )
+
+    @property
+    def rows(self) -> tuple[Array, Array, list[str | None]]:
+        """All rows, the linear ones first: terms, sides, and a label where the terms would not do."""
+        return self._layout[:3]
+
+    @property
+    def rules(self) -> list[Rule]:
+        """The regions' rules, which move the sides of `rows` with the context."""
+        return self._layout.rules
+
+    @cached_property
+    def user_rows(self) -> Indices:
+        """Where the user's limits are among the program's rows, the first of which is the objective."""
+        return 1 + np.argsort(self._layout.order)[: len(self.sides)]
 
     @cached_property
     def _limit_map(self) -> tuple[Array, Array]:
@@ -93,7 +171,16 @@ class Statement:
     def limits(self, contexts: Array) -> Array:
         """The program's limits for rows of context; one shared row where there is nothing to shift."""
         sides, shifts = self._limit_map
-        return sides + contexts.dot(shifts) if shifts.size > len(shifts) else sides
+        limits = sides + contexts.dot(shifts) if shifts.size > len(shifts) else sides
+        for path, own, normals in self._layout.rules:
+            limits[:, 1:] += path(contexts[:, own]).dot(normals.T)
+        return limits
+
+    def tightened(self, limits: Array, margins: Array) -> Array:
+        """Rows of the program's limits, less a row of margins for each. One row of limits serves all."""
+        limits = limits.repeat(len(margins) // len(limits), axis=0)
+        limits[:, self.user_rows] -= margins
+        return limits
 
     def tunings(self, contexts: Array) -> Array:
         """The program's tunings for rows of context."""
@@ -106,13 +193,19 @@ class Statement:
         return np.hstack([np.broadcast_to(part, (len(contexts), part.shape[-1])) for part in parts])
 
     def evaluate(
-        self, sign: int, points: Array, contexts: Array, cost: Array
-    ) -> tuple[Array, NDArray[np.bool_]]:
+        self, sign: int, points: Array, contexts: Array, cost: Array, margins: Array | None = None
+    ) -> tuple[Array, Mask]:
         """The objective at rows of inputs, and whether each meets the rows. `contexts` has a row for each."""
-        table, (terms, sides, _) = self.columns.table(points, contexts), self.rows
+        table, stop, limits = (
+            self.columns.table(points, contexts),
+            self.columns.outputs.stop,
+            self.limits(contexts),
+        )
+        limits = limits if margins is None else self.tightened(limits, np.tile(margins, (len(limits), 1)))
+        excess = table[:, :stop] @ self.rows[0][:, :stop].T - limits[:, 1:]
         costs = points @ cost + ((points @ self.quadratic) * points).sum(axis=1)
         value = table[:, len(cost) : len(cost) + len(self.objective)] @ self.objective + sign * costs
-        return value, np.asarray((table @ terms.T - sides <= 1e-8 * abs(table) @ abs(terms).T).all(axis=1))
+        return value, np.all(excess <= 1e-8 * abs(table) @ abs(self.rows[0]).T, axis=1)
 
     def program(self, sign: int) -> Program:
         """The program that minimises (`sign` 1) or maximises (−1) the objective."""

@@ -37,6 +37,7 @@ def test_the_demo_finds_the_simulated_plants_best_settings(run):
     assert (
         plant_power(**answer["x"], **answer["context"]) < 1.01 * plant_power(*grid, **answer["context"]).min()
     )
+    assert answer["promised"]["low"] < answer["delivered"] < answer["promised"]["high"]
     assert Path("cvxnn-demo-2/demo.png").read_bytes().startswith(b"\x89PNG")
     assert "Valid: optimal" in run("check", "cvxnn-demo-2/best.result", "cvxnn-demo-2/plant.cvxnn")
 

@@ -81,6 +81,16 @@ def test_files_of_format_1_still_open():
     assert model.predict(result.x, [0.2, 0.25])[0, 0] == pytest.approx(result.value, abs=1e-12)
 
 
+def test_files_of_format_2_still_open():
+    folder = Path(__file__).parent / "saved"
+    model = cvxnn.load(folder / "model-2.cvxnn")
+    result = cvxnn.load_result(folder / "result-2.cvxnn", model)
+    assert cvxnn.check(result, exact=True).status == "optimal"
+    assert model.region.rule is not None and result.limits[0].margin == pytest.approx(0.02482127)
+    moments = [posterior.level(np.array([[0.64358367, 0.5]])) for posterior in model.uncertainty.posteriors]
+    np.testing.assert_allclose(np.ravel(moments), [1.81990899, 1.7801e-4, 0.78213236, 7.067999e-5], rtol=1e-4)
+
+
 def test_a_damaged_file_is_refused_or_reads_the_same(vee, tmp_path):
     path, rng = tmp_path / "m", np.random.default_rng(0)
     vee.save(path)

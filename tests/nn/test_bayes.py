@@ -12,7 +12,9 @@ def posterior(rows, targets, ages=None):
     count, columns = rows.shape
     offset, unit = targets.mean(), targets.std()
     standard, everywhere = (targets - offset) / unit, np.ones(count, bool)
-    fit = BayesianFit(rows, standard, np.ones(count), ages, everywhere, columns, 1, np.random.default_rng(0))
+    fit = BayesianFit(
+        rows, standard, np.ones(count), ages, everywhere, columns, 1, 0.0, np.random.default_rng(0)
+    )
     return fit.posterior(np.zeros(columns), np.ones(columns), offset, unit)
 
 

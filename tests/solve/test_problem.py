@@ -55,7 +55,9 @@ def test_an_affine_model_goes_both_ways():
 def test_another_model_as_a_limit_is_matched_by_name(vee, plant):
     swapped = dataclasses.replace(negated(vee, output_names=["quality"]), input_names=("speed", "flow"))
     limit = Limit(model=swapped, at_least=-6)
-    result = cvxnn.minimize(plant, (-3, 3), context=[0, 0], objective={"cost": 1, "smoke": 0.5}, limits=limit)
+    result = cvxnn.minimize(
+        plant, (-3, 3), context=[0, 0], objective={"cost": 1, "smoke": 0.5}, limits=limit, within_data=False
+    )
     u = cp.Variable(2)
     rules = [cp.abs(u) <= 3, cp.abs(u[1] - 1) + 2 * cp.abs(u[0] + 2) <= 3]
     expected = cp.Problem(cp.Minimize(cvxnn.to_cvxpy(plant, u, [0, 0]) @ [1, 0.5]), rules).solve(
@@ -127,7 +129,7 @@ def test_a_conflict_names_just_its_limits(vee, solver):
         _ = result.x
 
 
-def test_without_bounds_the_search_stays_in_the_data(plant):
+def test_the_search_stays_in_the_data_unless_told_not_to(plant):
     context, options = [0.8, 0.8], {"objective": "cost", "linear_cost": [9, 0]}
     grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 301)] * 2), axis=-1).reshape(-1, 2)
     grid = grid[plant.region.contains(np.hstack((grid, np.tile(context, (len(grid), 1)))))]
@@ -137,13 +139,16 @@ def test_without_bounds_the_search_stays_in_the_data(plant):
     assert best - 0.1 < inside.value <= best
     assert plant.region.contains(np.r_[inside.x, context])
 
-    boxed = cvxnn.minimize(plant, (-0.9, 0.9), context=context, **options)
+    for bounds in ((-9, 9), (-np.inf, np.inf)):
+        assert cvxnn.minimize(plant, bounds, context=context, **options).value == pytest.approx(inside.value)
+    with pytest.raises(cvxnn.InputError, match="'heat' is -999"):
+        cvxnn.minimize(plant, context=[0, -999], within_data=False, **options)
+    boxed = cvxnn.minimize(plant, (-0.9, 0.9), context=context, within_data=False, **options)
     assert boxed.x[0] == -0.9
     assert "outside the training data" in boxed.notes[0]
     partly = cvxnn.minimize(plant, {"speed": (0, 0.5)}, context=context, **options)
     assert plant.region.contains(np.r_[partly.x, context])
-    assert "stayed inside" in partly.notes[0]
-    beyond = cvxnn.minimize(plant, {"speed": (2, 3)}, context=context, **options)
+    beyond = cvxnn.minimize(plant, {"speed": (2, 3)}, context=context, within_data=False, **options)
     assert "speed is" in beyond.notes[0]
 
 
@@ -192,7 +197,7 @@ def test_to_cvxpy_is_the_model(plant, vee, leak):
     np.testing.assert_allclose(expression.value, model.predict(points.value, contexts), atol=1e-12)
     u = cp.Variable(2)
     found = cp.Problem(cp.Minimize(cvxnn.to_cvxpy(model, u, contexts[0], "smoke")), [cp.abs(u) <= 1])
-    expected = cvxnn.minimize(model, (-1, 1), context=contexts[0], objective="smoke").value
+    expected = cvxnn.minimize(model, (-1, 1), context=contexts[0], objective="smoke", within_data=False).value
     assert found.solve(solver="HIGHS") == pytest.approx(expected, abs=1e-7)
     assert cvxnn.to_cvxpy(negated(vee), u).is_concave()
     with pytest.raises(NotConvexError, match="affine"):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.cli.commands import cluster, landscape, plan, solve
+from cvxnn.cli.commands import cluster, landscape, plan
+from cvxnn.cli.shared import problem_options
 from cvxnn.cli.shared.output import Commands, announce_compiling, check_outputs, picture, print_json, remark
 from cvxnn.cli.shared.table_options import add_table_options
 
@@ -35,7 +36,7 @@ def register(commands: Commands) -> None:
         name: jobs.add_parser(name, help=text, description=f"Compare on {text}.")
         for name, text in _JOBS.items()
     }
-    solve.add_problem_options(own["input"])
+    problem_options.add_problem_options(own["input"])
     plan.add_problem_options(own["plan"])
     for name in ("relu", "cluster"):
         own[name].add_argument("file", metavar="FILE", help="a CSV, TSV, whitespace or xlsx table")
@@ -94,8 +95,8 @@ def _own(arguments: argparse.Namespace, options: dict[str, Any]) -> Report:
     from cvxnn import compare
 
     if arguments.job == "input":
-        problem, context, cost = solve.read_problem(arguments)
-        solve.require_context(problem, context)
+        problem, context, cost = problem_options.read_problem(arguments)
+        problem_options.require_context(problem, context)
         return compare.control_input(
             problem, context, cost, maximize=arguments.maximize, solver=arguments.solver, **options
         )

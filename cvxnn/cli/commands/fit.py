@@ -1,6 +1,7 @@
 """`cvxnn fit`: a table to a model."""
 
 import argparse
+from itertools import pairwise
 from typing import Any
 
 from cvxnn._core.errors import InputError
@@ -33,34 +34,69 @@ def register(commands: Commands) -> None:
     add("--hidden", nargs="+", type=int, default=[64, 64], metavar="N", help="layer widths (default: 64 64)")
     add("--loss", type=str.lower, choices=["squared", "absolute", "logistic"], default="squared")
     add("--leak", type=float, default=0.0, help="the slope of a leaky ReLU left of zero (default: 0)")
+    add("--weights", metavar="COL", help="how much each row counts")
+    add(
+        "--time",
+        nargs="+",
+        metavar="COL",
+        help="the clock of a time series, by which the rows are put in order",
+    )
+    add(
+        "--time-series",
+        action=argparse.BooleanOptionalAction,
+        help="whether the rows are in order of time, oldest first (default: judge by the rows)",
+    )
+    add(
+        "--validation",
+        type=float,
+        metavar="SHARE",
+        help="the share of rows held out; of a series, the last ones",
+    )
+    add(
+        "--uncertainty",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="without it, a quicker fit with no margins",
+    )
     add("--steps", type=int, metavar="N", help="the most training steps (default: chosen from the data)")
     add("--seed", type=int, default=0)
     add("--device", default="cpu", help="a torch device, such as cuda")
     add("--plot", type=picture, metavar="PICTURE", help="draw predicted against measured")
     add("--json", action="store_true", help="print the report as JSON")
-    add_table_options(parser)
+    add_table_options(parser, dates=True)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    import numpy as np
+
     from cvxnn._core.arrays import find_name
 
     check_outputs([arguments.out, arguments.plot], [arguments.file])
-    table = load_table(
-        arguments, arguments.file, [*arguments.inputs, *arguments.context, *arguments.target], gaps=True
+    groups = (
+        arguments.inputs,
+        arguments.context,
+        arguments.target,
+        [arguments.weights] * bool(arguments.weights),
     )
+    wanted = [name for group in groups for name in group]
+    table = load_table(arguments, arguments.file, wanted, time=arguments.time, gaps=True)
     for name in table.names:
         if table.names.count(name) > 1:
             raise InputError(
                 f"The column {name!r} is named twice. Use it once: as a target, an input or context."
             )
-    first, last = len(arguments.inputs), len(table.names) - len(arguments.target)
-    inputs, context, targets = table.names[:first], table.names[first:last], table.names[last:]
-    X, C, y = (
-        table.values[:, :first],
-        table.values[:, first:last] if context else None,
-        table.values[:, last:],
-    )
+    ends = np.cumsum([len(group) for group in groups]).tolist()
+    inputs, context, targets = (table.names[start:stop] for start, stop in pairwise([0, *ends[:3]]))
+    values = table.values if table.times is None else table.values[np.argsort(table.times, kind="stable")]
+    X, conditions, y, weights = np.hsplit(values, ends[:3])
+    C, series = conditions if context else None, arguments.time_series
+    split: dict[str, Any] = {
+        "weights": weights if arguments.weights else None,
+        "validation": arguments.validation,
+        "time_series": True if arguments.time and series is None else series,
+        "seed": arguments.seed,
+    }
     monotone: dict[str, str] = {}
     for direction in ("increasing", "decreasing"):
         for name in getattr(arguments, direction):
@@ -79,7 +115,8 @@ def run(arguments: argparse.Namespace) -> int:
         input_names=inputs,
         context_names=context or None,
         output_names=targets,
-        **{name: getattr(arguments, name) for name in ("loss", "leak", "steps", "seed", "device")},
+        **{name: getattr(arguments, name) for name in ("loss", "leak", "steps", "device", "uncertainty")},
+        **split,
     )
     model.save(arguments.out)
     if arguments.json:
@@ -99,5 +136,5 @@ def run(arguments: argparse.Namespace) -> int:
         from cvxnn.plots.canvas import save_figure
         from cvxnn.plots.model import plot_fit
 
-        save_figure(plot_fit(model, X, y, C, held_out_rows(X, y, C, seed=arguments.seed)), arguments.plot)
+        save_figure(plot_fit(model, X, y, C, held_out_rows(X, y, C, **split)), arguments.plot)
     return 0

@@ -47,10 +47,15 @@ def numbers(texts: Sequence[str], option: str, names: Sequence[str]) -> dict[str
 
 
 def interval(text: str, where: str) -> tuple[float | None, float | None]:
-    """`LOW:HIGH`, where either may be left out."""
+    """`LOW:HIGH`, where either may be left out or infinite."""
     if text.count(":") != 1:
         raise InputError(f"{where}: write the range as LOW:HIGH; got {text!r}.")
-    low, high = (number(end, where) if end.strip() else None for end in text.split(":"))
+    ends = [end.strip().replace("−", "-") for end in text.split(":")]
+    infinite = [re.fullmatch(r"[-+]?inf(inity)?", end, re.IGNORECASE) for end in ends]
+    low, high = (
+        float(end) if endless else number(end, where) if end else None
+        for end, endless in zip(ends, infinite, strict=True)
+    )
     return low, high
 
 

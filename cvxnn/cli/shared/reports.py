@@ -1,35 +1,118 @@
-"""How the commands print a model's quality and a result."""
+"""How the commands print a model's quality, a result, its limits and advice."""
 
 from __future__ import annotations
 
+import argparse
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from cvxnn.cli.shared.output import print_rows
+from cvxnn.cli.shared.output import print_rows, remark
 
 if TYPE_CHECKING:
     from cvxnn._core.result import Result
+    from cvxnn._core.schedules import Values
+    from cvxnn.advice import Advice
     from cvxnn.model import ConvexModel
+    from cvxnn.solve import LimitState, Problem
+
+_MOST_CONTEXTS = 50  # on which a trade-off curve is averaged
 
 
 def quality(model: ConvexModel) -> dict[str, Any] | None:
     """The fit report, for `--json`."""
-    return {"outputs": model.output_names, **asdict(model.report)} if model.report else None
+    if model.report is None:
+        return None
+    return {"outputs": model.output_names, **asdict(model.report), "margins": model.uncertainty is not None}
 
 
 def print_quality(model: ConvexModel) -> None:
-    """Held-out error beside a linear fit's."""
+    """Held-out error beside a linear and a quadratic fit's."""
     if report := model.report:
-        print(f"Model error ({report.metric}) on {report.held_out_rows:,} held-out rows of {report.rows:,}:")
+        print(f"{report.heading}:")
         rows = zip(
             model.output_names, model.curvature, report.held_out_error, report.linear_error, strict=True
         )
+        quadratic = [f"{error:.4g} (quadratic fit)" for error in report.quadratic_error]
         print_rows(
-            [name, f"{own:.4g} ({shape} model)", f"{line:.4g} (linear fit)"]
-            for name, shape, own, line in rows
+            [name, f"{own:.4g} ({shape} model)", f"{line:.4g} (linear fit)", *quadratic[k : k + 1]]
+            for k, (name, shape, own, line) in enumerate(rows)
         )
         for note in report.notes:
             print(f"Note: {note}")
+        if model.uncertainty is None:
+            print("Note: This model carries no margins for limits, and no intervals for savings.")
+
+
+def limit_figures(states: Sequence[LimitState]) -> list[dict[str, Any]]:
+    """The limits, for `--json`."""
+    return [state._asdict() for state in states]
+
+
+def limit_lines(states: Sequence[LimitState], rows: int | None = None) -> list[str]:
+    """A line for each limit: of one result, or of a batch of `rows`."""
+    lines = []
+    for state in states:
+        binds = (
+            f"binds in {state.binding:,} of {rows:,} rows; on average"
+            if rows
+            else "binds;"
+            if state.binding
+            else "does not bind;"
+        )
+        parts = [f"value {state.value:.6g}"]
+        if state.confidence:
+            parts.append(f"margin {state.margin:.3g} for {100 * state.confidence:g}% confidence")
+        if state.binding:
+            parts.append(f"shadow price {state.price:.4g}")
+            parts += [f"so caution costs {state.cost_of_caution:.3g}"] * bool(state.confidence)
+        lines.append(f"Limit {state.limit} {binds} {', '.join(parts)}.")
+    return lines
+
+
+def advice_figures(advice: Advice, lay_out: Callable[[list[Any]], Any]) -> dict[str, Any]:
+    """Advice, for `--json`. `lay_out` makes the entry from a list with a value for each of its rows."""
+    each = {"saving": advice.savings, "low": advice.low, "high": advice.high, "changed": advice.changed}
+    return {
+        "x": {name: lay_out(x) for name, x in zip(advice.names, advice.points.T.tolist(), strict=True)},
+        **{name: lay_out(values.tolist()) for name, values in each.items()},
+        "reason": lay_out(list(advice.reasons)),
+        "total": advice.total._asdict(),
+        "confirmed": False,
+        "notes": advice.notes,
+    }
+
+
+def print_advice(advice: Advice, said: Sequence[str] = ()) -> None:
+    """Advice for one context, without the notes that were `said` already."""
+    print(f"Advice: {advice.reasons[0]}")
+    if advice.changed[0]:
+        moves = zip(advice.names, advice.current[0].tolist(), advice.points[0].tolist(), strict=True)
+        print_rows([name, old, "->", new] for name, old, new in moves)
+        print(advice.summary)
+    for note in advice.notes:
+        if note not in said:
+            print(f"Note: {note}")
+
+
+def write_report(
+    arguments: argparse.Namespace,
+    problem: Problem,
+    contexts: Values,
+    cost: dict[str, float],
+    advice: Advice | None,
+) -> None:
+    """The page of --report, with a curve for --trade-off or else for the limit that costs most."""
+    from cvxnn.plots.page import write_page
+
+    solve = problem.maximize_batch if arguments.maximize else problem.minimize_batch
+    results, curve = solve(contexts, cost, arguments.solver, threads=arguments.threads), None
+    if states := results.limits.summaries(problem.statement):
+        dearest = max(range(len(states)), key=lambda k: (states[k].cost_of_caution, states[k].binding))
+        sample = results.decision.contexts[:: -(-len(results) // _MOST_CONTEXTS)]
+        curve = problem.trade_off(arguments.trade_off or dearest, sample, cost, maximize=arguments.maximize)
+    write_page(arguments.report, results, advice, curve)
+    remark(f"Wrote {arguments.report}")
 
 
 def print_result(result: Result) -> None:
@@ -58,6 +141,8 @@ def print_result(result: Result) -> None:
             f"Proof: under the model, no input{where} gives {'less' if least else 'more'} than "
             f"{result.bound:.6g} (gap {result.gap:.1e})."
         )
+        for line in limit_lines(result.limits):
+            print(line)
     if result.message:
         print(result.message)
     for note in result.notes:

@@ -7,102 +7,172 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn._core.arrays import find_name
 from cvxnn._core.errors import InputError
 from cvxnn._core.result import Status
+from cvxnn.advice import Advice
+from cvxnn.cli.shared.contexts import Contexts, read_contexts
 from cvxnn.cli.shared.output import announce_compiling, print_json, remark
-from cvxnn.cli.shared.reports import print_quality, quality
-from cvxnn.cli.shared.table_options import load_table
+from cvxnn.cli.shared.reports import (
+    advice_figures,
+    limit_figures,
+    limit_lines,
+    print_quality,
+    quality,
+    write_report,
+)
 from cvxnn.cli.shared.workers import open_executor
 from cvxnn.solve import Problem
-from cvxnn.tables import check_table_path, write_table
+from cvxnn.solve.caution import LimitTable
+from cvxnn.tables import write_table
 
-_ROWS_AT_ONCE = 65_536  # each result holds its certificate, so a long table is solved in parts
-_NO_CONTEXT = "no context"
+NO_CONTEXT = "no context"
+
+
+class SolvedTable:
+    """Solves each row, and gives advice on those that also hold the current settings. Arrays have a row for
+    each of the table's, with NaN where there is nothing to say."""
+
+    def __init__(
+        self, arguments: argparse.Namespace, problem: Problem, contexts: Contexts, cost: dict[str, float]
+    ) -> None:
+        count, self.problem = len(contexts.values), problem
+        self.x, (self.value, self.bound) = (
+            np.full(contexts.current.shape, np.nan),
+            np.full((2, count), np.nan),
+        )
+        self.limits = LimitTable.blank(count, len(problem.statement.sides))
+        self.status, self.row_notes, self.solvers = [NO_CONTEXT] * count, [""] * count, Counter[str]()
+        self.advised = ~np.isnan(np.hstack((contexts.current, contexts.values)).sum(axis=1))
+        solve, parts = problem.maximize_batch if arguments.maximize else problem.minimize_batch, []
+        self.notes: dict[str, None] = {}
+        start = time.perf_counter()
+        with announce_compiling(), open_executor(arguments) as executor:
+            for rows in contexts.parts:
+                results = solve(
+                    contexts.values[rows],
+                    cost,
+                    arguments.solver,
+                    threads=arguments.threads,
+                    executor=executor,
+                )
+                for row, result in zip(rows.tolist(), results, strict=True):
+                    self.status[row] = str(result.status)
+                    self.row_notes[row] = " ".join((result.message, *result.notes)).strip()
+                    self.solvers[result.solver] += 1
+                self.x[rows], self.value[rows], self.bound[rows] = (
+                    results.points,
+                    results.values,
+                    results.bounds,
+                )
+                self.limits.fill(rows, results.limits)
+                self.notes |= dict.fromkeys(results.notes)
+                if (known := self.advised[rows]).any():
+                    parts.append(results.advise(contexts.current[rows[known]], rows=np.flatnonzero(known)))
+        self.seconds, self.results = time.perf_counter() - start, results
+        self.bound[np.isnan(self.value)] = np.nan
+        self.advice = Advice.joined(parts) if parts else None
+        self.notes |= dict.fromkeys(self.advice.notes if self.advice else ())
+
+    def spread(self, values: Any, blank: Any = np.nan) -> Any:
+        """A part of the advice, with a row for each of the table's."""
+        values = np.asarray(values)
+        whole = np.full((len(self.advised), *values.shape[1:]), blank, values.dtype)
+        whole[self.advised] = values
+        return whole
+
+    def lines(self) -> list[str]:
+        """The summary for a person."""
+        counts = ", ".join(f"{count:,} {word}" for word, count in Counter(self.status).items())
+        lines = [f"Solved {self.solvers.total():,} rows in {self.seconds:.2f} s: {counts}."]
+        if not np.isnan(self.value).all():
+            lines.append(f"Worst gap: {np.nanmax(abs(self.value - self.bound)):.1e}")
+            lines += limit_lines(self.limits.summaries(self.problem.statement), self.solvers.total())
+        if self.advice:
+            lines.append(self.advice.summary)
+            lines += [f"  {count:,} × {why}" for why, count in Counter(self.advice.reasons).most_common()]
+        return lines + [f"Note: {note}" for note in self.notes]
 
 
 def solve_table(
     arguments: argparse.Namespace, problem: Problem, fixed: dict[str, float], cost: dict[str, float]
 ) -> int:
-    """Solve each row. Where the table also logs the inputs, say what the optimum would have gained."""
-    check_table_path(arguments.out)
-    model, sign = problem.model, -1 if arguments.maximize else 1
-    needed = [name for name in problem.context_names if name not in fixed]
-    if not needed:
+    """Write the answers beside the table's rows, and say what they come to."""
+    contexts = read_contexts(arguments, problem, fixed)
+    if arguments.report and len(contexts.parts) > 1:
         raise InputError(
-            "There is no context left for --contexts to give, so every row has one answer. Drop it."
+            f"--report covers up to {len(contexts.parts[0]):,} rows. Give a sample of the table."
         )
-    table = load_table(arguments, arguments.contexts, needed, optional=model.input_names, gaps=True)
-    count = len(table.values)
-    read = {
-        model.input_names[find_name(name, model.input_names)]: table.values[:, k]
-        for k, name in enumerate(table.names)
-        if k >= len(needed)
-    }
-    given = dict(zip(needed, table.values.T, strict=False)) | {
-        name: np.full(count, fixed[name]) for name in fixed
-    }
-    contexts = np.column_stack([given[name] for name in problem.context_names])
-    rows = np.flatnonzero(~np.isnan(contexts).any(axis=1))
-    if not len(rows):
-        raise InputError(f"Every row of {arguments.contexts} has a gap in its context. Fill them.")
-
-    x, (value, bound) = np.full((count, model.n_inputs), np.nan), np.full((2, count), np.nan)
-    status, notes, routes = [_NO_CONTEXT] * count, [""] * count, Counter[str]()
-    solve = problem.maximize_batch if arguments.maximize else problem.minimize_batch
-    start = time.perf_counter()
-    with announce_compiling(), open_executor(arguments) as executor:
-        for part in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
-            results = solve(
-                contexts[part], cost, arguments.solver, threads=arguments.threads, executor=executor
-            )
-            for row, result in zip(part.tolist(), results, strict=True):
-                status[row], notes[row] = (
-                    str(result.status),
-                    " ".join((result.message, *result.notes)).strip(),
-                )
-                routes[result.solver] += 1
-            x[part], value[part], bound[part] = results.points, results.values, results.bounds
-    seconds, solved = time.perf_counter() - start, ~np.isnan(value)
-    bound[~solved] = np.nan
-    gap = abs(value - bound)
-
-    certificate, counts = results[0].certificate, Counter(status)
-    name = certificate.objective_name
-    columns: list[tuple[str, Any]] = [(f"best {input}", x[:, i]) for i, input in enumerate(model.input_names)]
-    columns += [(f"predicted {name}", value), ("bound", bound), ("gap", gap), ("status", status)]
-    summary: dict[str, Any] = {"rows": count, "counts": counts, "solvers": routes, "seconds": seconds}
-    lines = [
-        f"Solved {len(rows):,} rows in {seconds:.2f} s: "
-        + ", ".join(f"{n:,} {word}" for word, n in counts.items())
-        + "."
-    ]
-    if solved.any():
-        summary["worst_gap"] = float(gap[solved].max())
-        lines.append(f"Worst gap: {summary['worst_gap']:.1e}")
-    logged = np.column_stack([read.get(input, np.full(count, np.nan)) for input in model.input_names])
-    if (both := solved & ~np.isnan(logged).any(axis=1)).any():
-        before = np.full(count, np.nan)
-        before[both] = problem.statement.evaluate(sign, logged[both], contexts[both], certificate.cost)[0]
-        word, gain = "gain" if arguments.maximize else "saving", sign * (before - value)
-        columns.append((f"predicted {word}", gain))
-        mean, level = float(gain[both].mean()), float(before[both].mean())
-        summary |= {f"mean_{word}": mean, "mean_at_logged_inputs": level}
-        share = f" ({mean / level:.1%})" if (before[both] > 0).all() else ""
-        lines.append(f"Predicted {word} in {name} over the logged inputs: {mean:.4g} a row{share}")
-    columns += [("note", notes)] * any(notes)
-
+    solved, word = SolvedTable(arguments, problem, contexts, cost), "gain" if arguments.maximize else "saving"
     if arguments.out or not arguments.json:
-        write_table(arguments.out, columns, beside=table)
+        write_table(arguments.out, _columns(solved, word), beside=contexts.table)
     if arguments.json:
-        worst = next((word for word in counts if word not in (Status.OPTIMAL, _NO_CONTEXT)), Status.OPTIMAL)
-        answers = {"value": value.tolist(), "bound": bound.tolist(), "gap": gap.tolist(), "statuses": status}
-        answers["x"] = dict(zip(model.input_names, x.T.tolist(), strict=True))
-        print_json({"status": worst, **summary, "model": quality(model), **answers})
+        print_json(_figures(solved, word))
     elif arguments.out:
-        print("\n".join(lines))
-        print_quality(model)
+        print("\n".join(solved.lines()))
+        print_quality(problem.model)
         print(f"Saved {arguments.out}")
     else:
-        remark("\n".join(lines))
-    return int(not solved[rows].all())
+        remark("\n".join(solved.lines()))
+    if arguments.report:
+        rows = contexts.parts[0]
+        rows = rows[solved.advised[rows]] if solved.advice else rows
+        write_report(arguments, problem, contexts.values[rows], cost, solved.advice)
+    return int(np.isnan(solved.value).sum() > solved.status.count(NO_CONTEXT))
+
+
+def _columns(solved: SolvedTable, word: str) -> list[tuple[str, Any]]:
+    inputs, name = solved.problem.model.input_names, solved.results[0].certificate.objective_name
+    columns: list[tuple[str, Any]] = [
+        (f"best {input}", x) for input, x in zip(inputs, solved.x.T, strict=True)
+    ]
+    columns += [(f"predicted {name}", solved.value), ("bound", solved.bound)]
+    columns += [("gap", abs(solved.value - solved.bound)), ("status", solved.status)]
+    if advice := solved.advice:
+        figures = {
+            f"predicted {word}": advice.savings,
+            f"{word} low": advice.low,
+            f"{word} high": advice.high,
+        }
+        figures |= {f"advised {input}": x for input, x in zip(inputs, advice.points.T, strict=True)}
+        columns += [(label, solved.spread(values)) for label, values in figures.items()]
+        columns.append(("advice", solved.spread(np.array(advice.reasons, object), "").tolist()))
+    statement = solved.problem.statement
+    for k, limit in enumerate(statement.limit_names):
+        columns += [(f"margin of {limit}", solved.limits.margins[:, k])] * int(
+            statement.user_limits.uncertain[k]
+        )
+        columns.append((f"shadow price of {limit}", solved.limits.prices[:, k]))
+    return columns + [("note", solved.row_notes)] * any(solved.row_notes)
+
+
+def _figures(solved: SolvedTable, word: str) -> dict[str, Any]:
+    counts, gap, problem = Counter(solved.status), abs(solved.value - solved.bound), solved.problem
+    figures: dict[str, Any] = {
+        "status": next(
+            (status for status in counts if status not in (Status.OPTIMAL, NO_CONTEXT)), Status.OPTIMAL
+        ),
+        "rows": len(gap),
+        "counts": counts,
+        "solvers": solved.solvers,
+        "seconds": solved.seconds,
+        "notes": list(solved.notes),
+        "model": quality(problem.model),
+        "limits": limit_figures(solved.limits.summaries(problem.statement)),
+        "value": solved.value.tolist(),
+        "bound": solved.bound.tolist(),
+        "gap": gap.tolist(),
+        "statuses": solved.status,
+        "row_notes": solved.row_notes,
+        "x": dict(zip(problem.model.input_names, solved.x.T.tolist(), strict=True)),
+    }
+    if not np.isnan(gap).all():
+        figures["worst_gap"] = float(np.nanmax(gap))
+    if advice := solved.advice:
+        figures |= {
+            f"mean_{word}": float(advice.savings.mean()),
+            "mean_at_logged_inputs": float(advice.today.mean()),
+        }
+        figures["advice"] = advice_figures(
+            advice, lambda values: solved.spread(np.array(values, object), None).tolist()
+        )
+    return figures

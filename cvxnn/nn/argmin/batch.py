@@ -44,20 +44,23 @@ class Live(NamedTuple):
     input_weights: list[Tensor]
     hidden_weights: list[Tensor]
     tuning: Tensor
-    contexts: Tensor
+    sides: Tensor
     costs: Tensor
     lower: Tensor
     upper: Tensor
 
 
 class Optima(NamedTuple):
-    """The answers, one row for each item, and the rows `terms · columns ≤ sides` besides the bounds."""
+    """The answers, one row for each item, and the rows `terms · [inputs, outputs] ≤ sides` besides
+    the bounds. The context has moved each item's `sides`."""
 
     program: Program
     tunings: Array
     terms: Array
     sides: Array
     row_scales: Array
+    statement: Statement
+    """Its last rows are `terms`."""
     points: Array
     node_duals: Array
     row_duals: Array
@@ -86,13 +89,13 @@ def solve_batch(batch: Batch) -> Optima:
     answers = list(dispatcher.solve_table(costs, tunings, limits, "auto", TIME_LIMIT))
     if failed := [k for k, answer in enumerate(answers) if answer.status != OPTIMAL]:
         raise unsolved(failed, count, _why(batch, failed[0]))
-    terms, sides, _ = statement.rows
     return Optima(
         dispatcher.program,
         tunings,
-        terms[varying:],
-        sides[varying:],
+        statement.rows[0][varying:, : statement.columns.outputs.stop],
+        limits[:, first:],
         dispatcher.program.row_scales[first:],
+        statement,
         np.array([answer.point for answer in answers]).clip(lower, upper),
         np.array([answer.proof.node_duals for answer in answers]),
         np.array([answer.proof.row_duals for answer in answers])[:, first:],

@@ -42,9 +42,8 @@ class EpigraphLayers:
             scaled = live.input_weights[k] * tuning[:, None, scale]
             values += [scaled, tuning[:, bias] - scaled @ center]
             values += [live.hidden_weights[k - 1] * tuning[:, None, gate]] if k else []
-        if len(optima.sides):
-            shifts = live.contexts @ torch.tensor(optima.terms[:, statement.columns.outputs.stop :].T)
-            values.append(torch.tensor(optima.sides) - shifts)
+        if len(optima.terms):
+            values.append(live.sides)
         values = [value.expand(count, *value.shape[1:]) for value in values]
         if self._compiled[0] != optima.terms.tobytes():
             self._compiled = optima.terms.tobytes(), self._compile(batch, optima, values)
@@ -77,10 +76,8 @@ class EpigraphLayers:
                 if k < len(model.hidden)
                 else [after == before]
             )
-        if len(optima.sides):
-            rules.append(
-                optima.terms[:, : statement.columns.outputs.stop] @ cp.hstack((x, after)) <= next(supply)
-            )
+        if len(optima.terms):
+            rules.append(optima.terms @ cp.hstack((x, after)) <= next(supply))
         objective = batch.sign * statement.objective @ after + cost @ x
         if statement.quadratic.any():
             objective += cp.quad_form(x, cp.psd_wrap(statement.quadratic))

@@ -51,10 +51,10 @@ def _gradients(batch: Batch, optima: Optima, incoming: Array) -> list[Array]:
     statement, x = batch.statement, optima.points
     model, (count, d), outputs = statement.columns.models[0], x.shape, statement.columns.outputs
     weights = batch.sign * statement.objective + np.maximum(optima.row_duals, 0) @ optima.terms[:, outputs]
-    centred, on_context = x - model.input_center, optima.terms[:, outputs.stop :]
+    centred = x - model.input_center
     before = model.layer_sums(centred, optima.tunings)
     slopes, kinks = _slopes(model, optima, before, weights)
-    rows = np.hstack((x, before[-1])) @ optima.terms[:, : outputs.stop].T + batch.contexts @ on_context.T
+    rows = np.hstack((x, before[-1])) @ optima.terms.T
     room = np.hstack((optima.sides - rows, batch.upper - x, x - batch.lower))
 
     radius = optima.program.ranges[1, :d]
@@ -88,7 +88,7 @@ def _gradients(batch: Batch, optima: Optima, incoming: Array) -> list[Array]:
             adjoints *= tuning[:, gate] * slopes[k - 1]
             adjoints[0] += held[:, units - sent.shape[2] : units]
             units -= sent.shape[2]
-    return [*to_A, *to_W, to_tuning, on_rows @ on_context, along, held[:, -d:], -held[:, -2 * d : -d]]
+    return [*to_A, *to_W, to_tuning, -on_rows, along, held[:, -d:], -held[:, -2 * d : -d]]
 
 
 def _slopes(

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from cvxnn._core.arrays import Array, as_choice
 from cvxnn._core.errors import InputError
+from cvxnn._core.schedules import Bounds, Values, as_bounds
 from cvxnn.model import ConvexModel
+from cvxnn.model.columns import ProblemColumns
 from cvxnn.model.convex import as_contexts
-from cvxnn.model.trainable import TorchModel
-from cvxnn.nn.argmin.batch import Batch, Live, UnsolvedItemsError, solve_batch
+from cvxnn.model.trainable import TorchModel, path_output, to_numpy
+from cvxnn.nn.argmin.batch import Batch, Live, Optima, UnsolvedItemsError, solve_batch
 from cvxnn.nn.argmin.gradient import with_gradient
-from cvxnn.nn.modules.layers import to_numpy
 from cvxnn.nn.modules.networks import ICNN
 from cvxnn.solve import Limit
 from cvxnn.solve.arguments import as_weights, state
-from cvxnn.solve.columns import Columns
 
 __all__ = ["Argmin", "UnsolvedItemsError"]
 
@@ -35,8 +36,9 @@ class Argmin(nn.Module):
 
     Args:
         network: An `ICNN`, a `PICNN`, or a `ConvexModel`, of which the layer trains a copy, `network`.
-        bounds: As for `Problem`, and so are `objective`, `limits`, `inequalities`, `equalities` and
-            `within_data`. A call may give other bounds.
+        bounds: As for `Problem`, and so are `objective`, `limits`, `inequalities` and `equalities`. A
+            call may give other bounds. Limits are on the bare network, since training changes it.
+        within_data: Whether to stay inside the data's region. By default, only if some bound is left open.
         quadratic_cost: As for `Problem`, with `center` 0. Without one the optimum jumps between vertices
             and its gradient to the cost is zero. So by default there is a bowl about the middle of the
             box that rises to a tenth of the output's standard deviation (or to 0.1) at the corners.
@@ -59,14 +61,14 @@ class Argmin(nn.Module):
     def __init__(
         self,
         network: ICNN | TorchModel | ConvexModel,
-        bounds: Any = None,
+        bounds: Bounds | None = None,
         *,
-        quadratic_cost: Any = None,
+        quadratic_cost: Values | None = None,
         maximize: bool = False,
-        objective: Any = None,
+        objective: str | Values | None = None,
         limits: Limit | Sequence[Limit] = (),
-        inequalities: Any = None,
-        equalities: Any = None,
+        inequalities: tuple[Values, ArrayLike] | None = None,
+        equalities: tuple[Values, ArrayLike] | None = None,
         within_data: bool | None = None,
         backend: str = "native",
     ) -> None:
@@ -78,7 +80,12 @@ class Argmin(nn.Module):
                 "module of your own with cvxnn.from_torch."
             )
         model, self.sign = self.network.freeze(), -1 if maximize else 1
-        given = state(model, bounds, objective, limits, inequalities, equalities, quadratic_cost, within_data)
+        open_ends = (
+            np.isnan(as_bounds(bounds, "bounds", model.input_names)).any() and model.region is not None
+        )
+        stay = bool(open_ends) if within_data is None else within_data
+        given = state(model, bounds, objective, limits, inequalities, equalities, quadratic_cost, stay)
+        given = replace(given, confidences=None)
         if len(given.columns.models) > 1:
             raise InputError(
                 "Argmin takes limits on its own network only. Fit one model with several outputs."
@@ -103,7 +110,12 @@ class Argmin(nn.Module):
         """The matrix of the quadratic term."""
         return self._statement.quadratic
 
-    def forward(self, context: Any = None, linear_cost: Any = None, bounds: Any = None) -> Tensor:
+    def forward(
+        self,
+        context: Tensor | Values | None = None,
+        linear_cost: Tensor | Values | None = None,
+        bounds: Sequence[Tensor | Values] | None = None,
+    ) -> Tensor:
         """The optimal inputs, shape (batch, inputs), in the network's dtype and on its device.
 
         Args:
@@ -114,7 +126,7 @@ class Argmin(nn.Module):
         One row of any of them serves the whole batch, as does one number for a cost or a bound.
         """
         model, statement = self.network.freeze(), self._statement
-        statement = replace(statement, columns=Columns((model,)))
+        statement = replace(statement, columns=ProblemColumns((model,)))
         if bounds is not None:
             if not isinstance(bounds, tuple | list) or len(bounds) != 2:
                 raise InputError("Give bounds as (lower, upper), each of shape (batch, inputs).")
@@ -150,12 +162,24 @@ class Argmin(nn.Module):
             [_on_host(weight) for weight in A],
             [_on_host(weight) for weight in W],
             _on_host(tuning),
-            conditions,
+            _sides(optima, conditions),
             cost - torch.from_numpy(tilt) if tilt.any() else cost,
             lower,
             upper,
         )
         return (self._cvxpylayers or with_gradient)(batch, optima, live).to(like)
+
+
+def _sides(optima: Optima, contexts: Tensor) -> Tensor:
+    """The differentiable form of `optima.sides`."""
+    statement = optima.statement
+    terms, sides, _ = statement.rows
+    moved = torch.tensor(sides) - contexts @ torch.tensor(terms[:, statement.columns.outputs.stop :].T)
+    for path, _, normals in statement.rules:
+        layers = (map(torch.tensor, arrays) for arrays in (path.weights, path.biases))
+        scaling = torch.tensor(np.array((path.center, path.spread)))
+        moved = moved + path_output(contexts, scaling, *layers) @ torch.tensor(normals.T)
+    return moved[:, len(sides) - len(optima.terms) :]
 
 
 def _plain(data: Any) -> Any:

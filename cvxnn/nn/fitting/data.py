@@ -20,6 +20,7 @@ MAX_ROWS = 50_000_000
 MAX_CELLS = 500_000_000
 # Squares of the columns must neither overflow nor vanish.
 _LARGEST = 1e100
+_HUGE = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,8 @@ def read_rows(
     every = (*inputs, *contexts, *outputs)
     table = np.concatenate([parts[label] for label in given], axis=1)
     marks = find_marks(table, ordered=False)
-    marks[marks] = abs(table[marks]) <= _LARGEST  # larger values may be a wrong unit, and are refused below
+    for j in np.flatnonzero(marks.any(axis=0)):  # a column that is huge throughout has an odd unit, not marks
+        marks[:, j] &= np.nanmedian(abs(table[:, j])) < _HUGE
     notes, gaps = tuple(describe_marks(table, marks, every)), np.isnan(table) | marks
     counts = _read_weights(weights, rows)
     used = ~gaps.any(axis=1) & (counts > 0)

@@ -2,8 +2,8 @@
 
 A plain fit spreads its error evenly, and an optimiser then seeks that error out. Here each output's loss is
 
-    ROWS log(error on the log) + FILL log(error on the teacher's labels between the log's rows + noise)
-        + log(error in the shape of a cloud) + LEVEL log(error in the mean of a cloud)
+    ROWS log(error on the log) + FILL log(error on the teacher's labels at and between the log's rows + noise)
+        + log(error in the shape of a cloud + the teacher's own) + LEVEL log(error in the mean of a cloud)
 
 A cloud is a few points round one of the teachers' optima (`optima.py`), and its shape is their differences
 from its mean, relative to their spread. Small clouds thus count as much as wide ones, which draws the kinks
@@ -20,8 +20,8 @@ from cvxnn.nn.fitting.regression import Regression
 from cvxnn.nn.fitting.teachers import Teachers
 from cvxnn.nn.modules.networks import ICNN
 
-_ROWS, _FILL, _LEVEL = 3.0, 0.5, 0.3
-_CLOUDS, _FILLERS = 28, 64  # in each step
+_ROWS, _FILL, _LEVEL = 0.4, 0.8, 0.3
+_CLOUDS, _FILLERS = 28, 96  # in each step
 _MOST_OPTIMA, _MOST_FILLERS = 1024, 8192
 
 
@@ -30,22 +30,26 @@ def distil(job: Regression, network: ICNN, teachers: Teachers, region: Region, s
     random, posteriors = teachers.random, teachers.posteriors
     signs = np.where(np.array(network.curvature) == "convex", 1.0, -1.0)
     clouds = clouds_round_optima(posteriors, signs, teachers.points, region, min(steps, _MOST_OPTIMA), random)
-    cloud_table = job.table(*(part.reshape(-1, part.shape[-1]) for part in clouds))
+    cloud_table = job.table(*(part.reshape(-1, part.shape[-1]) for part in clouds[:2]))
     cloud_table = cloud_table.view(-1, CLOUD_SIZE, cloud_table.shape[1])
     spreads = job.tensor(job.target_scaling(clouds.labels).var(axis=1, keepdims=True))
     shape_weights = 1 / (spreads + 1e-4 * spreads.amax(dim=0) + 1e-12)
 
     count = min(8 * steps, _MOST_FILLERS)
     between = teachers.points[random.integers(len(teachers.points), size=count)]
-    between = with_other_inputs(between, teachers.points, job.n_inputs, region, random)
+    between[::3] = with_other_inputs(between[::3], teachers.points, job.n_inputs, region, random)
     fillers = job.table(between, posterior_means(posteriors, between))
 
     noise = job.tensor(np.array([fit.noise for fit in teachers.fits]) * job.rest_scaling.factor**2)
-    floors = torch.stack((0 * noise, noise, 1e-4 + 0 * noise, 0.01 * noise)) + 1e-12
+    doubts = job.tensor(clouds.doubts * (job.target_scaling.factor * job.rest_scaling.factor) ** 2)
+    doubt = (doubts * shape_weights[: len(doubts), 0]).mean(dim=0)
+    floors = torch.stack((0 * noise, noise, 1e-4 + doubt, 0.01 * noise)) + 1e-12
     # A drifting plant's teacher tells of the log's end, and the network's level is the whole log's.
     steady = teachers.trusted & np.array([fit.ages is None for fit in teachers.fits])
-    shares = job.tensor(np.array([_ROWS + 0 * steady, _FILL * steady, teachers.trusted, _LEVEL * steady]))
-    generator, rows = torch.Generator().manual_seed(job.seed), min(job.batch_size // 2, len(job.training))
+    shares = job.tensor(
+        np.array([np.where(steady, _ROWS, _ROWS + _FILL), _FILL * steady, teachers.trusted, _LEVEL * steady])
+    )
+    generator, rows = torch.Generator().manual_seed(job.seed), min(job.batch_size * 3 // 8, len(job.training))
     usual: list[Tensor] = []
 
     def draw(table: Tensor, size: int) -> Tensor:

@@ -103,18 +103,17 @@ def fit(
     settings = Settings(loss, leak, directions, seed, device, progress)
     job, n_inputs = Regression(rows, held, settings), len(rows.input_names)
     steps = steps or job.default_steps
-    region = Region.band(
-        rows.points,
-        n_inputs,
-        fit_rule(rows.points[:, :n_inputs], rows.points[:, n_inputs:], as_generator(seed)),
-    )
+    rule = fit_rule(rows.points[:, :n_inputs], rows.points[:, n_inputs:], as_generator(seed))
 
-    teachers, plain_steps = None, steps
-    if uncertainty and loss != "logistic" and outputs <= MOST_OUTPUTS:
-        network, teachers = _focused_network(job, words, hidden, steps, region, series)
-        plain_steps = _share(_PLAIN_SHARE, steps)
-    else:
-        network = _best_network(job, words, hidden, steps)
+    bayesian = uncertainty and loss != "logistic" and outputs <= MOST_OUTPUTS
+    plain_steps = _share(_PLAIN_SHARE, steps) if bayesian else steps
+    network = _best_network(job, words, hidden, plain_steps)
+    teachers = Teachers(job, job.candidate(network), series) if bayesian else None
+    region = Region.band(rows.points, n_inputs, rule, teachers.slopes() if teachers else None)
+    if teachers and teachers.trusted.any() and rows.points.shape[1] <= MOST_CURVED_COLUMNS:
+        distil(job, network, teachers, region, _share(_FOCUS_SHARE, steps))
+    elif teachers:  # they have nothing to teach, so a plain fit gets all the steps
+        network = _best_network(job, network.curvature, hidden, steps)
     trained, linear = job.candidate(network), job.linear(network)
     allowed = job.linear(network, monotone=True) if any(directions) else linear
     handicap = 1.0 if teachers is None else np.where(teachers.curved, _AGAINST_EVIDENCE, 1.0)
@@ -149,7 +148,7 @@ def fit(
     output_scale = (rows.targets - rows.targets[0]).std(axis=0)  # exactly 0 for a constant
     return replace(
         chosen.model,
-        region=Region.around(rows.points),
+        region=region,
         output_scale=output_scale,
         uncertainty=known,
         report=report,
@@ -158,19 +157,6 @@ def fit(
 
 def _share(share: float, steps: int) -> int:
     return max(1, round(share * steps))
-
-
-def _focused_network(
-    job: Regression, words: Sequence[str], hidden: Sequence[int], steps: int, region: Region, series: bool
-) -> tuple[ICNN, Teachers]:
-    """A short plain fit, then training by the teachers; or a full plain fit, if they have nothing to
-    teach."""
-    network = _best_network(job, words, hidden, _share(_PLAIN_SHARE, steps))
-    teachers = Teachers(job, job.candidate(network), series)
-    if teachers.trusted.any() and job.n_inputs + job.n_context <= MOST_CURVED_COLUMNS:
-        distil(job, network, teachers, region, _share(_FOCUS_SHARE, steps))
-        return network, teachers
-    return _best_network(job, network.curvature, hidden, steps), teachers
 
 
 def _best_network(job: Regression, words: Sequence[str], hidden: Sequence[int], steps: int) -> ICNN:

@@ -16,6 +16,7 @@ from cvxnn.model.posterior import Posterior
 _STARTS = 16
 _STEPS = 60
 _LIMITED = 0.6
+_DOUBTED = 512
 _PENALTY = 30.0
 _CLOUDS, CLOUD_SIZE = 8, 8
 _RADII = (0.08, 1.2)  # in standard deviations of the inputs about their rule
@@ -26,6 +27,8 @@ class Clouds(NamedTuple):
 
     points: Array
     labels: Array
+    doubts: Array
+    """The variance of the labels' shape under the posteriors, for the first clouds: (clouds, outputs)."""
 
 
 def clouds_round_optima(
@@ -51,7 +54,10 @@ def clouds_round_optima(
     steps = random.normal(size=(len(clouds), CLOUD_SIZE, d)) * radii * spread
     steps[:, 0] = 0
     clouds[..., :d] = np.clip(clouds[..., :d] + steps, region.lower[:d], region.upper[:d])
-    return Clouds(clouds, posterior_means(posteriors, clouds))
+    clouds = random.permutation(clouds)
+    pair = clouds[:_DOUBTED, 1], clouds[:_DOUBTED, 2]
+    doubts = np.column_stack([posterior.change(*pair)[1] / 2 for posterior in posteriors])
+    return Clouds(clouds, posterior_means(posteriors, clouds), doubts)
 
 
 def with_other_inputs(

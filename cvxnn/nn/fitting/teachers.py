@@ -44,10 +44,13 @@ class Teachers:
             errors = abs(job.predict(network.model, sample) - rows.targets[sample])
             weights /= np.maximum(errors / np.maximum(4 * np.median(errors, axis=0), 1e-100), 1) ** 2
         ages, self.fits = 1 - sample / (count - 1) if time_series else None, []
+        zeros = job.target_scaling(np.zeros(job.n_outputs))
         with progress_bar("Fitting the uncertainty", job.n_outputs, job.progress, "output") as bar:
             for k, word in enumerate(network.model.curvature):
                 data = points, targets[:, k], weights[:, k], ages, ~job.held[sample]
-                self.fits.append(BayesianFit(*data, job.n_inputs, 1 if word == "convex" else -1, self.random))
+                self.fits.append(
+                    BayesianFit(*data, job.n_inputs, 1 if word == "convex" else -1, zeros[k], self.random)
+                )
                 bar.update()
         self.posteriors = self._posteriors()
 
@@ -70,6 +73,17 @@ class Teachers:
             fit.posterior(columns.center, columns.factor, offset, unit)
             for fit, offset, unit in zip(self.fits, outputs.center, outputs.spread, strict=True)
         ]
+
+    def slopes(self) -> Array:
+        """The one or two directions of the inputs in which each output mostly changes."""
+        d, directions = self.job.n_inputs, []
+        spread, points = self.job.scaling[:d], self.points[:: -(-len(self.points) // _EFFECT_ROWS)]
+        for posterior in self.posteriors:
+            _, sizes, axes = np.linalg.svd(
+                posterior.mean_and_gradient(points)[1][:, :d] * spread.spread, full_matrices=False
+            )
+            directions.append(axes[:2][sizes[:2] > 0.3 * sizes[0]] * spread.factor)
+        return np.vstack(directions)
 
     def uncertainty(self, region: Region) -> Uncertainty:
         """The posteriors given every row."""

@@ -88,31 +88,33 @@ def _summed(terms: Sequence[tuple[int, ...]]) -> Block:
     return replace(_monomials(terms), mixing=np.ones((len(terms), 1)))
 
 
-def bump_blocks(rows: Array, rates: Array, n_inputs: int) -> Iterator[Block]:
-    """Gaussian processes: along each column alone, over the context, and over all columns at two scales."""
+def bump_blocks(rows: Array, rates: Array, gain: Array, n_inputs: int) -> Iterator[Block]:
+    """Gaussian processes: along each column alone, over the context, and over all columns. Few rows get one
+    over each input with the context, and many rows a finer one over all. Their heights grow as `exp(gain ·
+    row)`."""
     columns, many = rows.shape[1], len(rows) > 1500
-    rows = rows[:_CENTERS_FROM]
+    rows, context = rows[:_CENTERS_FROM], np.arange(columns) >= n_inputs
     for column in np.flatnonzero(np.ptp(rows, axis=0)) if columns <= _MOST_CURVES else ():
-        yield _bumps(rows, 1.2 * np.eye(columns)[column], 7)
-    if columns - n_inputs > 1:
-        yield _bumps(rows, 2 * rates * (np.arange(columns) >= n_inputs), 50)
-    yield _bumps(rows, rates, 300 if many else 220)
+        yield _bumps(rows, 1.2 * np.eye(columns)[column], gain, 7)
+    if context.sum() > 1:
+        yield _bumps(rows, 2 * rates * context, gain, 50)
+    each = min(60, 300 // n_inputs)
+    for i in range(n_inputs) if context.any() and n_inputs > 1 and each >= 30 and not many else ():
+        yield _bumps(rows, np.where(np.arange(columns) == i, 1.0, 1.2 * rates * context), gain, each)
+    yield _bumps(rows, rates, gain, 300 if many else 240)
     if many:
-        yield _bumps(rows, 2 * rates, 200)
+        yield _bumps(rows, 2 * rates, gain, 200)
 
 
-def _bumps(rows: Array, rates: Array, most: int) -> Block:
+def _bumps(rows: Array, rates: Array, gain: Array, most: int) -> Block:
     """Nyström features of a Gaussian kernel, on the rows that a pivoted Cholesky factorisation picks."""
     scaled = rows * rates
     factor, order, rank, _ = lapack.dpstrf(gaussian_kernel(scaled, scaled).T, tol=1e-7, overwrite_a=True)
     count = min(rank, most)
     centers = scaled[order[:count] - 1]
-    exponents = (
-        -np.square(centers).sum(axis=1) / 2,
-        (centers * rates).T,
-        np.tile(rates[:, None] ** 2 / -2, count),
-    )
-    return Block("bumps", np.vstack(exponents), solve_triangular(factor[:count, :count], np.eye(count)))
+    squares = np.tile(rates[:, None] ** 2 / -2, count)
+    exponents = np.vstack((np.square(centers).sum(axis=1) / -2, (centers * rates + gain).T, squares))
+    return Block("bumps", exponents, solve_triangular(factor[:count, :count], np.eye(count)))
 
 
 def kink_block(maxima: Array, heights: Array) -> Block:

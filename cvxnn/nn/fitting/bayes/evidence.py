@@ -20,6 +20,7 @@ from cvxnn._core.arrays import Array
 LEAST_NOISE = 1e-8
 """As a variance of the standardised output. It keeps the equations solvable on exact data."""
 _VARIANCES = (1e-12, 1e2)
+_DOUBT, _MOST_WIDENING = 1.5, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,3 +87,16 @@ def maximise_evidence(
         if abs(solution.log_evidence - before) < 0.2:
             break
     return solution
+
+
+def widening(solution: Solution, noise: float, fresh: Moments) -> float:
+    """The factor, 1 or more, by which fresh rows show the posterior's deviations to be too small.
+
+    Their mean squared error should be `noise + κ · variance`, with κ = 1. A few rows measure that only
+    roughly, so κ is estimated with a Gaussian prior round 1.
+    """
+    weights, gram = np.append(solution.mean, -1.0), fresh.products[:-1, :-1]
+    variance = float((solution.root * (gram @ solution.root)).sum()) / fresh.rows
+    excess = float(weights @ fresh.products @ weights) / fresh.rows - noise - variance
+    chance, doubt = 2 * (noise + variance) ** 2 / fresh.rows, _DOUBT**2 * variance
+    return float(np.sqrt(np.clip(1 + excess * doubt / (doubt * variance + chance), 1, _MOST_WIDENING**2)))

@@ -10,13 +10,25 @@ from scipy.linalg import cholesky, lapack
 from scipy.optimize import minimize
 
 from cvxnn._core.arrays import Array
+from cvxnn.model.basis import with_ones
 
 _ROWS = 400
+_MOST_GAIN = 1.5
 
 
 def gaussian_kernel(first: Array, second: Array) -> Array:
     halves = [np.square(rows).sum(axis=1) / 2 for rows in (first, second)]
     return np.exp(np.maximum(first @ second.T - halves[0][:, None] - halves[1], -50.0))
+
+
+def fit_gain(rows: Array, sizes: Array, n_inputs: int) -> Array:
+    """How the logarithm of an output's size grows with each context column. A plant's output, and all that
+    its settings do to it, mostly scale with the load. Zero unless the output keeps one sign."""
+    gain, context = np.zeros(rows.shape[1]), rows[:, n_inputs:]
+    if context.size and (sizes.min() > 0 or sizes.max() < 0):
+        slopes = np.linalg.lstsq(with_ones(context), np.log(abs(sizes)), rcond=1e-3)[0][1:]
+        gain[n_inputs:] = slopes / max(abs(context @ slopes).max() / _MOST_GAIN, 1)
+    return gain
 
 
 def fit_rates(rows: Array, targets: Array) -> Array:

@@ -16,7 +16,7 @@ from cvxnn.nn.fitting.bayes import evidence
 from cvxnn.nn.fitting.bayes.blocks import Block, basis_of, bump_blocks, kink_block, polynomial_blocks
 from cvxnn.nn.fitting.bayes.evidence import Moments, Solution
 from cvxnn.nn.fitting.bayes.kinks import KinkSearch
-from cvxnn.nn.fitting.bayes.lengths import fit_rates
+from cvxnn.nn.fitting.bayes.lengths import fit_gain, fit_rates
 
 _CHUNK = 2048
 _SEARCH_ROWS = 2000
@@ -24,6 +24,7 @@ _KINK_ROWS = 1200
 MOST_CURVED_COLUMNS = 64
 _LEVEL_KNOTS, _SLOPE_KNOTS = 24, 3
 _FAR = 4.0
+_KINK_WIDENING = 1.3
 _MOST_MEMORY = 0.98
 _DECISIVE = 5.0  # a gain in log evidence
 
@@ -36,6 +37,7 @@ class BayesianFit:
         ages: For a time series, 1 at the log's start and 0 at its end. The posterior is about the end.
         training: The rows that choose the blocks and their variances.
         sign: 1 if the output is expected to be convex, −1 if concave.
+        zero: The target that stands for an output of zero.
     """
 
     def __init__(
@@ -47,34 +49,39 @@ class BayesianFit:
         training: Mask,
         n_inputs: int,
         sign: float,
+        zero: float,
         random: np.random.Generator,
     ) -> None:
         self.rows, self.targets, self.weights, self.ages = rows, targets, weights, ages
-        self.training, self.n_inputs, self.memory = training, n_inputs, 0.0
+        self.training, self.n_inputs, self.memory, self.widening = training, n_inputs, 0.0, 1.0
         shuffled = random.permutation(np.flatnonzero(training))
         sample, varying = shuffled[:_SEARCH_ROWS], np.flatnonzero(np.ptp(rows, axis=0))
         blocks = list(polynomial_blocks(varying[varying < n_inputs], varying[varying >= n_inputs]))
         curves = rows.shape[1] <= MOST_CURVED_COLUMNS and np.ptp(targets[sample]) > 0
         if curves:
-            rates = fit_rates(rows[sample], targets[sample])
-            blocks += bump_blocks(rows[shuffled], rates * np.isin(range(len(rates)), varying), n_inputs)
+            gain = fit_gain(rows[sample], targets[sample] - zero, n_inputs)
+            level = (targets[sample] - zero) / np.exp(rows[sample] @ gain)
+            rates = fit_rates(rows[sample], (level - level.mean()) / (level.std() or 1))
+            blocks += bump_blocks(rows[shuffled], rates * np.isin(range(len(rates)), varying), gain, n_inputs)
         affine = self._search([block for block in blocks if block.degree == 1], sample)
-        smooth, best = blocks, self._search(blocks, sample)
+        best = self._pruned(self._search(blocks, sample))
+        smooth = chosen = self.blocks
         for kinks in self._kinks(sample[:_KINK_ROWS], best.noise, sign, random) if curves else ():
             rival = self._search([*smooth, kinks], sample)
             if rival.log_evidence > best.log_evidence + _DECISIVE:
-                blocks, best = [*smooth, kinks], rival
+                chosen, best = [*smooth, kinks], rival
         self.curved = best.log_evidence > affine.log_evidence + _DECISIVE
-        self._use(blocks)
+        self._use(chosen)
         self.weights = weights * self._precisions(best, sample)
         ordered = np.sort(shuffled)
         if ages is not None:
             memory = float(likeness(self._residuals(best, ordered)[1]))
             self.memory = min(memory, _MOST_MEMORY) if memory > 2 / np.sqrt(len(ordered)) else 0.0
+        if len(ordered) > len(sample):  # all the rows may show what the sample could not
+            self._use([*blocks, *chosen[len(smooth) :]])
         self.moments = self._moments(ordered)
-        solution = self._prune(
-            evidence.maximise_evidence(self.moments, self.groups, best.variances.clip(1e-6), best.noise, 12)
-        )
+        start = self._starting_variances(chosen, best)
+        solution = self._pruned(evidence.maximise_evidence(self.moments, self.groups, start, best.noise, 12))
         self.noise, repeats = solution.noise, 1.0
         if ages is not None:  # whatever still lasts over several rows makes those rows tell less
             repeats = correlation_time(
@@ -128,8 +135,17 @@ class BayesianFit:
 
     def _search(self, blocks: Sequence[Block], sample: Indices) -> Solution:
         self._use(blocks)
-        start = np.where(self.fixed > 0, self.fixed, 0.3 / np.bincount(self.owners)[self.owners])
-        return evidence.maximise_evidence(self._moments(sample), self.groups, start, 0.01, 6)
+        self.moments, usual = self._moments(sample), 0.3 / np.bincount(self.owners)[self.owners]
+        return evidence.maximise_evidence(
+            self.moments, self.groups, np.where(self.fixed > 0, self.fixed, usual), 0.01, 6
+        )
+
+    def _starting_variances(self, earlier: Sequence[Block], solution: Solution) -> Array:
+        """Those of a solution with the `earlier` blocks. Other blocks start small."""
+        starts = np.cumsum([0, *(block.mixing.shape[1] for block in earlier)])
+        known = dict(zip(earlier, solution.variances[starts[:-1]], strict=True))
+        own = np.array([known.get(block, 0.0) for block in self.blocks])[self.owners[: self.mixing.shape[1]]]
+        return np.r_[own, solution.variances[starts[-1] :]].clip(1e-6)
 
     def _kinks(
         self, sample: Indices, noise: float, sign: float, random: np.random.Generator
@@ -169,7 +185,7 @@ class BayesianFit:
         reach = abs(residuals) / (spreads * np.sqrt(solution.noise))
         return spreads**-2 / np.maximum(reach / _FAR, 1) ** 2
 
-    def _prune(self, solution: Solution) -> Solution:
+    def _pruned(self, solution: Solution) -> Solution:
         """Drop the curved blocks that the data do not use, so that the posterior is small and quick."""
         used = np.bincount(self.owners, solution.decided) > 0.3
         used[len(self.blocks) :] = True
@@ -180,11 +196,14 @@ class BayesianFit:
         return evidence.solve(self.moments, solution.variances[kept], solution.noise)
 
     def include_all_rows(self) -> None:
-        """Update the posterior with the rows that were held out."""
-        if not self.training.all():
-            held, every = np.flatnonzero(~self.training), np.arange(len(self.rows))
-            self.moments = self._moments(every) if self.memory else self.moments + self._moments(held)
-            self.training = np.ones_like(self.training)
+        """Test the posterior on the rows that were held out, widen it if they ask for that, and then use
+        them."""
+        # The kinks' posterior is that of a linearisation, which knows of no other places for them.
+        self.widening = _KINK_WIDENING if len(self.basis.maxima) else 1.0
+        if len(held := np.flatnonzero(~self.training)):
+            moments = self._moments(held)
+            self.widening = max(self.widening, evidence.widening(self.solution, self.noise, moments))
+            self.moments = self._moments(np.arange(len(self.rows))) if self.memory else self.moments + moments
             self.solution = evidence.solve(self.moments, self.solution.variances, self.solution.noise)
 
     def posterior(self, center: Array, factor: Array, offset: float, unit: float) -> Posterior:
@@ -198,7 +217,7 @@ class BayesianFit:
         drift = (
             0.0 if self.ages is None else unit * np.sqrt(solution.variances[size] + self.memory * self.noise)
         )
-        root = unit * self.mixing @ solution.root[:size]
+        root = unit * self.widening * self.mixing @ solution.root[:size]
         return Posterior(center, factor, self.basis, weights, root, drift, np.zeros(self.n_inputs))
 
 

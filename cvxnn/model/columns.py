@@ -8,12 +8,13 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, find_name, fold_name
 from cvxnn._core.errors import NotConvexError
-from cvxnn.model import ConvexModel
-from cvxnn.program.program import Indices
+from cvxnn._core.holdout import Indices
+from cvxnn._core.marks import Ranges
+from cvxnn.model.convex import ConvexModel
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class ProblemColumns:
     """The quantities that a limit can name: `[inputs, every model's outputs, context]`.
 
     The first model gives the inputs. The others take theirs from it by name, and may add to the context.
@@ -63,8 +64,35 @@ class Columns:
     def table(self, points: Array, contexts: Array) -> Array:
         """The value of every column, for rows of inputs and of context."""
         parts = zip(self.models, self.inputs_of, self.context_of, strict=True)
-        outputs = [model.predict(points[:, own], contexts[:, given]) for model, own, given in parts]
-        return np.column_stack((points, *outputs, contexts))
+        outputs = [model.outputs(points[:, own], contexts[:, given]) for model, own, given in parts]
+        return np.concatenate((points, *outputs, contexts), axis=1)
+
+    @cached_property
+    def input_ranges(self) -> Ranges | None:
+        """What the first model's log covered."""
+        region, count = self.models[0].region, len(self.input_names)
+        return Ranges(region.lower[:count], region.upper[:count]) if region else None
+
+    @cached_property
+    def context_ranges(self) -> Ranges:
+        """What the models' logs covered, where that is known."""
+        ranges = Ranges.unknown(len(self.context_names))
+        for model, own in zip(self.models, self.context_of, strict=True):
+            if model.region:
+                ranges.lower[own], ranges.upper[own] = (
+                    ends[model.n_inputs :] for ends in (model.region.lower, model.region.upper)
+                )
+        return ranges
+
+    def spreads(self, lower: Array, upper: Array) -> Array:
+        """How much each column varies: a quarter of an input's range, and an output's deviation in the
+        data."""
+        outputs = [
+            np.ones(model.n_outputs) if model.output_scale is None else model.output_scale
+            for model in self.models
+        ]
+        inputs = np.where(np.isfinite(upper - lower), (upper - lower) / 4, 1.0)
+        return np.concatenate((inputs, *outputs, np.zeros(len(self.context_names))))
 
     def spell(self, terms: Array) -> str:
         """The sum `terms · columns` as the user would write it."""
