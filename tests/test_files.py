@@ -89,6 +89,7 @@ def test_read_only_outputs_are_refused_before_any_work(vee, monkeypatch, capsys)
     "command",
     [
         "fit log.csv --target y --inputs x --out LOG.csv",
+        "fit l*.csv --target y --inputs x --out LOG.csv",
         "predict model log.csv --out LOG.csv",
         "solve model --contexts log.csv --out LOG.csv",
         "identify log.csv --inputs x --outputs y --out LOG.csv",

@@ -87,7 +87,8 @@ def verify(
     Args:
         network: A `ReluNetwork`, a torch Linear–ReLU–Linear module, a fitted scikit-learn `MLPRegressor`,
             or (weights, biases, output_weights[, output_bias]) with weights of shape (neurons, inputs).
-        time_limit: Seconds. Once a better network is known, the search for the very best gets a tenth.
+        time_limit: Seconds. With one neuron all of them go to the bound. With more, once a better network
+            is known, the search for the very best gets a tenth.
         gap: The network counts as a minimum if nothing is better by this share of its loss.
 
     The other arguments are those of `global_optimum`.
@@ -102,6 +103,7 @@ def verify(
     incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
     began = time.perf_counter()
     early = began + (6.0 if incumbent.deadline == math.inf else (incumbent.deadline - began) / 10)
+    worth_bounding = problem.neurons == 1 and incumbent.deadline < math.inf
     start = problem.whitened(given)
     incumbent.offer(start)
     incumbent.descend(start)
@@ -110,7 +112,7 @@ def verify(
         return not problem.proves(loss, value, gap / 2)
 
     def hurry() -> None:
-        if beaten(incumbent.loss * problem.scale**2):
+        if not worth_bounding and beaten(incumbent.loss * problem.scale**2):
             incumbent.deadline = min(incumbent.deadline, early)
 
     optimum = run_search(incumbent, gap / 10, certificate, checkpoint, threads, executor, progress, hurry)

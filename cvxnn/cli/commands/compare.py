@@ -39,7 +39,9 @@ def register(commands: Commands) -> None:
     problem_options.add_problem_options(own["input"])
     plan.add_problem_options(own["plan"])
     for name in ("relu", "cluster"):
-        own[name].add_argument("file", metavar="FILE", help="a CSV, TSV, whitespace or xlsx table")
+        own[name].add_argument(
+            "file", nargs="+", metavar="FILE", help="one or more tables: text, xlsx or Parquet"
+        )
         add_table_options(own[name])
     add = own["relu"].add_argument
     add("--target", required=True, metavar="COL", help="what to predict")
@@ -65,7 +67,8 @@ def register(commands: Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     given = vars(arguments)
-    check_outputs([arguments.plot], [given.get(name) for name in ("file", "model", "history", "forecast")])
+    used = [given.get(name) for name in ("model", "history", "forecast")]
+    check_outputs([arguments.plot], [*used, *given.get("file", ()), *given.get("limit_model", ())])
     options: dict[str, Any] = {name: given[name] for name in ("starts", "steps", "seed") if name in given}
     from cvxnn import compare
 

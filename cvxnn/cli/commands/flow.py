@@ -35,7 +35,7 @@ def register(commands: Commands) -> None:
             ("study", "run a small study and draw its figure"),
         ]
     )
-    fit.add_argument("file", metavar="FILE", help="a table: CSV, text or a workbook")
+    fit.add_argument("file", nargs="+", metavar="FILE", help="one or more tables: text, xlsx or Parquet")
     fit.add_argument(
         "--columns", nargs="+", action="extend", metavar="COL", help="default: all numeric ones that vary"
     )
@@ -47,7 +47,7 @@ def register(commands: Commands) -> None:
     for parser in (score, sample):
         parser.add_argument("model", metavar="MODEL", help="a density from `cvxnn flow fit`")
         parser.add_argument("--out", metavar="TABLE", help=".csv, .tsv or .xlsx (default: standard output)")
-    score.add_argument("file", metavar="FILE", help="a table with the density's columns")
+    score.add_argument("file", nargs="+", metavar="FILE", help="tables with the density's columns")
     sample.add_argument("-n", "--rows", type=int, default=1000, metavar="N", help="how many (default 1000)")
     sample.add_argument("--seed", type=int, help="repeats a draw (default: new rows each time)")
     study.add_argument(
@@ -79,7 +79,7 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _fit(arguments: argparse.Namespace) -> int:
-    check_outputs([arguments.out, arguments.plot], [arguments.file])
+    check_outputs([arguments.out, arguments.plot], arguments.file)
     table = load_table(arguments, arguments.file, arguments.columns)
 
     from dataclasses import asdict
@@ -131,7 +131,7 @@ def _load(arguments: argparse.Namespace, *inputs: str) -> Density:
 def _score(arguments: argparse.Namespace) -> int:
     from cvxnn.tables import write_table
 
-    density = _load(arguments, arguments.file)
+    density = _load(arguments, *arguments.file)
     table = load_table(arguments, arguments.file, density.names)
     with announce_compiling():
         scores = density.log_prob(table.values, progress=None)

@@ -45,7 +45,7 @@ def register(commands: Commands) -> None:
     )
     for job, run in ((solve, _solve), (verify, _verify), (cells, _cells)):
         add = job.add_argument
-        add("file", metavar="FILE", help="a CSV, TSV, whitespace or xlsx table")
+        add("file", nargs="+", metavar="FILE", help="one or more tables: text, xlsx or Parquet")
         add("--target", required=job is not cells, metavar="COL", help="what to predict")
         add("--inputs", nargs="+", action="extend", metavar="COL", help="default: all other numeric columns")
         if job is not verify:
@@ -94,13 +94,13 @@ def read_samples(arguments: argparse.Namespace, inputs: list[str] | None) -> _Da
     target = table.names[find_name(targets[0], table.names)] if targets else ""
     names = tuple(name for name in table.names if name != target or not targets)
     if not names:
-        raise InputError(f"{arguments.file} has no numeric column beside {target!r}. Add the inputs.")
+        raise InputError(f"{table.label} has no numeric column beside {target!r}. Add the inputs.")
     return _Data(table.take(names), table.take([target])[:, 0] if targets else None, names, target)
 
 
 def _search_options(arguments: argparse.Namespace, *inputs: str) -> dict[str, Any]:
     outputs = [arguments.out, arguments.plot, arguments.certificate, arguments.checkpoint]
-    check_outputs(outputs, [arguments.file, *inputs])
+    check_outputs(outputs, [*arguments.file, *inputs])
     options = {name: getattr(arguments, name) for name in ("time_limit", "gap", "seed")}
     options["certificate"] = bool(arguments.certificate) or None
     return {name: value for name, value in options.items() if value is not None}
@@ -165,7 +165,7 @@ def _verify(arguments: argparse.Namespace) -> int:
         print_rows(
             [("loss", found.value), ("bound", found.bound), ("gap", found.gap), ("local minimum", local)]
         )
-        if found.verdict != "global" and found.bound > 0:
+        if found.verdict != "global" and found.within < 9:
             print(f"Its loss is within {100 * found.within:.3g}% of the best possible.")
         if found.better:
             print("A better network:")
@@ -177,7 +177,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 
 def _cells(arguments: argparse.Namespace) -> int:
-    check_outputs([arguments.plot], [arguments.file])
+    check_outputs([arguments.plot], arguments.file)
     if not arguments.target and (arguments.minima or arguments.plot or arguments.sample is not None):
         raise InputError("Minima and the picture need a loss. Name its column with --target.")
     data = read_samples(arguments, arguments.inputs)

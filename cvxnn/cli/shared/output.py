@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import itertools
 import json
 import math
@@ -71,7 +72,7 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None] = 
     """Before any work: refuse outputs that cannot be written, or would replace an input or one another."""
     from cvxnn._core.files import check_writable, same_file
 
-    taken = [path for path in inputs if path]
+    taken = [file for path in inputs if path for file in (path, *glob.glob(path))]  # a table may be a pattern
     for path in filter(None, outputs):
         if any(same_file(path, other) for other in taken):
             raise InputError(
