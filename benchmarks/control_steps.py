@@ -1,0 +1,53 @@
+"""The time of a whole default step, on models fitted to 3,000 rows, beside IPOPT on the true equations."""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+
+import cvxnn
+from benchmarks import control_plants as plants
+from benchmarks.control_identify import COMPARED, default_controller
+from cvxnn import control
+
+
+def run(plant, controller, clock):
+    """The task's cost, and the milliseconds of each step after the third."""
+    seconds = []
+
+    def timed(view):
+        start = clock()
+        move = controller(view)
+        seconds.append(clock() - start)
+        return move
+
+    return plant.cost(timed), 1e3 * np.array(seconds[3:])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plants", nargs="+", default=[*COMPARED, "under_feedback"])
+    parser.add_argument("--seed", type=int, default=5)
+    parser.add_argument("--fits", type=Path, help="a folder that keeps the fitted dynamics")
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, on a machine that is not idle")
+    parser.add_argument("--no-peer", action="store_true")
+    arguments = parser.parse_args()
+    clock = time.thread_time if arguments.cpu else time.perf_counter
+    for name in arguments.plants:
+        plant, path = getattr(plants, name)(), arguments.fits and arguments.fits / f"{name}-{arguments.seed}.cvxnn"
+        dynamics = cvxnn.load(path) if path and path.exists() else control.fit_dynamics(*plant.log(3000, arguments.seed))
+        if path:
+            dynamics.save(path)
+        run(plant, default_controller(plant, dynamics), clock)  # loads the kernels
+        cost, ours = run(plant, default_controller(plant, dynamics), clock)
+        line = f"{name} ({dynamics.report.chosen}, {dynamics.n_states} states): cost {cost:.4g}; median {np.median(ours):.3f} ms, "
+        line += f"worst {ours.max() / np.median(ours):.1f} medians"
+        if not arguments.no_peer:
+            best, theirs = run(plant, plants.oracle(plant), clock)
+            line += f"; IPOPT: cost {best:.4g}, {np.median(theirs):.2f} ms, {np.median(theirs) / np.median(ours):.1f}×"
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
