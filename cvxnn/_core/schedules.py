@@ -1,5 +1,6 @@
 """The ways in which users give a value, or a pair of bounds, for each name and perhaps for each step."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -23,6 +24,8 @@ def as_schedule(data: Any, label: str, names: Sequence[str], steps: int, fill: f
     values may be infinite. With `fill=None` every name is needed, and a table may hold other columns too.
     """
     table = np.empty((steps, len(names)))
+    if _copy_plain(data, names, table, fill):
+        return table
     if data is None:
         if fill is None and names:
             raise InputError(f"{label} is missing. Give values for {list_names(names)}.")
@@ -62,6 +65,8 @@ def as_schedule(data: Any, label: str, names: Sequence[str], steps: int, fill: f
 
 def as_row(data: Any, label: str, names: Sequence[str], fill: float | None = 0.0) -> Array:
     """Shape (names,), for a value that does not change over time."""
+    if type(data) is np.ndarray and data.shape == (len(names),) and _is_plain(data):
+        return data.copy()
     if np.size(data) > max(len(names), 1) and _labels(data) is None:
         raise InputError(
             f"{label} has shape {np.shape(data)}. Give one value for each of {list_names(names)}."
@@ -108,6 +113,29 @@ def as_bounds(data: Any, label: str, names: Sequence[str], steps: int | None = N
         if (tables[-1] == (np.inf, -np.inf)[side]).any():
             raise InputError(f"{place.capitalize()} is {(np.inf, -np.inf)[side]}. Give the lower end first.")
     return tables[0], tables[1]
+
+
+def _is_plain(array: Array) -> bool:
+    return array.dtype == np.float64 and math.isfinite(sum(array.ravel().tolist()))
+
+
+def _copy_plain(data: Any, names: Sequence[str], table: Array, fill: float | None) -> bool:
+    """The short cut for a control loop: finite arrays of just the right shape, and names spelt exactly."""
+    if type(data) is np.ndarray and data.shape == table.shape and data.dtype == np.float64:
+        table[:] = data
+        return _is_plain(table)
+    if type(data) is not dict or fill is None or not names:
+        return False
+    table[:] = 0.0
+    for name, column in data.items():
+        if name not in names or type(column) is not np.ndarray or column.shape != table.shape[:1] or column.dtype != np.float64:
+            return False
+        table[:, names.index(name)] = column
+    plain = _is_plain(table)
+    for i, name in enumerate(names):
+        if name not in data:
+            table[:, i] = fill
+    return plain
 
 
 def _labels(data: Any) -> tuple[str, ...] | None:

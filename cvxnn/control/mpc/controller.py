@@ -40,6 +40,7 @@ METHODS = ("auto", "convex", REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER)
 TIME_LIMIT, GLOBAL_TIME_LIMIT = 10.0, 60.0
 MAX_HORIZON = 5_000
 MAX_NODES = 5_000_000
+_RESCALE = 8  # steps
 _MOST_PLANNERS = 12
 _FARTHEST = 1e30
 _NO_PLAN = "The last step gave no plan. Give previous_input to say what was applied instead."
@@ -190,7 +191,7 @@ class MPC:
 
     def reset(self) -> None:
         """Forget the measurements, the last input and plan, and the peak so far."""
-        self.memory = Memory()
+        self.memory, self._steps = Memory(), 0
 
     def save(self, path: FilePath) -> None:
         """Write the controller with its dynamics and all that it remembers, atomically. `cvxnn.load` reads it
@@ -282,8 +283,11 @@ class MPC:
             peak = np.maximum(peak, self._peak_cost @ previous)
         now = Situation(start, weather, previous, *corrections, peak)
 
-        shape = self._shape if self.terms.matches(terms) else shape_of(self.goal, terms)
-        shape = Shape(*shape[:-2], previous is not None or not self._damped, self._growth(terms, shape, now))
+        shape = shape_of(self.goal, terms, (self.terms, self._shape))
+        # The growth only scales the solvers, so it need not be fresh.
+        if not self._steps % _RESCALE or memory.plan is None or state is not None:
+            self._widening = self._growth(terms, shape, now)
+        shape, self._steps = Shape(*shape[:-2], previous is not None or not self._damped, self._widening), self._steps + 1
         outcome = self._planner(terms, shape).solve(
             terms, now, solver or self.solver, deadline, memory.plan, global_bound
         )

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +55,11 @@ class Goal:
         return np.maximum.reduceat(self.lower, self.starts), np.minimum.reduceat(self.upper, self.starts)
 
     @cached_property
+    def weighted(self) -> list[int]:
+        """The outputs on which a set point would count."""
+        return np.flatnonzero(self.settings["tracking"].any(axis=0)).tolist()
+
+    @cached_property
     def state_bends(self) -> Bends:
         return bends_over(self.dynamics.model, self.dynamics.readout, self.horizon)[0]
 
@@ -75,10 +79,6 @@ class Terms(NamedTuple):
     soft_lower: Array
     soft_upper: Array
 
-    def matches(self, other: "Terms") -> bool:
-        """Whether both hold the very same tables, apart from the inputs' prices."""
-        return all(map(is_, self[1:], other[1:]))
-
 
 class Situation(NamedTuple):
     """Where a step starts. `drift` is added to every next state, and `shift` to every output.
@@ -94,32 +94,19 @@ class Situation(NamedTuple):
 
 def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Terms | None = None) -> Terms:
     """Check the arguments named in `CHANGEABLE`. Those that are None stay as in `base`."""
-    if base and given[1] is given[2] is given[3] is given[4] is None:  # the usual step: new prices at most
-        prices = (
-            base[0] if given[0] is None else as_schedule(given[0], "input_cost", dynamics.input_names, steps)
-        )
-        return Terms(
-            prices if given[0] is None else unmarked(prices, "input_cost", dynamics.input_names), *base[1:]
-        )
-    outputs, parts = dynamics.output_names, base._asdict() if base else {}
+    outputs, changed = dynamics.output_names, dict[str, Array]()
     for label, value in zip(CHANGEABLE, given, strict=True):
         if value is None and base:
             continue
         if label in BANDS:
-            parts.update(zip(BANDS[label], as_band(value, label, outputs, steps), strict=True))
-        else:
-            names = dynamics.input_names if label == "input_cost" else outputs
-            parts[label] = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)
-            unmarked(parts[label], label, names)
-    gaps = np.isinf(parts["set_points"])
-    if given[2] is not None and (gaps.any(axis=0) != gaps.all(axis=0)).any():
-        raise InputError(
-            "An output with set_points needs one at every step. For a looser aim use soft_limits."
-        )
-    terms = Terms(**parts)
-    for table in terms[1:]:  # steps share what they derive from these
-        table.flags.writeable = False
-    return terms
+            changed.update(zip(BANDS[label], as_band(value, label, outputs, steps), strict=True))
+            continue
+        names = dynamics.input_names if label == "input_cost" else outputs
+        table = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)
+        changed[label] = unmarked(table, label, names)
+        if label == "set_points" and np.count_nonzero(gaps := table == np.inf) and (gaps != gaps[0]).any():
+            raise InputError("An output with set_points needs one at every step. For a looser aim use soft_limits.")
+    return base._replace(**changed) if base else Terms(**changed)
 
 
 def read_bounds(

@@ -26,12 +26,13 @@ from cvxnn.solve.dispatch import Dispatcher
 from cvxnn.solve.interface import NATIVE, Deadline, with_finite_limits
 
 REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER = "real_time", "convex_concave", "mixed_integer"
-_MOST_ROUNDS, _WARM_ROUNDS = 30, 2
+_MOST_ROUNDS, _WARM_ROUNDS = 30, 1
 _SETTLED = {
     REAL_TIME: 1e-2,
     CONVEX_CONCAVE: 1e-6,
     MIXED_INTEGER: 1e-6,
 }  # a round's gain, relative to the cost
+_LARGE = 10  # times such a gain
 _SHORTER = (1.0, 0.5, 0.25, 0.1)
 _ROUGH = 1e-5  # the tolerance of the real-time iteration's QPs
 
@@ -206,7 +207,7 @@ class _Search:
     def _follow(
         self, convex: _Convexified, instance: Instance, point: Array, settled: float, rounds: int
     ) -> float:
-        """Rounds of one convex program each, and more of them while the plan breaks a limit."""
+        """Rounds of one convex program each; one more after a large gain, and more while a limit is broken."""
         layout, (value, values) = self._planner.layout, self._try(point)
         for done in range(_MOST_ROUNDS):
             if (done >= rounds and value < np.inf) or self.is_proven or self._how[1].left() <= 0:
@@ -234,6 +235,7 @@ class _Search:
                 self.settled = self.settled or value <= self.verdict.value
                 break
             self.settled = self.settled and value > self.verdict.value
+            rounds += not done and before - value > _LARGE * least
         return value
 
     def search_globally(self) -> tuple[float, str, bool]:

@@ -56,7 +56,10 @@ class Stage:
             effect[:, bias] = weights[:, free:].T
         self._effects = effects.reshape(-1, len(self._kept))
         """What each layer's scaled copy of each disturbance adds to the tuning."""
+        self._affine: tuple[Array, Array] | None = None
         usual = self.tunings(self.usual_disturbances[None], np.zeros(dynamics.n_states))[0]
+        if not full.n_context:  # then the tuning is affine in the disturbances
+            self._affine = usual, self._effects.reshape(*self._scales.shape, len(usual)).sum(axis=0)
         self.model = ConvexModel(
             tuple(weights[:, :free] for weights in full.input_weights),
             full.hidden_weights,
@@ -70,6 +73,10 @@ class Stage:
 
     def tunings(self, disturbances: Array, drift: Array, exact: bool = False) -> Array:
         """A tuning of `model` for each row of disturbances."""
+        if self._affine and not exact:
+            tunings = (disturbances - self.usual_disturbances).dot(self._affine[1]) + self._affine[0]
+            tunings[:, self._biases[-1]] += drift
+            return tunings
         full, free = self._full, self._free
         lift = as_fractions if exact else np.asarray
         count, rows = full.n_inputs - free, lift(disturbances)

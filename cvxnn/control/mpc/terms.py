@@ -36,18 +36,27 @@ class Shape(NamedTuple):
     """By how much the usual states are widened, for a start far from them."""
 
 
-def shape_of(goal: Goal, terms: Terms) -> Shape:
+def shape_of(goal: Goal, terms: Terms, like: tuple[Terms, Shape] | None = None) -> Shape:
+    """The shape of a step. Tables that are the very same as in a step `like` it are not read again."""
+
     def picks(*columns: np.ndarray) -> tuple[int, ...]:
         return tuple(np.flatnonzero(np.concatenate(columns)).tolist())
 
-    low, high = terms.output_cost.min(axis=0), terms.output_cost.max(axis=0)
-    return Shape(
-        picks(used(terms.hard_upper), used(terms.hard_lower)),
-        picks(used(terms.soft_upper), used(terms.soft_lower)),
-        picks(used(terms.set_points) & goal.settings["tracking"].any(axis=0)),
-        tuple(size and float(16.0 ** (np.log2(size) // 4)) for size in np.maximum(-low, high).tolist()),
-        (*(low < 0).tolist(), *(high > 0).tolist()),
-    )
+    def changed(*names: str) -> bool:
+        return like is None or any(getattr(terms, name) is not getattr(like[0], name) for name in names)
+
+    hard, soft, tracked, prices, signs = like[1][:5] if like else ((),) * 5
+    if changed("hard_upper", "hard_lower"):
+        hard = picks(used(terms.hard_upper), used(terms.hard_lower))
+    if changed("soft_upper", "soft_lower"):
+        soft = picks(used(terms.soft_upper), used(terms.soft_lower))
+    if changed("set_points"):
+        tracked = tuple(i for i in goal.weighted if terms.set_points.item(i) < np.inf)
+    if changed("output_cost"):
+        low, high = terms.output_cost.min(axis=0), terms.output_cost.max(axis=0)
+        prices = tuple(size and float(16.0 ** (np.log2(size) // 4)) for size in np.maximum(-low, high).tolist())
+        signs = (*(low < 0).tolist(), *(high > 0).tolist())
+    return Shape(hard, soft, tracked, prices, signs)
 
 
 class Frame(NamedTuple):
