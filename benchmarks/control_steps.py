@@ -35,17 +35,25 @@ def main():
     arguments = parser.parse_args()
     clock = time.thread_time if arguments.cpu else time.perf_counter
     for name in arguments.plants:
-        plant, path = getattr(plants, name)(), arguments.fits and arguments.fits / f"{name}-{arguments.seed}.cvxnn"
-        dynamics = cvxnn.load(path) if path and path.exists() else control.fit_dynamics(*plant.log(3000, arguments.seed))
+        plant, path = (
+            getattr(plants, name)(),
+            arguments.fits and arguments.fits / f"{name}-{arguments.seed}.cvxnn",
+        )
+        dynamics = (
+            cvxnn.load(path)
+            if path and path.exists()
+            else control.fit_dynamics(*plant.log(3000, arguments.seed))
+        )
         if path:
             dynamics.save(path)
         run(plant, default_controller(plant, dynamics), clock)  # loads the kernels
         cost, ours = run(plant, default_controller(plant, dynamics), clock)
-        line = f"{name} ({dynamics.report.chosen}, {dynamics.n_states} states): cost {cost:.4g}; median {np.median(ours):.3f} ms, "
-        line += f"worst {ours.max() / np.median(ours):.1f} medians"
+        median = np.median(ours)
+        line = f"{name} ({dynamics.report.chosen}, {dynamics.n_states} states): cost {cost:.4g}, "
+        line += f"{median:.3f} ms, at worst {ours.max() / median:.1f} times that"
         if not arguments.no_peer:
             best, theirs = run(plant, plants.oracle(plant), clock)
-            line += f"; IPOPT: cost {best:.4g}, {np.median(theirs):.2f} ms, {np.median(theirs) / np.median(ours):.1f}×"
+            line += f"; IPOPT: {best:.4g}, {np.median(theirs):.2f} ms, {np.median(theirs) / median:.1f}×"
         print(line, flush=True)
 
 

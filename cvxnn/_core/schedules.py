@@ -128,7 +128,12 @@ def _copy_plain(data: Any, names: Sequence[str], table: Array, fill: float | Non
         return False
     table[:] = 0.0
     for name, column in data.items():
-        if name not in names or type(column) is not np.ndarray or column.shape != table.shape[:1] or column.dtype != np.float64:
+        if (
+            name not in names
+            or type(column) is not np.ndarray
+            or column.shape != table.shape[:1]
+            or column.dtype != np.float64
+        ):
             return False
         table[:, names.index(name)] = column
     plain = _is_plain(table)

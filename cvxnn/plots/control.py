@@ -156,7 +156,8 @@ def _timeline(goal: Goal, terms: Terms, inputs: Array, outputs: Array, kind: str
     for i, (panel, name) in enumerate(zip(axes[outputs.shape[1] :], dynamics.input_names, strict=False)):
         panel.stairs(inputs[:, i], edges, baseline=None, color=BLUE, lw=1.5)
         for end in (goal.lower[:, i].min(), goal.upper[:, i].max()):
-            panel.axhline(end, color=GREY, lw=0.8, ls=":")
+            if abs(end) <= 100 * abs(inputs[:, i]).max(initial=1.0):  # a distant bound would flatten the plan
+                panel.axhline(end, color=GREY, lw=0.8, ls=":")
         panel.set_ylabel(plain(name))
     if prices:
         lines = [axes[-1].stairs(column, edges, baseline=None, lw=1.5) for _, column in prices]

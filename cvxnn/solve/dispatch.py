@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.program.checker.kernel import FAILED, FEASIBLE
+from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import PROVEN, Checker
+from cvxnn.program.evaluate import forward_pass, new_work
 from cvxnn.program.program import Candidate, Indices, Instance, Program, dual_zeros
 from cvxnn.solve import active_set
 from cvxnn.solve.answers import Answer, Answers
@@ -35,7 +36,7 @@ CUTS, INTERIOR, ACTIVE_SET, HIGHS, CLARABEL = (
 )
 _PHASE_ONE = "phase one of "
 _HABIT = 8
-_VAST = 1e13  # a width from which a box seldom says anything about scale
+_WIDE, _VAST = 1e6, 1e13  # widths from which a box may be a mere formality, and mostly is
 _PATIENCE, _LEAST_PATIENCE = 30, 0.5  # times the time to the first feasible point; seconds
 
 
@@ -81,7 +82,8 @@ class Dispatcher:
         self.program, self.tolerance, self._successors = program, tolerance, successors
         self.checker, self.plans = Checker(program, tolerance), _plans(program, successors is not None, fixed)
         widest = (program.upper - program.lower).max()
-        self._finite, self._vast = widest < np.inf, widest > _VAST
+        self._widest, self._finite, self._vast = widest, widest < np.inf, widest > _VAST
+        self._vast = self._vast or (widest > _WIDE and successors is None and _dwarfs_the_kinks(program))
         self._in_place = successors and (np.arange(len(successors[0])), np.arange(len(successors[1])))
         self._solvers: dict[Any, Any] = {}
         self._habit = 0
@@ -143,7 +145,7 @@ class Dispatcher:
         step: Any
         for step in (first, *direct, reserve) if self._vast or self._habit else (*direct, first, reserve):
             if not step or (
-                step in direct[-1:] and (len(finite.limits) == 1 or (best and best.status == FEASIBLE))
+                step in direct[-1:] and (len(finite.limits) == 1 or (best and best.status != FAILED))
             ):
                 continue
             method = self._solver(step)
@@ -157,23 +159,37 @@ class Dispatcher:
                 answer = Answer(
                     verdict.status, verdict.value, verdict.bound, candidate, method.name, method.iterations
                 )
+                if (
+                    answer.status == OPTIMAL
+                    and step in direct
+                    and self._is_rough(answer, verdict.allowed_gap)
+                ):
+                    best = answer
+                    break
                 if answer.status in enough:
                     # What needed working boxes is likely to need them for the next few solves.
                     self._habit = (self._habit or _HABIT + 1) - 1 if step == first else 0
                     return answer
-                if best is None or answer.beats(best):
+                if best is None or (best.status != OPTIMAL and answer.beats(best)):
                     best = answer
                 if best.status == FEASIBLE and limit.left() <= 0:
                     break
             if best is None or (best.status == FAILED and method.trouble):
                 nothing = Candidate(None, *dual_zeros(self.program))
                 best = Answer(FAILED, np.nan, -np.inf, nothing, method.name, trouble=method.trouble)
-            if best.status == FEASIBLE and limit is deadline:
+            if best.status != FAILED and limit is deadline:
                 limit = Deadline(min(deadline.left(), max(_LEAST_PATIENCE, _PATIENCE * deadline.spent())))
             if limit.left() <= 0 and step != ACTIVE_SET:
                 break
         assert best is not None
-        return best._replace(late=deadline.left() <= 0)
+        return best._replace(late=best.status != OPTIMAL and deadline.left() <= 0)
+
+    def _is_rough(self, answer: Answer, allowed: float) -> bool:
+        """Whether a wide box left a proven answer with fewer digits than working boxes would give it."""
+        rough = (
+            self._widest > 1e4 and self._successors is None and answer.value - answer.bound > 1e-3 * allowed
+        )
+        return bool(rough and self._widest > 1e4 * abs(np.asarray(answer.point)).max())
 
     def _plan(self, solver: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         if not (isinstance(solver, str) and solver in self.plans):
@@ -198,6 +214,14 @@ class Dispatcher:
             elastic = partial(make_solver, _for_phase_one(method))
             self._solvers[method] = Rescaled(self.checker.matrices, self.tolerance, makers, elastic)
         return self._solvers[method]
+
+
+def _dwarfs_the_kinks(program: Program) -> bool:
+    """Whether the first layer's kinks mostly lie in a tiny part of the box, round its point nearest zero."""
+    work, (_, _, _, node, width, _) = new_work(program), program.layers[0]
+    forward_pass(program, program.usual_tuning, np.clip(0.0, program.lower, program.upper), work)
+    distances, spans = abs(work.sums[node : node + width]), program.spans[node : node + width]
+    return bool(program.leaks[node] < 1 and np.median(distances - 1e-5 * spans) < 0)
 
 
 def _for_phase_one(methods: tuple[str, ...]) -> str:

@@ -104,7 +104,7 @@ def _own(arguments: argparse.Namespace, options: dict[str, Any]) -> Report:
             problem, context, cost, maximize=arguments.maximize, solver=arguments.solver, **options
         )
     if arguments.job == "plan":
-        mpc, step, _ = plan.read_problem(arguments)
+        mpc, step, *_ = plan.read_problem(arguments)
         return compare.horizon_plan(mpc, **step, **options)
     if arguments.job == "relu":
         data = landscape.read_samples(arguments, arguments.inputs)

@@ -18,8 +18,9 @@ from cvxnn.cli.shared.output import (
     print_rows,
     remark,
 )
-from cvxnn.cli.shared.plan_files import continue_clock, read_forecast, read_history
+from cvxnn.cli.shared.plan_files import History, continue_clock, read_forecast, read_history
 from cvxnn.cli.shared.plan_goal import add_goal_options, read_goal
+from cvxnn.cli.shared.plan_resume import keep, resume
 from cvxnn.cli.shared.table_options import add_table_options
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def register(commands: Commands) -> None:
     add("--time-limit", type=float, metavar="SECONDS", help="default: 10, or 60 for a global search")
     add("--global-bound", action="store_true", help="where the goal is not convex, also bound all plans")
     add("--peak-so-far", type=float, metavar="COST", help="the demand charge incurred already")
+    add("--resume", metavar="FILE", help="keep the estimate in this file, and go on from it if it exists")
     add("--save", metavar="PLAN", help="save the plan and its certificate, for cvxnn check")
     add("--out", metavar="FILE", help="write the schedule as .csv, .tsv or .xlsx")
     add("--plot", type=picture, metavar="FILE", help="draw the plan")
@@ -89,22 +91,27 @@ def run(arguments: argparse.Namespace) -> int:
     from cvxnn.tables import check_table_path
 
     check_outputs(
-        [arguments.out, arguments.plot, arguments.save],
+        [arguments.out, arguments.plot, arguments.save, arguments.resume],
         [arguments.model, arguments.history, arguments.forecast],
     )
     check_table_path(arguments.out)
-    mpc, step, stamps = read_problem(arguments)
+    mpc, step, stamps, history = read_problem(arguments)
     with announce_compiling():
         options = {name: getattr(arguments, name) for name in ("time_limit", "global_bound", "peak_so_far")}
+        if arguments.resume:
+            before, start = resume(mpc, history, arguments.resume)
+            step = start | {"disturbances": step["disturbances"]}
         plan = mpc.step(**options, **step)
+    if arguments.resume:
+        keep(mpc, before, arguments.resume)
     if arguments.save:
         save_result(plan, arguments.save)
     _report(arguments, plan, mpc, stamps)
     return 1 if plan.point is None else 0
 
 
-def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], Stamps]:
-    """The controller, the arguments of its step, and the time columns of its schedule."""
+def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], Stamps, History]:
+    """The controller, the arguments of its step, the time columns of its schedule, and the history."""
     from cvxnn.control import MPC, load_dynamics
 
     dynamics = load_dynamics(arguments.model)
@@ -133,7 +140,7 @@ def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], St
     )
     weather = {name: columns[name] for name in dynamics.disturbance_names} or None
     stamps = stamps or continue_clock(history, horizon, dynamics.step_seconds)
-    return mpc, {**history.past, "disturbances": weather}, stamps
+    return mpc, {**history.past, "disturbances": weather}, stamps, history
 
 
 def _report(arguments: argparse.Namespace, plan: Plan, mpc: MPC, stamps: Stamps) -> None:

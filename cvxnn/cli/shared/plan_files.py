@@ -57,7 +57,7 @@ def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
     if len(drives):
         past |= {"past_inputs": drives[:, :nu], "past_disturbances": drives[:, nu:]}
     unknown = not len(drives) or np.isnan(drives[-1, :nu]).any()
-    if unknown and (arguments.rate or arguments.move_weight):
+    if unknown and (arguments.rate or arguments.rise or arguments.fall or arguments.move_weight):
         raise InputError(
             "--rate and --move-weight start from the last input, but the history has none for the step "
             f"before {table.place(-1)}. Add that row."

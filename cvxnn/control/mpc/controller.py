@@ -53,6 +53,7 @@ class Memory(NamedTuple):
         plan: The inputs that were planned. None at first, and after a step that `failed` to give any.
         disturbances: Those that were expected to act with the plan's first row.
         peak: The demand charge incurred before that step.
+        clock: The time of the estimate in seconds, where a command has noted it.
     """
 
     observer: Observer | None = None
@@ -60,6 +61,7 @@ class Memory(NamedTuple):
     disturbances: Array = np.zeros(0)
     peak: Array = np.zeros(1)
     failed: bool = False
+    clock: Array = np.zeros(0)
 
 
 class MPC:
@@ -287,7 +289,10 @@ class MPC:
         # The growth only scales the solvers, so it need not be fresh.
         if not self._steps % _RESCALE or memory.plan is None or state is not None:
             self._widening = self._growth(terms, shape, now)
-        shape, self._steps = Shape(*shape[:-2], previous is not None or not self._damped, self._widening), self._steps + 1
+        shape, self._steps = (
+            Shape(*shape[:-2], previous is not None or not self._damped, self._widening),
+            self._steps + 1,
+        )
         outcome = self._planner(terms, shape).solve(
             terms, now, solver or self.solver, deadline, memory.plan, global_bound
         )
@@ -315,7 +320,7 @@ class MPC:
     def _observe(self, measured: Any, past: tuple[Any, Any, Any], previous: Array | None) -> Observer:
         """The estimate after the new measurements. The kept one changes only once the step has gone
         through."""
-        observer, plan, weather, _, _ = self.memory
+        observer, plan, weather = self.memory.observer, self.memory.plan, self.memory.disturbances
         if past[1] is not None or observer is None:
             return Observer.after(self.dynamics, *past, present=measured, offset_gain=self.offset_gain)
         if previous is None and plan is None:

@@ -105,7 +105,9 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
         table = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)
         changed[label] = unmarked(table, label, names)
         if label == "set_points" and np.count_nonzero(gaps := table == np.inf) and (gaps != gaps[0]).any():
-            raise InputError("An output with set_points needs one at every step. For a looser aim use soft_limits.")
+            raise InputError(
+                "An output with set_points needs one at every step. For a looser aim use soft_limits."
+            )
     return base._replace(**changed) if base else Terms(**changed)
 
 

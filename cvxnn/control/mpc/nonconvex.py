@@ -207,7 +207,8 @@ class _Search:
     def _follow(
         self, convex: _Convexified, instance: Instance, point: Array, settled: float, rounds: int
     ) -> float:
-        """Rounds of one convex program each; one more after a large gain, and more while a limit is broken."""
+        """Rounds of one convex program each; one more after a large gain, and more while a limit is
+        broken."""
         layout, (value, values) = self._planner.layout, self._try(point)
         for done in range(_MOST_ROUNDS):
             if (done >= rounds and value < np.inf) or self.is_proven or self._how[1].left() <= 0:

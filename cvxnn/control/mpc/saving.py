@@ -54,6 +54,7 @@ def load_controller(path: FilePath) -> MPC:
         shapes = {
             "plan": mpc.goal.lower.shape,
             "peak": (1,),
+            "clock": (min(kept["clock"].size, 1),),
             "disturbances": (len(dynamics.disturbance_names) * bool(kept["disturbances"].size),),
         }
         observer = Observer.from_arrays(dynamics, seen, mpc.offset_gain) if seen else None
@@ -67,7 +68,7 @@ def save_plan(certificate: PlanCertificate, result: Result, path: FilePath) -> N
     header = result.claims() | {name: getattr(result, name, None) for name in ("method", "solver_bound")}
     header["solver_bound"] = None if header["solver_bound"] is None else repr(float(header["solver_bound"]))
     header |= {
-        "dynamics": _fingerprint(layout.goal.dynamics),
+        "dynamics": fingerprint(layout.goal.dynamics),
         "growth": layout.shape.growth,
         "relaxed": bool(relaxation),
     }
@@ -84,7 +85,7 @@ def load_plan(path: FilePath, dynamics: Dynamics) -> Plan:
     if not isinstance(dynamics, Dynamics):
         raise InputError(f"{path} holds a plan, so its Dynamics are needed; got {type(dynamics).__name__}.")
     with read_archive(path, "plan", FORMAT_VERSION) as (header, arrays):
-        if header["dynamics"] == _fingerprint(dynamics):
+        if header["dynamics"] == fingerprint(dynamics):
             return _restore_plan(header, arrays, dynamics)
     raise InputError(f"{path} was planned with other dynamics. Give the very ones that it was planned with.")
 
@@ -161,7 +162,7 @@ def _checked(arrays: dict[str, Array], shapes: dict[str, Any], infinite: bool = 
     return {name: np.array(array, float, order="C") for name, array in arrays.items()}
 
 
-def _fingerprint(dynamics: Dynamics) -> str:
+def fingerprint(dynamics: Dynamics) -> str:
     """A digest of all that bears on a plan. Saved plans hold it, so it must never change."""
     numbers = np.r_[dynamics.n_inputs, dynamics.readout.ravel(), dynamics.baseline].astype("<f8")
     return hashlib.sha256(dynamics.model.fingerprint.encode() + numbers.tobytes()).hexdigest()

@@ -54,7 +54,9 @@ def shape_of(goal: Goal, terms: Terms, like: tuple[Terms, Shape] | None = None) 
         tracked = tuple(i for i in goal.weighted if terms.set_points.item(i) < np.inf)
     if changed("output_cost"):
         low, high = terms.output_cost.min(axis=0), terms.output_cost.max(axis=0)
-        prices = tuple(size and float(16.0 ** (np.log2(size) // 4)) for size in np.maximum(-low, high).tolist())
+        prices = tuple(
+            size and float(16.0 ** (np.log2(size) // 4)) for size in np.maximum(-low, high).tolist()
+        )
         signs = (*(low < 0).tolist(), *(high > 0).tolist())
     return Shape(hard, soft, tracked, prices, signs)
 

@@ -1,7 +1,5 @@
 """A planner's outcome as the plan that users read: its status, and what to do about it."""
 
-import numpy as np
-
 from cvxnn._core.arrays import Array
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.mpc.goal import LOG_MARGIN
@@ -48,12 +46,16 @@ def as_plan(outcome: Outcome, note: str = "", remark: str = "") -> Plan:
 def _outside_log(dynamics: Dynamics, outputs: Array) -> tuple[str, ...]:
     """A note on each output that is planned well beyond its range in the log."""
     notes, (lower, upper) = [], dynamics.output_range
-    for name, column, least, most in zip(dynamics.output_names, outputs.T.tolist(), lower.tolist(), upper.tolist(), strict=True):
+    for name, column, least, most in zip(
+        dynamics.output_names, outputs.T.tolist(), lower.tolist(), upper.tolist(), strict=True
+    ):
         margin, low, high = LOG_MARGIN * (most - least), min(column), max(column)
         if low < least - margin or high > most + margin:
             notes.append(
-                f"The plan takes {name!r} to {high if high > most + margin else low:.4g}, but in the log it ran from "
-                f"{least:.4g} to {most:.4g}. The model is only guessing there: limit this output, or log a test "
+                f"The plan takes {name!r} to {high if high > most + margin else low:.4g}, but in the log it "
+                "ran from "
+                f"{least:.4g} to {most:.4g}. The model is only guessing there: limit this output, or log a "
+                "test "
                 "that goes further."
             )
     return tuple(notes)
