@@ -37,7 +37,7 @@ def default_controller(plant, dynamics):
     return controller
 
 
-def tuned_pi(plant, first):
+def tuned_pi(plant, first, early=0):
     """The cost of one PI loop for each output, tuned on the very run from the `first` gains and
     reset rates."""
 
@@ -45,7 +45,7 @@ def tuned_pi(plant, first):
         (gains, resets), integral = np.exp(logs).reshape(2, -1) * first, np.zeros(len(plant.idle))
 
         def controller(view):
-            misses = view.set_points[0] - view.outputs[-1]
+            misses = view.set_points[early] - view.outputs[-1]
             integral[:] = np.clip(integral + resets * misses, *plant.bounds)
             return integral + gains * misses
 
@@ -73,14 +73,16 @@ def feedback(arguments, baseline):
     plant = plants.under_feedback()
     best, pi = (
         baseline("oracle feedback", lambda: plant.cost(plants.oracle(plant))),
-        baseline("PI feedback", lambda: tuned_pi(plant, [[0.8], [0.08]])),
+        baseline(
+            "PI with preview", lambda: min(tuned_pi(plant, [[0.8], [0.08]], early) for early in range(7))
+        ),
     )
     for rows in (500, 3000):
         fits = [control.fit_dynamics(*plant.log(rows, seed)) for seed in arguments.seeds]
         ours = ", ".join(f"{plant.cost(default_controller(plant, one)):.2f}" for one in fits)
         print(f"under PI control, {rows} rows: {ours}; tuned PI {pi:.2f}; oracle {best:.2f}", flush=True)
         for moves in (0, 0.5):
-            answers = [_gain(plants.under_feedback(moves).log(rows, seed)) for seed in range(100, 120)]
+            answers = [_gain(plants.under_feedback(moves).log(rows, seed)) for seed in range(200, 220)]
             fitted = [answer for answer in answers if answer]
             covered = sum(abs(gain - 2) <= 2 * error for gain, error in fitted)
             print(
@@ -125,7 +127,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--plants", nargs="+", choices=(*COMPARED, "level"), default=COMPARED)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[6, 7, 8])
     parser.add_argument(
         "--cache", type=Path, help="a JSON file that keeps the costs of the oracles and PI loops"
     )

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,14 +15,14 @@ from cvxnn._core.arrays import Array, Columns, as_array, as_count, list_names, r
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn._core.marks import Ranges, refuse_marks
+from cvxnn._core.schedules import as_row
 from cvxnn.control.curvature import WORDS, bends_over
 from cvxnn.control.observer import Noise, Observer
 from cvxnn.control.report import DynamicsReport
 from cvxnn.control.response import Response, respond
-from cvxnn.control.schedules import as_row, as_series
-from cvxnn.control.state_space import Matrices, System, as_names, noise_model, read_system, state_names
+from cvxnn.control.schedules import as_series
+from cvxnn.control.state_space import System, noise_model, read_model, read_names, state_names
 from cvxnn.model import ConvexModel
-from cvxnn.model.convex import default_names
 
 FORMAT_VERSION = 2
 _FORMAT_1_NAMES = {"noise/surprise": "noise/innovation_covariance", "noise/spread": "noise/covariance"}
@@ -128,39 +128,10 @@ class Dynamics:
         >>> cart.estimate_state(past_inputs=[0, 0, 0], past_outputs=[0, 2, 4, 6]).round(3)
         array([6., 2.])
         """
-        if step_seconds is not None and not (
-            np.ndim(step_seconds) == 0 and as_array(step_seconds, "step_seconds") > 0
-        ):
-            raise InputError(f"step_seconds must be a positive number; got {step_seconds!r}.")
-        if not hasattr(A, "dt") or hasattr(A, "__array__"):
-            given = Matrices.read(cast(ArrayLike, A), B, C, D)
-        elif B is C is D is None:
-            given, step_seconds = read_system(A, step_seconds)
-        else:
-            raise InputError(
-                "A system holds its own B, C and D. Leave those out, and give the step as step_seconds."
-            )
-        matrices, weather = (
-            given.without_feedthrough(),
-            tuple(np.atleast_1d(np.array(disturbance_names, str)).tolist()),
-        )
-        (ny, nx), nu = matrices.C.shape, matrices.B.shape[1] - len(weather)
-        if nu < 1:
-            raise InputError(
-                f"B has {matrices.B.shape[1]} columns, too few for an input and {list_names(weather)}."
-            )
-        labels = [
-            [name for name in getattr(A, own, ()) if "[" not in name]
-            for own in ("input_labels", "output_labels")
-        ]
-        inputs = as_names(
-            input_names, labels[0][:nu] if len(labels[0]) >= nu else default_names("u", nu), "input_names"
-        )
-        outputs = as_names(
-            output_names, labels[1] if len(labels[1]) == ny else default_names("y", ny), "output_names"
-        )
-        if len({*inputs, *weather, *outputs}) < nu + len(weather) + ny:
-            raise InputError(f"Give each column its own name; got {list_names(inputs + weather + outputs)}.")
+        given, step_seconds = read_model(A, B, C, D, step_seconds)
+        inputs, weather, outputs = read_names(A, given, input_names, disturbance_names, output_names)
+        matrices = given.without_feedthrough()
+        nx = len(matrices.A)
         states = state_names(nx, inputs + weather)
         model = ConvexModel.from_weights(
             [np.hstack((matrices.A, matrices.B))],
@@ -171,16 +142,8 @@ class Dynamics:
         )
         noise = noise_model(matrices, len(given.A), process_noise, measurement_noise)
         same_row = tuple(name for name, row in zip(outputs, given.D, strict=True) if row.any())
-        return cls(
-            model,
-            nu,
-            matrices.C.copy(),
-            np.zeros(ny),
-            outputs,
-            noise,
-            step_seconds and float(step_seconds),
-            same_row=same_row,
-        )
+        baseline = np.zeros(len(outputs))
+        return cls(model, len(inputs), matrices.C, baseline, outputs, noise, step_seconds, same_row=same_row)
 
     @property
     def n_states(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, Columns, as_array, as_count, list_names
 from cvxnn._core.errors import InputError
-from cvxnn.control.schedules import as_row
+from cvxnn._core.schedules import as_row
 
 MOST_STEPS, MOST_INPUTS = 1_000_000, 32
 _SETTLINGS = 12
@@ -79,7 +79,8 @@ def excite(
         columns.append(
             min(draws, key=lambda draw: max((abs(np.cov(draw, one)[0, 1]) for one in columns), default=0))
         )
-    table = (lower + widths * np.column_stack(columns)).clip(lower, upper)
+    table = lower + widths * np.column_stack(columns)
+    table = np.char.mod("%.14g", table).astype(float).clip(lower, upper)  # 20.4, and not 20.400000000000002
     return dict(zip(names, table.T.copy(), strict=True))
 
 
@@ -92,7 +93,7 @@ def _shares(
     while done < steps:
         hold = max(1, round(settling * 8 ** random.uniform(-0.9, 0.1)))
         size = (size + 0.618) % 1  # by the golden ratio, which leaves no wide gaps
-        level = pivot + (0.15 + 0.85 * min(1.2 * size, 1)) * ((1 if surplus <= 0 else 0) - pivot)
+        level = round(pivot + (0.15 + 0.85 * min(1.2 * size, 1)) * (int(surplus <= 0) - pivot), 2)
         if levels:
             level = (np.ceil if surplus <= 0 else np.floor)(level * (levels - 1)) / (levels - 1)
         shares[done : done + hold] = level

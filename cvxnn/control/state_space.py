@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from cvxnn._core.arrays import Array, as_array, list_names
 from cvxnn._core.errors import InputError
 from cvxnn.control.observer import Noise
+from cvxnn.model.convex import default_names
 
 MOST_STATES = 500
 _SETTLING = 30
@@ -76,10 +77,20 @@ class Matrices(NamedTuple):
         return Matrices(moves, np.vstack((self.B, self.D[direct])), readout, 0 * self.D)
 
 
-def read_system(system: Any, step_seconds: float | None) -> tuple[Matrices, float | None]:
-    """In discrete time, and its step."""
-    state_space = system if hasattr(system, "A") else system.to_ss()
-    matrices, own = Matrices.read(state_space.A, state_space.B, state_space.C, state_space.D), system.dt
+def read_model(
+    A: Any, B: ArrayLike | None, C: ArrayLike | None, D: ArrayLike | None, step_seconds: float | None
+) -> tuple[Matrices, float | None]:
+    """In discrete time, and its step. `A` may be a whole system."""
+    if step_seconds is not None:
+        if np.ndim(step_seconds) or not as_array(step_seconds, "step_seconds") > 0:
+            raise InputError(f"step_seconds must be a positive number; got {step_seconds!r}.")
+        step_seconds = float(step_seconds)
+    if not hasattr(A, "dt") or hasattr(A, "__array__"):
+        return Matrices.read(A, B, C, D), step_seconds
+    if not B is C is D is None:
+        raise InputError("A system holds its own B, C and D. Leave those out, and name step_seconds.")
+    state_space = A if hasattr(A, "A") else A.to_ss()
+    matrices, own = Matrices.read(state_space.A, state_space.B, state_space.C, state_space.D), A.dt
     if own is True:
         return matrices, step_seconds
     if own:
@@ -93,11 +104,37 @@ def read_system(system: Any, step_seconds: float | None) -> tuple[Matrices, floa
     return matrices.sampled(step_seconds), step_seconds
 
 
-def as_names(names: Sequence[str] | None, default: Sequence[str], label: str) -> tuple[str, ...]:
-    given = tuple(default if names is None else [names] if isinstance(names, str) else names)
-    if len(given) != len(default):
-        raise InputError(f"The matrices need {len(default)} {label}; got {list_names(given)}.")
-    return given
+def read_names(
+    system: object,
+    matrices: Matrices,
+    inputs: Sequence[str] | None,
+    disturbances: Sequence[str],
+    outputs: Sequence[str] | None,
+) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """The given names, or else those that a python-control system was given, or else numbered ones."""
+
+    def names(given: Sequence[str] | None, role: str, stem: str, count: int) -> tuple[str, ...]:
+        if given is None:
+            own = [name for name in getattr(system, f"{role}_labels", ()) if name[:2] != f"{stem}["]
+            return tuple(own[:count]) if len(own) >= count else default_names(stem, count)
+        if len(given := _as_tuple(given)) != count:
+            raise InputError(f"The matrices need {count} {role}_names; got {list_names(given)}.")
+        return given
+
+    weather, columns = _as_tuple(disturbances), matrices.B.shape[1]
+    if columns <= len(weather):
+        raise InputError(f"B has {columns} columns, too few for an input and {list_names(weather)}.")
+    inputs, outputs = (
+        names(inputs, "input", "u", columns - len(weather)),
+        names(outputs, "output", "y", len(matrices.C)),
+    )
+    if len(set(every := inputs + weather + outputs)) < len(every):
+        raise InputError(f"Give each column its own name; got {list_names(every)}.")
+    return inputs, weather, outputs
+
+
+def _as_tuple(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
 def state_names(count: int, taken: Sequence[str]) -> tuple[str, ...]:

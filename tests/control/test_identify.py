@@ -12,14 +12,14 @@ from cvxnn import control
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import write_archive
 from cvxnn.cli import main
-from cvxnn.control.identification import forms
+from cvxnn.control.identification.diagnosis.dead_times import undelayed
 from cvxnn.control.identification.logs import read_log
-from cvxnn.control.identification.network import Network
-from cvxnn.control.identification.rollout import sweep
+from cvxnn.control.identification.networks import forms
+from cvxnn.control.identification.networks.network import Network
+from cvxnn.control.identification.networks.rollout import sweep
+from cvxnn.control.identification.networks.starts import from_lags
+from cvxnn.control.identification.networks.training import trace
 from cvxnn.control.identification.split import Split
-from cvxnn.control.identification.starts import from_lags
-from cvxnn.control.identification.timing import undelayed
-from cvxnn.control.identification.training import trace
 from cvxnn.nn.descent import descend
 from cvxnn.tables import read_table, write_table
 

@@ -176,3 +176,18 @@ def test_a_step_test_keeps_its_limits_and_moves_its_inputs_apart(seed):
 def test_an_impossible_step_test_is_named(options, words):
     with pytest.raises(cvxnn.InputError, match=words):
         control.excite(**{"bounds": {"a": (0, 1)}} | options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flat_end_never_slopes_back_but_a_true_peak_stays(seed):
+    rng = np.random.default_rng(seed)
+    u, peaked = held(rng, 300, 20), seed == 2
+    y = lfilter([0, 0.3], [1, -0.7], u - 1.2 * u**2 if peaked else u.clip(-0.5, 0.5)) + rng.normal(
+        0, 0.03, 300
+    )
+    dynamics = control.fit_dynamics(u, y, form="general", order=1)
+    ends = [
+        dynamics.simulate(np.full(40, level), state=dynamics.noise.mean)[-1, 0]
+        for level in np.linspace(-1, 1, 21)
+    ]
+    assert np.argmax(ends) in (13, 14, 15) if peaked else np.diff(ends).min() > 0

@@ -1,17 +1,18 @@
 """The search for curved models, which the held-out rows judge."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.control.identification import forms
-from cvxnn.control.identification.linear import for_free_runs
-from cvxnn.control.identification.network import Network
+from cvxnn.control.identification.diagnosis.dead_times import Taps
+from cvxnn.control.identification.linear import SHORT, for_free_runs
+from cvxnn.control.identification.networks import forms
+from cvxnn.control.identification.networks.network import Network
+from cvxnn.control.identification.networks.training import Criterion, Fit, filtered, started, train
 from cvxnn.control.identification.split import Errors, Split, count_rows
-from cvxnn.control.identification.timing import Taps
-from cvxnn.control.identification.training import Criterion, Fit, filtered, started, train
 
 MARGIN = 0.9
 """A larger model is kept only if its held-out error is under this share of the smaller one's."""
@@ -51,7 +52,7 @@ class Judge:
         self.runs, self.rows = split.runs(split.early, taps), count_rows(split.early)
 
     def judged(self, fit: Fit) -> Judged:
-        return Judged(fit, 1, self._split.errors(fit.network, self.taps, self._horizon), _cost(fit))
+        return Judged(fit, 1, self._split.errors(fit.network, self.taps, self._horizon), fit.cost(_PRICE))
 
     def refitted(self, network: Network) -> Judged:
         return self.judged(train(started(network, self.runs), self.runs, self.criterion, 15))
@@ -104,10 +105,6 @@ class Judge:
         return bool((late < margin - 0.03 and early < 1.02) or (early < margin and late < 1.2))
 
 
-def _cost(fit: Fit) -> float:
-    return fit.loss + _PRICE * fit.network.freedom
-
-
 class CurvedSearch:
     """Adds curves to a linear model. `allowed` holds the bends (1, −1) that each output may have."""
 
@@ -121,7 +118,7 @@ class CurvedSearch:
             np.random.default_rng(seed),
         )
         self._hidden = hidden or min(max(8, 2 * judge.runs[0].shape[1]), 24)
-        self._knots = hidden or int(np.clip(judge.rows**0.5 / 3, 4, 14))
+        self._knots = hidden or int(np.clip(judge.rows**0.5 / 1.5, 4, 14))
 
     def one_way(self, form: str) -> Judged:
         """Tries all outputs convex, all concave, and then each output the way that served it best."""
@@ -158,7 +155,15 @@ class CurvedSearch:
                 network = forms.on_inputs(network, taps, max(2, min(self._knots, 32 // len(taps))), samples)
             else:
                 network = forms.on_states(network, self._hidden, samples, self._random)
-            return self._trained(network, base)
+            # The kinks of a curve lie close together, and those of a trained base must not be smoothed away.
+            width = 1 if kind == "states" and base is self._base else 0.5
+            starts = [network]
+            if kind != "states" and base is self._base and network.stable and self._judge.rows <= SHORT:
+                # A linear model's filter is quick to make up for the missing curve, and can keep it hidden.
+                starts.append(
+                    replace(network, weights=network.weights._replace(gain=0.1 * network.weights.gain))
+                )
+            return min((self._trained(start, base, width) for start in starts), key=self._merit)
 
         # A curve inside the plant would bend every output.
         kinds = ["outputs", "inputs", "states"] if len(outputs) == len(self._allowed) else ["outputs"]
@@ -179,15 +184,15 @@ class CurvedSearch:
         runs = self._judge.runs
         return np.hstack((filtered(model.fit, runs)[0], np.concatenate(runs)[:, : -len(self._allowed)]))
 
-    def _trained(self, network: Network, base: Judged) -> Judged:
+    def _trained(self, network: Network, base: Judged, width: float = 1) -> Judged:
         """With the ReLUs rounded off at first, which smooths the loss. Gives up early on a hopeless one."""
-        judge = self._judge
+        judge, effort = self._judge, 3 if self._judge.rows <= SHORT else 1
         fit = Fit(
             network, np.pad(base.fit.starts, ((0, 0), (0, network.n_states - base.fit.network.n_states)))
         )
         for smoothing in _SMOOTHING:
-            hopeless = fit.loss < np.inf and _cost(fit) > base.cost
+            hopeless = fit.loss < np.inf and fit.cost(_PRICE) > base.cost
             if not (hopeless and smoothing):
-                criterion = judge.criterion._replace(smoothing=smoothing)
-                fit = train(fit, judge.runs, criterion, 2 if hopeless else 12, 2e-3)
+                criterion = judge.criterion._replace(smoothing=width * smoothing)
+                fit = train(fit, judge.runs, criterion, 2 if hopeless else 12 * effort, 2e-3 / effort)
         return judge.judged(fit)

@@ -7,11 +7,11 @@ import numpy as np
 from cvxnn._core.arrays import Array
 from cvxnn._core.marks import Ranges
 from cvxnn.control.dynamics import Dynamics
+from cvxnn.control.identification.diagnosis.dead_times import Tap, Taps, delay_lengths
 from cvxnn.control.identification.logs import Scaled
-from cvxnn.control.identification.network import Parts
+from cvxnn.control.identification.networks.network import Parts
+from cvxnn.control.identification.networks.training import Fit, filtered
 from cvxnn.control.identification.split import Split
-from cvxnn.control.identification.timing import Tap, Taps, delay_lengths
-from cvxnn.control.identification.training import Fit, filtered
 from cvxnn.control.observer import Noise
 from cvxnn.control.state_space import state_names
 from cvxnn.model import ConvexModel, Region

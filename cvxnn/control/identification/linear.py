@@ -8,16 +8,18 @@ import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import NoSolutionError
-from cvxnn.control.identification.network import Network
-from cvxnn.control.identification.split import Split, count_rows
-from cvxnn.control.identification.starts import Subspace, from_lags
-from cvxnn.control.identification.timing import Tap, Taps
-from cvxnn.control.identification.training import DEPENDENCE, Criterion, Fit, filtered, started, train
+from cvxnn.control.identification.diagnosis.dead_times import Tap, Taps
+from cvxnn.control.identification.networks.network import Network
+from cvxnn.control.identification.networks.starts import Subspace, from_lags
+from cvxnn.control.identification.networks.training import Criterion, Fit, filtered, started, train
+from cvxnn.control.identification.split import SEARCH_ROWS, Split, count_rows
 
 # In −2 log likelihood: what the log must say for a dead time at all, for a change of one, and for a
 # growing pole.
-_DELAY_COST, _SHIFT_COST, _INSTABILITY_COST = 4.0, 1.0, 15.0
-_MOST_SHIFTS, _SHORT = 30, 1_000
+_DELAY_COST, _SHIFT_COST, _INSTABILITY_COST = 2.0, 1.0, 15.0
+_MOST_SHIFTS = 30
+SHORT = 1_000
+"""Up to this many rows, training is cheap and local minima are common, so more effort is spent."""
 _PLAIN = 1.1
 """A curved model is built on the smallest linear one whose error is within this factor of the best."""
 
@@ -46,7 +48,7 @@ class LinearSearch:
         smaller = [one for one in self._tried if one.taps == best.taps and one.fit.network.order < order]
         taps = min(map(self._best_taps, [best, *sorted(smaller, key=self._cost)[:1]]), key=self._cost).taps
         if taps != best.taps:
-            self._best_order(taps, [count for count in orders if order - self._outputs <= count <= order])
+            self._best_order(taps, [count for count in orders if count <= order][-3:])
         same = [one for one in self._tried if one.taps == taps]
         best = min(same, key=self._cost)
         reach = best.fit.loss + 2 * self._rows * self._outputs * np.log(_PLAIN)
@@ -61,7 +63,7 @@ class LinearSearch:
         delays = sum(tap.delay > 0 for tap in candidate.taps)
         # A gain of under a percent of the error is not worth a state, however long the log is.
         price = max(np.log(self._rows), self._rows / 300)
-        return candidate.fit.loss + price * candidate.fit.network.freedom + _DELAY_COST * delays
+        return candidate.fit.cost(price) + _DELAY_COST * delays
 
     def _trained(self, network: Network, taps: Taps, rounds: int = 25) -> Candidate:
         runs = self._split.runs(self._split.sample, taps)
@@ -73,11 +75,13 @@ class LinearSearch:
         runs = self._split.runs(self._split.sample, taps)
         subspace, found = Subspace(runs, self._outputs), []
         for order in orders:
-            both = [Candidate(from_guesses(subspace, runs, order, self._criterion, 2e-4), taps)]
-            self._tried += both
-            if both[0].fit.loss < np.inf:
-                both.append(self._trained(whitened(both[0].fit, runs).with_drifts(), taps, 15))
-            found.append(min(both, key=self._cost))
+            variants = [Candidate(from_guesses(subspace, runs, order, self._criterion, 2e-4), taps)]
+            self._tried += variants
+            if variants[0].fit.loss < np.inf:
+                variants.append(self._trained(whitened(variants[0].fit, runs).with_drifts(), taps, 15))
+                if order == orders[0] or self._cost(variants[1]) < self._cost(variants[0]):
+                    variants.append(self._trained(variants[1].fit.network.quickened(), taps))
+            found.append(min(variants, key=self._cost))
             if np.argmin(list(map(self._cost, found))) < len(found) - 2:
                 break
         return min(found, key=self._cost)
@@ -89,7 +93,10 @@ class LinearSearch:
             for taps, mixing in self._neighbours(best.taps):
                 if taps not in seen:
                     seen.add(taps)
-                    other = self._trained(best.fit.network.with_taps(mixing), taps, 6)
+                    moved = best.fit.network.with_taps(mixing)
+                    other = self._trained(moved, taps, 6)
+                    if moved.drifts and self._outputs * self._rows <= SEARCH_ROWS:
+                        other = min(other, self._trained(moved.quickened(), taps, 15), key=self._cost)
                     if self._cost(other) < self._cost(best) - _SHIFT_COST:
                         best = other
                         break
@@ -102,7 +109,7 @@ class LinearSearch:
         for i in sorted(range(len(taps)), key=lambda i: not taps[i].delay):
             drive, delay = taps[i]
             siblings = [tap.delay for tap in taps if tap.drive == drive]
-            for later in (*siblings, delay + 1, delay - 1, delay + 2, 0):
+            for later in (*siblings, delay + 1, delay - 1, delay + 2, 0 if delay else 4, 0 if delay else 8):
                 if later != delay and 0 <= later <= self._most_delay and (delay or len(taps) <= 4):
                     moved = [*taps[:i], Tap(drive, later), *taps[i + 1 :]]
                     new = tuple(sorted(set(moved)))
@@ -131,7 +138,7 @@ def from_guesses(
         train(started(replace(one, stable=criterion.horizon > 1), runs), runs, criterion, 6)
         for one in guesses
     ]
-    fits = sorted(fits, key=_loss)[: 2 if sum(map(len, runs)) <= _SHORT else 1]
+    fits = sorted(fits, key=_loss)[: 2 if sum(map(len, runs)) <= SHORT else 1]
     trained = [
         train(started(whitened(fit, runs), runs), runs, criterion, 25, tolerance)
         for fit in fits
@@ -152,13 +159,10 @@ def for_free_runs(
     By Akaike's criterion, corrected for short logs.
     """
     ny, found = len(network.weights.readout), []
-    subspace, count = Subspace(runs, ny), ny * sum(map(len, runs)) / DEPENDENCE
+    subspace, count = Subspace(runs, ny), ny * sum(map(len, runs)) / criterion.dependence
 
     def cost(fit: Fit) -> float:
-        return (
-            fit.loss
-            + max(2 * count / max(count - fit.network.freedom - 1, 1), count / 150) * fit.network.freedom
-        )
+        return fit.cost(max(2 * count / max(count - fit.network.freedom - 1, 1), count / 150))
 
     for order in orders:
         found.append(from_guesses(subspace, runs, order, criterion, 5e-4))

@@ -2,27 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn._core.arrays import Columns, as_choice, as_count, find_name, list_names
+from cvxnn._core.arrays import Array, Columns, as_choice, as_count, find_name, list_names
 from cvxnn._core.errors import InputError, NoSolutionError
 from cvxnn._core.progress import progress_bar
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.identification.curved import CurvedSearch, Judge, Judged
-from cvxnn.control.identification.feedback import fed_back, require_excitation, require_plant
-from cvxnn.control.identification.freezing import freeze
-from cvxnn.control.identification.gains import Signs, read_signs, responses, sign_rules
-from cvxnn.control.identification.linear import Candidate, LinearSearch
+from cvxnn.control.identification.diagnosis.dead_times import find_taps
+from cvxnn.control.identification.diagnosis.feedback import fed_back, require_excitation, require_plant
+from cvxnn.control.identification.diagnosis.regressions import Past
+from cvxnn.control.identification.diagnosis.same_row import same_row_outputs
+from cvxnn.control.identification.final import Final
+from cvxnn.control.identification.linear import LinearSearch
 from cvxnn.control.identification.logs import MOST_OUTPUTS, Log, Scaled, read_log
-from cvxnn.control.identification.network import Network
-from cvxnn.control.identification.regressions import Past
+from cvxnn.control.identification.networks.gains import Signs, read_signs, sign_rules
+from cvxnn.control.identification.networks.network import Network
+from cvxnn.control.identification.networks.training import Criterion
 from cvxnn.control.identification.remarks import remarks
-from cvxnn.control.identification.same_row import same_row_outputs
-from cvxnn.control.identification.split import SEARCH_ROWS, Split
-from cvxnn.control.identification.timing import Taps, find_taps
-from cvxnn.control.identification.training import Criterion, Fit, started, train
+from cvxnn.control.identification.split import Split
 from cvxnn.control.report import DynamicsReport
 
 FEWEST_ROWS, MOST_DRIVES = 30, 32
@@ -30,32 +29,6 @@ FORMS = ("filter", "recurrent", "general")
 _ALLOWED = {"auto": (1, -1), "convex": (1,), "concave": (-1,), "affine": ()}
 _MOST_GROWTH = 30
 """An unstable model's free runs are followed until they amplify an error this much."""
-
-
-class _Training(NamedTuple):
-    """What every model of one log is trained on."""
-
-    scaled: Scaled
-    split: Split
-    taps: Taps
-    criterion: Criterion
-
-    def refit(self, network: Network, horizon: int = 1) -> Fit:
-        """Go on training on the whole log. A column that never changes gets no weight."""
-        runs, criterion = (
-            self.split.runs(self.split.whole, self.taps),
-            self.criterion._replace(horizon=horizon),
-        )
-        criterion = criterion if network.form == "linear" else criterion._replace(rules=None)
-        fit = train(started(network, runs, 200), runs, criterion, 25 if self.split.rows <= SEARCH_ROWS else 6)
-        if not fit.loss < np.inf:
-            raise NoSolutionError(f"The {network.form} model blows up on this log. Try another form or seed.")
-        still = network.n_states + np.flatnonzero(np.ptp(np.concatenate(runs), axis=0)[: len(self.taps)] == 0)
-        fit.network.weights.units[:, still] = fit.network.weights.update[:, still] = 0
-        return fit
-
-    def frozen(self, network: Network, horizon: int) -> Dynamics:
-        return freeze(self.refit(network, horizon), self.taps, self.split, self.scaled)
 
 
 def fit_dynamics(
@@ -116,41 +89,29 @@ def fit_dynamics(
         scaled, past = _timed(log, same_row)
         if check_excitation:
             require_excitation(past, log.names)
-        training, best, plain = _linear(scaled, past, orders)
-        split, network, controlled = training.split, best.fit.network, bool(fed_back(past).any())
-        lasting = int(np.log(_MOST_GROWTH) / np.log(max(network.radius(), 1.001))) + 1
-        if imposed.any():
-            rules = sign_rules(imposed, training.taps, min(lasting, 3 * training.criterion.memory))
-            training = training._replace(criterion=training.criterion._replace(rules=rules))
-        horizon = max(1, min(horizon or min(training.criterion.memory, lasting), split.longest - 1))
-        judge = Judge(split, training.taps, training.criterion, horizon, controlled or not network.stable)
-        kept, model = judge.linear(network, orders)
-        models = {"linear": model}
+        final, best, plain = _linear(scaled, past, orders, imposed)
+        split, criterion, controlled = final.split, final.criterion, bool(fed_back(past).any())
+        horizon = max(1, min(horizon or min(criterion.memory, _lasting(best)), split.longest - 1))
+        judge = Judge(split, final.taps, criterion, horizon, controlled or not best.stable)
+        network, model = judge.linear(best, orders)
+        models, linear = {"linear": model}, final.dynamics(network, model.horizon)
         bar.update()
         if forms:
-            base = judge.refitted(plain.fit.network)
-            judge.criterion = judge.criterion._replace(rules=None)
+            base = judge.refitted(plain)
+            judge.criterion = criterion._replace(rules=None)  # those are for linear models
             search = CurvedSearch(judge, base, allowed, hidden, seed)
             for name in forms:
                 model = search.general(nu) if name == "general" else search.one_way(name)
                 models[name] = judge.polished(model) if name == form else model
                 bar.update()
-        linear, errors = _linear_dynamics(training, network, kept, models["linear"].horizon)
-        dynamics = linear
         for chosen in [form] if form != "auto" else _preferred(judge, models):
-            dynamics = (
-                linear
-                if chosen == "linear"
-                else replace(
-                    training.frozen(models[chosen].fit.network, models[chosen].horizon), linear=linear
-                )
-            )
+            model, dynamics = models[chosen], linear
+            if chosen != "linear":
+                dynamics = replace(final.dynamics(model.fit.network, model.horizon), linear=linear)
             if not imposed.any() or dynamics.response().obeys(imposed):
                 break
         else:
-            raise NoSolutionError(
-                "No model of this log has those signs. Check them, or try another order or form."
-            )
+            raise NoSolutionError("No model of this log has those signs. Check them, or try another form.")
     report = DynamicsReport(
         chosen,
         {name: (model.errors.table * scaled.spread[-ny:]).tolist() for name, model in models.items()},
@@ -161,7 +122,7 @@ def fit_dynamics(
         len(log.runs),
         [],
         controlled,
-        *errors,
+        *final.standard_errors(best, linear),
     )
     dynamics = replace(dynamics, report=report)
     if check_excitation:
@@ -182,39 +143,26 @@ def _timed(log: Log, same_row: Sequence[str] | None) -> tuple[Scaled, Past]:
     return scaled, Past(scaled.runs, *sizes)
 
 
-def _linear(scaled: Scaled, past: Past, orders: list[int]) -> tuple[_Training, Candidate, Candidate]:
-    """The best linear model, and a plainer one to build on."""
+def _linear(scaled: Scaled, past: Past, orders: list[int], signs: Array) -> tuple[Final, Network, Network]:
+    """With the best linear model, and a plainer one to build on."""
     ny, taps = len(past.outputs), find_taps(past)
-    most_delay = min(max(tap.delay for tap in taps) + 3, past.reach)
+    most_delay = min(max(10, *(tap.delay + 3 for tap in taps)), past.reach)
     split = Split(scaled.runs, ny, most_delay)
     criterion = Criterion(1, max(1, min(100, split.rows // 4)))
     best, plain = LinearSearch(split, ny, criterion, most_delay).run(taps, orders)
+    if signs.any():
+        steps = min(_lasting(best.fit.network), 3 * criterion.memory)
+        criterion = criterion._replace(rules=sign_rules(signs, best.taps, steps))
     split = Split(scaled.runs, ny, max(tap.delay for tap in best.taps))
-    return _Training(scaled, split, best.taps, criterion), best, plain
+    return Final(scaled, split, best.taps, criterion, signs), best.fit.network, plain.fit.network
 
 
-def _linear_dynamics(
-    training: _Training, network: Network, kept: Network, horizon: int
-) -> tuple[Dynamics, tuple[list[int], list[list[list[float]]]]]:
-    """With the standard errors of its step responses at some leads, which only a fit one step ahead gives."""
-    scaled, split, taps, _ = training
-    fit, ny = training.refit(network), len(scaled.log.output_names)
-    dynamics = freeze(fit, taps, split, scaled) if horizon == 1 else training.frozen(kept, horizon)
-    steps = dynamics.response().steps
-    leads = np.unique((np.linspace(0, 1, 40) ** 2 * (len(steps) - 1)).round().astype(int)).tolist()
-    with np.errstate(all="ignore"):
-        values, errors = responses(fit, split.runs(split.whole, taps), taps, leads)
-        units = scaled.spread[-ny:, None] / scaled.spread[:-ny]
-        # Where two sound fits disagree, both lie within two standard errors.
-        errors = np.nan_to_num(np.hypot(errors * units, (values * units - steps[leads]) / 2), nan=1e30).clip(
-            0, 1e30
-        )
-    return dynamics, (leads, errors.tolist())
+def _lasting(network: Network) -> int:
+    return int(np.log(_MOST_GROWTH) / np.log(max(network.radius(), 1.001))) + 1
 
 
 def _preferred(judge: Judge, models: dict[str, Judged]) -> list[str]:
-    """The forms worth keeping, best first. The general one needs a wider margin, since it gives
-    up convexity."""
+    """The forms worth keeping, best first. The general one gives up convexity, so needs a wider margin."""
     kept, linear = ["linear"], models["linear"]
     for name in list(models)[1:]:
         if models[name].cost < linear.cost:

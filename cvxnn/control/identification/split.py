@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.control.identification.network import Network
-from cvxnn.control.identification.timing import Taps
-from cvxnn.control.identification.training import first_state, trace
+from cvxnn.control.identification.diagnosis.dead_times import Taps
+from cvxnn.control.identification.networks.network import Network
+from cvxnn.control.identification.networks.training import first_state, trace
 
 _HELD_OUT = 0.25
 # Longer runs are cut into pieces, and of longer logs evenly spread pieces are used, to bound time and memory.

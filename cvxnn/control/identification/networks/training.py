@@ -10,15 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.control.identification.network import Indices, Network, Parts, Penalties
-from cvxnn.control.identification.rollout import sweep
+from cvxnn.control.identification.networks.network import Indices, Network, Parts, Penalties
+from cvxnn.control.identification.networks.rollout import sweep
 
 _LEADS = 12
 # Errors below this share of an output's spread count as none.
 FLOOR = 1e-5
-_START_RIDGE = 0.3
-DEPENDENCE = 4
-"""The errors of free runs are far from independent, so this many rows count as one."""
+_START_RIDGE, _START_PRICE = 0.3, 3.0
 
 
 class Criterion(NamedTuple):
@@ -37,6 +35,11 @@ class Criterion(NamedTuple):
     smoothing: float = 0.0
     rules: Callable[[Network], Penalties] | None = None
 
+    @property
+    def dependence(self) -> int:
+        """How many rows count as one, since the errors of free runs are far from independent."""
+        return 1 if self.horizon == 1 else 4
+
     def penalties(self, network: Network) -> Penalties:
         parts = [network.slow_poles(self.memory), *([self.rules(network)] if self.rules else [])]
         return Penalties(*map(np.concatenate, zip(*parts, strict=True)))
@@ -48,6 +51,11 @@ class Fit(NamedTuple):
     network: Network
     starts: Array
     loss: float = np.inf
+
+    def cost(self, price: float) -> float:
+        """The loss with a `price` on each parameter. First states count too, since many short
+        runs have many."""
+        return self.loss + price * self.network.freedom + _START_PRICE * self.starts.size
 
 
 class Trace(NamedTuple):
@@ -131,7 +139,7 @@ def train(fit: Fit, runs: list[Array], criterion: Criterion, rounds: int, tolera
     (free, numbers), nx = network.parameters, network.n_states
     parameters, own = network.parameters, free[np.unique(numbers, return_index=True)[1]]
     signs, ridges = network.signs.flat()[own], np.bincount(numbers, network.ridges.flat()[free])
-    rows = sum(map(len, runs)) / (1 if horizon == 1 else DEPENDENCE)
+    rows = sum(map(len, runs)) / criterion.dependence
 
     def measure(network: Network, starts: Array) -> tuple[float, Array, Penalties | None]:
         pairs = zip(runs, starts, strict=True)

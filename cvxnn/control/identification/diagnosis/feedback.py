@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, Mask, list_names
 from cvxnn._core.errors import InputError
-from cvxnn.control.identification.regressions import Past, Regression, answers
+from cvxnn.control.identification.diagnosis.regressions import Past, Regression, answers
 from cvxnn.control.response import Response
 
 # The share of an input's fresh movement that the other columns leave unexplained. Below the first it follows
@@ -146,7 +146,7 @@ def _leaders(past: Past, rule: _Rule) -> list[int]:
 def _needed(columns: list[int], rests: list[Regression], whole: Regression, signal: Array) -> list[int]:
     """The columns without which the signal is explained clearly less well; at least one."""
     deviations = [rest.deviation(signal) for rest in rests]
-    least = min(1.3 * whole.deviation(signal), max(deviations))
+    least = min(1.3 * whole.deviation(signal) + 0.003, max(deviations))
     return [k for k, deviation in zip(columns, deviations, strict=True) if deviation >= least]
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.control.identification.network import FREE, GAIN_RIDGE, Indices, Network
+from cvxnn.control.identification.networks.network import FREE, GAIN_RIDGE, Indices, Network
 
 _RIDGE = 0.3
 

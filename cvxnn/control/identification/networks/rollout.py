@@ -6,7 +6,7 @@ from cvxnn._compiled.jit import kernel, lean_subroutine
 from cvxnn._compiled.simd import WIDTH, item, load_first, spread, store_first
 from cvxnn._compiled.vectors import add_multiple, clear, copy, dot
 from cvxnn._core.arrays import Array
-from cvxnn.control.identification.network import Indices, Parts
+from cvxnn.control.identification.networks.network import Indices, Parts
 
 
 @lean_subroutine

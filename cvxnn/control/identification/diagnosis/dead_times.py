@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
-from cvxnn.control.identification.regressions import Past, Regression
+from cvxnn.control.identification.diagnosis.regressions import Past, Regression
 
 MOST_DELAY_STATES = 240
 _LONG = 8

@@ -8,9 +8,9 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, find_name
 from cvxnn._core.errors import InputError
-from cvxnn.control.identification.network import Network, Penalties
-from cvxnn.control.identification.timing import Taps
-from cvxnn.control.identification.training import FLOOR, Fit, filtered, trace
+from cvxnn.control.identification.diagnosis.dead_times import Taps
+from cvxnn.control.identification.networks.network import Network, Penalties
+from cvxnn.control.identification.networks.training import FLOOR, Fit, filtered, trace
 
 Signs: TypeAlias = Mapping[str, Mapping[str, float]]
 """For an output, for an input or disturbance: 1 if more of it raises the output in the end, −1 if

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cvxnn._core.arrays import Array
-from cvxnn.control.identification.network import Network
-from cvxnn.control.identification.regressions import running_mean
+from cvxnn.control.identification.diagnosis.regressions import running_mean
+from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.state_space import settled_gain
 
 

@@ -141,6 +141,25 @@ class Network:
         ridges.gain[own] = GAIN_RIDGE
         return replace(more, drifts=ny)
 
+    def quickened(self) -> Self:
+        """Another start for a linear network with drifts: the plant four times as quick, with the same gains.
+
+        Training often leaves the plant's states slow, in order to follow a load that the drifts should.
+        """
+        weights, nx, own = (
+            self.weights.shaped(self.weights.flat()),
+            self.order,
+            slice(self.order, self.n_states),
+        )
+        moves, identity = weights.update[:nx, :nx].copy(), np.eye(self.drifts)
+        weights.update[:nx, own.stop :] = (
+            (np.eye(nx) + moves) @ (np.eye(nx) + moves @ moves) @ weights.update[:nx, own.stop :]
+        )
+        weights.update[:nx, :nx], weights.update[:nx, own] = np.linalg.matrix_power(moves, 4), 0
+        weights.update[own, own], weights.readout[:, own] = 0.98 * identity, identity
+        weights.gain[:nx], weights.gain[own] = 0, 0.5 * identity
+        return replace(self, weights=weights)
+
     def with_taps(self, mixing: Array) -> Self:
         """A linear network on other taps. Row i of `mixing` says which of those stand in for the
         present tap i."""

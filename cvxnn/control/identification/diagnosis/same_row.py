@@ -12,8 +12,8 @@ controller for the plant would turn a gain's sign. So it takes evidence of the d
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
-from cvxnn.control.identification.feedback import predicts, unsaturated
-from cvxnn.control.identification.regressions import Past, Regression, answers
+from cvxnn.control.identification.diagnosis.feedback import predicts, unsaturated
+from cvxnn.control.identification.diagnosis.regressions import Past, Regression, answers
 
 
 def same_row_outputs(past: Past) -> list[int]:

@@ -1,0 +1,1 @@
+"""What regressions say of a log before any model is fitted."""
