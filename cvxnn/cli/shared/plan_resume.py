@@ -34,9 +34,8 @@ def resume(mpc: MPC, history: History, path: str) -> tuple[Memory, dict[str, Any
         raise InputError(
             "--resume needs times in the history and the fitted log, and a row of inputs. Add them."
         )
-    drives, _, outputs, notes = read_history(
-        dynamics, *(past[f"past_{part}"] for part in ("inputs", "outputs", "disturbances")), None
-    )
+    rows = past["past_inputs"], past["past_outputs"], past["past_disturbances"]
+    drives, _, outputs, notes = read_history(dynamics, *rows, None)
     clock, memory, behind = history.now - dynamics.step_seconds, Memory(), -1
     if os.path.exists(path):
         saved = load_controller(path)
