@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+import cvxnn
 from tests.reference.disguises import plan_trial, static_trial
 
 
@@ -15,6 +16,9 @@ def main():
     parser.add_argument("--plans", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=1_000_000, help="the first seed")
     parser.add_argument("--show", action="store_true", help="list the unproven ones too")
+    parser.add_argument(
+        "--exact", type=int, default=100, help="also check every so many results in fractions"
+    )
     arguments = parser.parse_args()
     for name, run, count in (
         ("problems", static_trial, arguments.problems),
@@ -25,6 +29,13 @@ def main():
         outcomes, seconds, faults, proven = Counter(), [], 0, 0
         for seed in range(arguments.first, arguments.first + count):
             result, expected, fault, spent, disguise = run(seed)
+            if (
+                not seed % arguments.exact
+                and result.status != "failed"
+                and not cvxnn.check(result, exact=True)
+            ):
+                outcomes["not confirmed in fractions"] += 1
+                print(f"{seed}: not confirmed in fractions; {disguise}")
             shown = result.status in ("optimal", "infeasible", "unbounded")
             outcomes[f"{result.status}{'' if expected else ' (reference unsure)'}"] += 1
             faults, proven = faults + bool(fault), proven + shown

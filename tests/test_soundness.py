@@ -152,6 +152,83 @@ def test_a_huge_penalty_gives_the_plan_of_a_hard_limit(violation_cost):
     assert proven(plan)
 
 
+@pytest.mark.parametrize("T", [1e7, 1e9, 1e12])
+def test_an_offset_hides_no_limit(T):
+    distance = replace(DISTANCE, input_center=np.array([T]))
+    assert proven(
+        cvxnn.minimize(distance, (0, 100 * T), inequalities=([[1], [-1]], [T + 2, -T - 5])), "infeasible"
+    )
+    result = cvxnn.minimize(distance, (0, 2 * T), inequalities=([[-1]], [-T - 5]))
+    assert proven(result) and result.value == pytest.approx(4, abs=4e-15 * T)
+    for rise, status in ((0.5, "optimal"), (1.01, "infeasible")):
+        plan = control.MPC(
+            linear([[0.5, 1]], T / 2), 12, (0, 1), input_cost=1, output_limits=(T + rise, None)
+        ).step([T])
+        assert proven(plan, status) and (plan.point is None or plan.value == pytest.approx(3.25, abs=1e-3))
+
+
+def test_a_margin_is_not_spent_twice():
+    """|x − 1| + 1.004 x falls for ever, though a slope of one half at its kink leaves room to move."""
+    result = cvxnn.minimize(DISTANCE, (-1e12, 1e12), linear_cost=1.004)
+    proof = result.certificate._replace(node_duals=np.array([0, 0.5, 0.5, 0]))
+    assert not cvxnn.check(replace(result, point=np.ones(1), value=1.004, bound=1.004, certificate=proof))
+    assert cvxnn.minimize(DISTANCE, (-np.inf, np.inf), linear_cost=1 + 1e-10).bound == -np.inf
+    assert proven(cvxnn.minimize(DISTANCE, (-np.inf, np.inf), linear_cost=-1))
+
+
+def test_what_nearly_falls_for_ever_is_not_unbounded():
+    nothing, Q = (
+        ConvexModel.from_weights([[[0, 0]]], [], [[0]]),
+        1e13 * np.array([[1, -1], [-1, 1]]) + np.eye(2),
+    )
+    stiff = cvxnn.minimize(nothing, (-np.inf, np.inf), linear_cost=-2, quadratic_cost=Q)
+    assert stiff.value >= -2.001 and stiff.bound <= -2 + 1e-6
+    wedge = cvxnn.minimize(
+        nothing, (0, np.inf), linear_cost=[-1, 0], inequalities=([[1, -1], [2.0**-37 - 1, 1]], [0, 1])
+    )
+    assert wedge.status in ("optimal", "feasible") and wedge.bound <= -(2.0**37) * (1 - 1e-4)
+
+
+@pytest.mark.parametrize("violation_cost", [1e9, 1e15])
+def test_a_penalty_that_must_be_paid_drowns_no_other_cost(violation_cost):
+    rooms = linear([[0.9, 0, 1, 0], [0, 0.9, 0, 1]])
+    mpc = control.MPC(rooms, 12, (0, 3), input_cost=1, soft_limits=(20, None), violation_cost=violation_cost)
+    plan = mpc.step([10, 20])
+    assert proven(plan) and plan.x[:, 1] == pytest.approx(2, abs=1e-6)
+
+
+def test_unstable_plants_are_proven_with_blocks_and_refuted_with_limits():
+    short, long = (
+        control.MPC(linear([[1.5, 1]]), steps, (-5, 5), set_points=0, input_weight=0.1, move_blocks=2).step(
+            [1]
+        )
+        for steps in (12, 96)
+    )
+    assert long.status == "optimal" and long.value == pytest.approx(short.value, abs=1e-7)
+    assert (long.x[::2] == long.x[1::2]).all()
+    assert proven(
+        control.MPC(linear([[1.5, 1]]), 24, (-1, 1), output_limits=(-10, 10)).step([3]), "infeasible"
+    )
+
+
+def test_the_real_time_iteration_holds_an_unstable_curved_plant():
+    model = ConvexModel.from_weights([[[1, 0]], [[1.3, 1]]], [[[0.05]]], [[0], [0]])
+    dynamics = control.Dynamics.from_model(model, 1, 1)
+    short, long = (
+        control.MPC(dynamics, steps, (-5, 5), set_points=0, input_weight=0.1) for steps in (12, 150)
+    )
+    for state in (1, 0.2):
+        plan = long.step([state])
+        assert plan.value == pytest.approx(short.step([state]).value, rel=1e-3) and cvxnn.check(plan)
+
+
+def test_a_huge_input_does_not_excuse_a_change_in_another():
+    plan = control.MPC(
+        linear([[1.5, 1, 0]]), 24, ([-5, 1e9], [5, 1e9]), set_points=0, input_weight=[0.1, 0]
+    ).step([1])
+    assert cvxnn.check(plan) and not cvxnn.check(replace(plan, point=plan.x + np.array([0.1, 0])))
+
+
 def test_centring_loses_nothing_to_an_offset():
     rng = np.random.default_rng(0)
     A, W, b = random_weights(rng, 3, (5,))

@@ -64,7 +64,7 @@ class ProgramBuilder:
         self._rows: list[tuple[Indices, Array]] = []
         self._squares: list[tuple[Indices, Array]] = []
         self._curvatures: list[float] = []
-        self._quadratic = np.zeros((0, 0))
+        self._quadratic = np.zeros((0, 0)), np.zeros(0)
         self._owned: dict[tuple[Hashable, str], list[range]] = defaultdict(list)
         self._stages: list[tuple[int, int]] = []
         self.labels: list[tuple[str, int]] = [("the objective", 0)]
@@ -145,9 +145,9 @@ class ProgramBuilder:
         self._squares += [_used(nodes, row) for row in weights]
         self._curvatures += curvatures.tolist()
 
-    def declare_quadratic(self, matrix: Array) -> None:
-        """Say that all the squares together are `x·matrix·x`, split with rounding."""
-        self._quadratic = np.array(matrix, order="C")
+    def declare_quadratic(self, matrix: Array, errors: Array) -> None:
+        """Say that all the squares together are `x·matrix·x`, up to `errors · x²`."""
+        self._quadratic = np.array(matrix, order="C"), errors
 
     def begin_stage(self) -> None:
         """What follows belongs to the next step of a horizon. All stages have as many nodes, and rows."""
@@ -203,7 +203,7 @@ class ProgramBuilder:
             self._nodes[:3, : self._count].copy(),
             self._nodes[4, : self._count].copy(),
             np.concatenate(self._tunings),
-            self._quadratic,
+            *self._quadratic,
         )
 
     def _own(self, owner: Hashable, field: str, indices: Indices) -> Indices:

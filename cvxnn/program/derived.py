@@ -30,6 +30,7 @@ def recession(program: Program, instance: Instance) -> tuple[Program, Instance]:
         upper=np.where(np.isinf(program.upper), np.inf, 0.0),
         usual_tuning=tuning,
         quadratic=np.zeros((0, 0)),
+        split_errors=np.zeros(0),
     )
     return cone, Instance(instance.cost, tuning, limits, np.zeros(0))
 
@@ -92,6 +93,7 @@ class Elastic:
             spans=np.concatenate((program.spans, ranges[1])),
             usual_tuning=np.concatenate((program.usual_tuning, self._tuning)),
             quadratic=np.zeros((0, 0)),
+            split_errors=np.zeros(0),
         )
 
     def instance(self, instance: Instance) -> Instance:

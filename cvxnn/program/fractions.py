@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from cvxnn._core.arrays import Array
 from cvxnn.model import ContextPath, ConvexModel
 
+EXACT_SPLIT = 40
+"""Inputs, up to which fractions quickly split a quadratic cost."""
+
 
 def as_fractions(array: NDArray[Any]) -> NDArray[Any]:
     """The same numbers as fractions. Infinities, and arrays of indices, stay as they are."""

@@ -1,12 +1,18 @@
 """A program as sparse matrices over its nodes."""
 
+from __future__ import annotations
+
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from cvxnn._core.arrays import Array
 from cvxnn.program.program import Program, bias_places, row_owners, runs
+
+if TYPE_CHECKING:  # SciPy takes long to import, and the entries alone often serve
+    from scipy import sparse
+    from scipy.sparse.linalg import SuperLU
 
 
 class Matrices:
@@ -35,6 +41,8 @@ class Matrices:
     @cached_property
     def rows(self) -> sparse.csr_array:
         """The objective, the limits and the squares."""
+        from scipy import sparse
+
         program = self.program
         entries = program.row_weights, program.row_nodes, program.row_starts
         return sparse.csr_array(entries, shape=(len(program.row_starts) - 1, self.size), copy=True)
@@ -44,8 +52,23 @@ class Matrices:
         return self.weights * tuning[self.factors][self.slots]
 
     def matrix(self, tuning: Array) -> sparse.csr_array:
+        from scipy import sparse
+
         places = self.nodes, self.program.sources[self.slots]
         return sparse.csr_array((self.entries(tuning), places), shape=(self.size, self.size))
+
+    def passes(self, tuning: Array, slopes: Array, absolute: bool = False) -> SuperLU:
+        """The triangular system `(I − matrix · slopes) Δp = Δx`, for nodes that move by `slopes` times their
+        p. Solving it is a forward pass, and solving its transpose a backward one."""
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        every, sources, entries = np.arange(self.size), self.program.sources[self.slots], self.entries(tuning)
+        places = np.concatenate((every, self.nodes)), np.concatenate((every, sources))
+        entries = np.concatenate(
+            (np.ones(self.size), -(abs(entries) if absolute else entries) * slopes[sources])
+        )
+        return splu(sparse.csc_array((entries, places), (self.size, self.size)), "NATURAL", 0.0)
 
     def offsets(self, tuning: Array) -> Array:
         shifts = self.entries(tuning) * self.program.centers[self.slots]

@@ -62,6 +62,8 @@ class Program(NamedTuple):
     usual_tuning: Array
     quadratic: Array
     """If the squares were split off a matrix Q, and so are `x·Qx` only up to rounding: Q. Otherwise empty."""
+    split_errors: Array
+    """With Q: weights w such that the squares miss `x·Qx` by at most `Σ w x²`."""
 
 
 class Instance(NamedTuple):

@@ -96,12 +96,19 @@ class QuadraticForm(Squares):
     def __init__(self, matrix: Array) -> None:
         directions, curvatures = split_quadratic(matrix)
         super().__init__(directions, curvatures[None])
-        self._matrix = matrix
+        self._matrix, self._errors = matrix, np.zeros(0)
+        if np.count_nonzero(matrix) > np.count_nonzero(diagonal := matrix.diagonal()):
+            # By Gershgorin's theorem on the remainder, scaled to a unit diagonal, plus its own rounding.
+            units = np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+            rest = ((matrix + matrix.T) / 2 - (directions.T * curvatures) @ directions) / np.outer(
+                units, units
+            )
+            self._errors = diagonal * (abs(rest).sum(axis=1) + 2e-15 * np.sqrt(len(matrix)))
 
     def emit(self, builder: ProgramBuilder, nodes: Indices, stage: int = 0) -> None:
         super().emit(builder, nodes[: len(self._matrix)])
-        if np.count_nonzero(self._matrix) > np.count_nonzero(self._matrix.diagonal()):
-            builder.declare_quadratic(self._matrix)
+        if len(self._errors):
+            builder.declare_quadratic(self._matrix, self._errors)
 
 
 class Prices(Term):
@@ -179,7 +186,7 @@ def split_quadratic(matrix: Array) -> tuple[Array, Array]:
         used = np.flatnonzero(matrix.any(axis=0))
         units = np.sqrt(np.where(diagonal == 0, 1, abs(diagonal)))[used]
         curvatures, vectors = np.linalg.eigh(matrix[np.ix_(used, used)] / np.outer(units, units))
-        curvatures[abs(curvatures) < 1e-13 * len(used)] = 0
+        curvatures[(curvatures > -1e-13 * len(used)) & (curvatures < 1e-15 * len(used))] = 0
         curvatures[:1] -= (diagonal[used] == 0).any()
         directions = (vectors.T * units) @ directions[used]
     if (curvatures < 0).any():

@@ -25,6 +25,7 @@ from cvxnn.solve.answers import Answer, Answers
 from cvxnn.solve.cutting_plane.solver import CuttingPlanes
 from cvxnn.solve.interface import NATIVE, Deadline, Solver, with_finite_limits
 from cvxnn.solve.interior_point.solver import InteriorPoint
+from cvxnn.solve.penalties import HUGE, softened
 from cvxnn.solve.phase_one import PhaseOne
 
 CUTS, INTERIOR, ACTIVE_SET, HIGHS, CLARABEL = (
@@ -35,9 +36,12 @@ CUTS, INTERIOR, ACTIVE_SET, HIGHS, CLARABEL = (
     "CLARABEL",
 )
 _PHASE_ONE = "phase one of "
-_HABIT = 8
+_HABIT, _UNPENALISED = (
+    8,
+    64,
+)  # solves for which a need of working boxes, and a lack of huge penalties, are assumed
 _WIDE, _VAST = 1e6, 1e13  # widths from which a box may be a mere formality, and mostly is
-_PATIENCE, _LEAST_PATIENCE = 30, 0.5  # times the time to the first feasible point; seconds
+_PATIENCE, _LEAST_PATIENCE = 4, 0.4  # times the time to the first feasible point; seconds
 
 
 def make_solver(method: str, program: Program, tolerance: float) -> Solver:
@@ -86,7 +90,7 @@ class Dispatcher:
         self._vast = self._vast or (widest > _WIDE and successors is None and _dwarfs_the_kinks(program))
         self._in_place = successors and (np.arange(len(successors[0])), np.arange(len(successors[1])))
         self._solvers: dict[Any, Any] = {}
-        self._habit = 0
+        self._habit = self._unpenalised = 0
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process prepares its own solvers."""
@@ -162,7 +166,7 @@ class Dispatcher:
                 if (
                     answer.status == OPTIMAL
                     and step in direct
-                    and self._is_rough(answer, verdict.allowed_gap)
+                    and self._is_rough(instance, answer, verdict.allowed_gap)
                 ):
                     best = answer
                     break
@@ -179,17 +183,28 @@ class Dispatcher:
                 best = Answer(FAILED, np.nan, -np.inf, nothing, method.name, trouble=method.trouble)
             if best.status != FAILED and limit is deadline:
                 limit = Deadline(min(deadline.left(), max(_LEAST_PATIENCE, _PATIENCE * deadline.spent())))
-            if limit.left() <= 0 and step != ACTIVE_SET:
+            if (limit.left() <= 0 and step != ACTIVE_SET) or (best.status == OPTIMAL and step == first):
                 break
         assert best is not None
         return best._replace(late=best.status != OPTIMAL and deadline.left() <= 0)
 
-    def _is_rough(self, answer: Answer, allowed: float) -> bool:
-        """Whether a wide box left a proven answer with fewer digits than working boxes would give it."""
-        rough = (
-            self._widest > 1e4 and self._successors is None and answer.value - answer.bound > 1e-3 * allowed
-        )
-        return bool(rough and self._widest > 1e4 * abs(np.asarray(answer.point)).max())
+    def _is_rough(self, instance: Instance, answer: Answer, allowed: float) -> bool:
+        """Whether a wide box, or a huge penalty that has to be paid, left a proven answer with fewer digits
+        than working boxes would give it."""
+        program, single = self.program, self._successors is None
+        if single and self._widest > 1e4 and answer.value - answer.bound > 1e-3 * allowed:
+            return bool(self._widest > 1e4 * abs(np.asarray(answer.point)).max())
+        self._unpenalised -= 1
+        if (
+            self._unpenalised > 0
+            or single
+            or answer.value < 100 * abs(instance.cost).dot(program.ranges[1, : len(instance.cost)])
+        ):
+            return False
+        if softened(self.checker.matrices, program, instance, self.checker.work.sizes, HUGE) is None:
+            self._unpenalised = _UNPENALISED
+            return False
+        return True
 
     def _plan(self, solver: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         if not (isinstance(solver, str) and solver in self.plans):
@@ -212,7 +227,13 @@ class Dispatcher:
 
             makers = [partial(make_solver, name) for name in method if name != ACTIVE_SET]
             elastic = partial(make_solver, _for_phase_one(method))
-            self._solvers[method] = Rescaled(self.checker.matrices, self.tolerance, makers, elastic)
+            self._solvers[method] = Rescaled(
+                self.checker.matrices,
+                self.tolerance,
+                makers,
+                elastic,
+                int(self._successors[0][0]) if self._successors else 0,
+            )
         return self._solvers[method]
 
 

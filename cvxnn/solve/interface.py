@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from numba.core import event
 
+from cvxnn._core.arrays import Array
 from cvxnn.program.program import Candidate, Instance, Program
 
 NATIVE = "native"
@@ -52,9 +53,14 @@ class Solver(Protocol):
         instance's limits are finite."""
 
 
+def beyond_reach(program: Program) -> Array:
+    """For each row, a limit that no point of the box comes near."""
+    return 1e3 * program.row_sizes + 1e-100
+
+
 def with_finite_limits(program: Program, instance: Instance) -> Instance:
     """For solvers: each absent limit lies far beyond its row's reach instead."""
     limits = instance.limits
     if len(limits) == 1 or limits.max() < np.inf:
         return instance
-    return instance._replace(limits=np.where(limits < np.inf, limits, 1e3 * program.row_sizes + 1e-100))
+    return instance._replace(limits=np.where(limits < np.inf, limits, beyond_reach(program)))

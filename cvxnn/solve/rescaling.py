@@ -24,8 +24,8 @@ from cvxnn.program.derived import recession
 from cvxnn.program.evaluate import Work, forward_pass, new_work
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program, dual_zeros
-from cvxnn.solve.interface import Deadline, Solver, with_finite_limits
-from cvxnn.solve.penalties import softened
+from cvxnn.solve.interface import Deadline, Solver, beyond_reach, with_finite_limits
+from cvxnn.solve.penalties import LARGE, softened
 from cvxnn.solve.phase_one import PhaseOne
 
 Method = Callable[[Program, float], Solver]
@@ -39,37 +39,45 @@ class Box(NamedTuple):
     radius: Array
 
 
-def natural_box(matrices: Matrices, instance: Instance) -> Box:
-    """Round the point nearest zero, as wide as the distances to kinks, limits and targets suggest.
+def natural_box(matrices: Matrices, instance: Instance, origin: Array | None = None) -> Box:
+    """Round `origin`, or else the point nearest zero, as wide as the distances to kinks, limits and targets
+    suggest.
 
     Each node and row gets a unit such that its terms, and its distance from its kink, limit or target, are
     all near one unit: a least-squares fit of their logarithms (Curtis and Reid, 1972).
     """
     program, size, work = matrices.program, matrices.size, new_work(matrices.program)
     origin, sides = (
-        np.clip(0.0, program.lower, program.upper),
+        np.clip(0.0, program.lower, program.upper) if origin is None else origin,
         np.concatenate((instance.limits, instance.targets)),
     )
     judge(program, instance, False, origin, *dual_zeros(program), 0.0, work)
-    distances = abs(
-        np.concatenate((work.sums[:size] * (program.leaks < 1), matrices.rows @ work.values[:size] - sides))
+    slack = np.concatenate(
+        (work.sums[:size] * (program.leaks < 1), sides - matrices.rows @ work.values[:size])
     )
+    distances = abs(slack)
     noise = 1e-12 * np.concatenate((work.sizes[:size], abs(matrices.rows) @ work.sizes[:size]))
     known = (distances > noise) & (distances < np.inf)
-    known[size] = False
+    known[size], is_limit = False, np.zeros(len(known), bool)
+    is_limit[size + 1 : size + len(instance.limits)] = True
     heads = np.concatenate((matrices.nodes, size + matrices.owners))
     tails = np.concatenate((program.sources[matrices.slots], program.row_nodes))
     weights = np.concatenate((matrices.entries(instance.tuning), program.row_weights))
     used = (program.leaks[tails] == 1) & (heads != size) & (weights != 0)
     heads, tails, logs, count = heads[used], tails[used], np.log(abs(weights[used])), len(known)
     links = sparse.csc_array((np.ones(len(heads)), (heads, tails)), shape=(count, count))
-    degrees = np.bincount(np.concatenate((heads, tails)), minlength=count) + known + 1e-6
-    right = (
-        np.bincount(heads, logs, count)
-        - np.bincount(tails, logs, count)
-        + np.log(np.where(known, distances, 1))
+    degrees = np.bincount(np.concatenate((heads, tails)), minlength=count) + 1e-6
+    right, anchors = (
+        np.bincount(heads, logs, count) - np.bincount(tails, logs, count),
+        np.log(np.where(known, distances, 1)),
     )
-    units = spsolve(sparse.csc_array(sparse.diags_array(degrees) - links - links.T), right)
+    for _ in range(4):  # a limit that lies far beyond the rest is a mere formality, and is left out
+        units = spsolve(
+            sparse.csc_array(sparse.diags_array(degrees + known) - links - links.T), right + known * anchors
+        )
+        if not (far := known & (anchors > units + 4) & is_limit & (slack > 0)).any():
+            break
+        known &= ~far
     return Box(origin, 16 * np.exp(units[: len(origin)].clip(-200, 200)))
 
 
@@ -96,10 +104,11 @@ def ranged(matrices: Matrices, program: Program, tuning: Array, lower: Array, up
     )
 
 
-def narrowed(program: Program, instance: Instance) -> Program:
-    """The same program, scaled for its natural box along the variables whose own is far wider."""
+def narrowed(program: Program, instance: Instance, point: Array | None) -> Program:
+    """The same program, scaled for its natural box round a point, along the variables whose own is far
+    wider."""
     matrices = Matrices(program)
-    origin, radius = natural_box(matrices, instance)
+    origin, radius = natural_box(matrices, instance, point)
     if not (wide := program.upper - program.lower > 1e3 * radius).any():
         return program
     radius = np.where(wide, radius, np.inf)
@@ -112,6 +121,7 @@ class _WorkingBox:
 
     Attributes:
         pressed: The variables with which that point gains by lying on a face that is the working box's own.
+        in_reach: The rows whose limits were not moved in, and so may have a multiplier.
     """
 
     def __init__(self, matrices: Matrices, instance: Instance, box: Box) -> None:
@@ -122,7 +132,11 @@ class _WorkingBox:
         self.program = ranged(
             matrices, program._replace(lower=lower, upper=upper), local.tuning, lower, upper
         )
-        self._instance, self.gap = with_finite_limits(self.program, local), np.inf
+        self._instance, self.gap = (
+            local._replace(limits=np.minimum(local.limits, beyond_reach(self.program))),
+            np.inf,
+        )
+        self.in_reach = local.limits == self._instance.limits
         self.best, self.feasible, self.pressed = np.zeros(len(lower)), False, np.zeros(len(lower), bool)
 
     def variants(self) -> Iterator[tuple[Program, Instance]]:
@@ -131,7 +145,7 @@ class _WorkingBox:
         if (given.leaks == 0).any():
             work = new_work(given)
             judge(given, self._given, False, self._box.centre, *dual_zeros(given), 0.0, work)
-            if instance := softened(self._matrices, program, self._instance, work.sizes):
+            if instance := softened(self._matrices, program, self._instance, work.sizes, LARGE):
                 yield ranged(self._matrices, program, instance.tuning, program.lower, program.upper), instance
         yield program, self._instance
 
@@ -155,19 +169,23 @@ class Rescaled:
     name, iterations, trouble = "", 0, ""
 
     def __init__(
-        self, matrices: Matrices, tolerance: float, methods: Sequence[Method], elastic: Method
+        self, matrices: Matrices, tolerance: float, methods: Sequence[Method], elastic: Method, period: int
     ) -> None:
         """`elastic` finds the point that misses the limits least, where `methods` find none that meets
-        them."""
+        them. `period` is the number of variables in a stage, or 0."""
         self._matrices, self._tolerance, self._methods, self._elastic = matrices, tolerance, methods, elastic
         self._last: Box | None = None
+        self._period = period
         self._checker = Checker(matrices.program, tolerance)
 
     def candidates(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
         self.iterations = 0
         if self._last is not None:
             yield from self._search(instance, self._last, 2, deadline)
-        yield from self._search(instance, natural_box(self._matrices, instance), _ROUNDS, deadline)
+        middle, radius = natural_box(self._matrices, instance)
+        if self._period:  # along a horizon, an input has one unit however its plan dies away
+            radius = np.resize(radius.reshape(-1, self._period).max(axis=0), len(radius))
+        yield from self._search(instance, Box(middle, radius), _ROUNDS, deadline)
 
     def _search(self, instance: Instance, box: Box, rounds: int, deadline: Deadline) -> Iterator[Candidate]:
         given, (middle, radius) = self._matrices.program, box
@@ -181,6 +199,7 @@ class Rescaled:
                 if local.feasible and local.pressed.any():
                     break
                 self._last = self._last if shrinks else Box(local.original(local.best), radius)
+                candidate = candidate._replace(row_duals=candidate.row_duals * local.in_reach)
                 if candidate.point is not None:
                     candidate = candidate._replace(point=local.original(candidate.point))
                     # A point that would only just pass is first polished on a smaller box.
@@ -195,7 +214,9 @@ class Rescaled:
             while shrinks and rough:
                 yield rough.pop()
             middle, pressed = local.original(local.best), local.pressed
-            if deadline.left() <= 0 or (shrinks == _MOST_SHRINKS and not pressed.any()):
+            if deadline.left() <= 0 or (
+                shrinks >= (_MOST_SHRINKS if local.feasible else 1) and not pressed.any()
+            ):
                 break
             if not pressed.any():
                 growth, shrinks = 100.0, shrinks + 1
@@ -211,7 +232,7 @@ class Rescaled:
                     tried_ray = True
                     yield from (
                         Candidate(middle, *dual_zeros(given), ray)
-                        for ray in self._rays(instance, box.radius, deadline)
+                        for ray in self._rays(instance, box.radius, local.best * pressed, deadline)
                     )
             # The others grow too, more slowly, since they may have to move along.
             radius = np.minimum(np.where(pressed, growth, growth / 100) * radius, 1e120)
@@ -221,6 +242,7 @@ class Rescaled:
     def _attempts(self, local: _WorkingBox, deadline: Deadline) -> Iterator[Candidate]:
         """Each solver's candidates on a working box, which takes note of them."""
         for program, instance in local.variants():
+            eased = local.best if local.feasible else None
             work, least = new_work(program), np.inf
             start = self._rate(
                 program, instance, Candidate(np.zeros(len(program.lower)), *dual_zeros(program)), work
@@ -230,6 +252,11 @@ class Rescaled:
                 for candidate in solver.candidates(instance, deadline):
                     self.name, self.iterations = solver.name, self.iterations + solver.iterations
                     value, gap = self._rate(program, instance, candidate, work)
+                    if eased is not None and value < np.inf:
+                        # The answer under moderate penalties has more digits. Do these duals bear it out?
+                        other = self._rate(program, instance, candidate._replace(point=eased), work)
+                        if other[1] <= self._tolerance * work.scales[0]:
+                            candidate, (value, gap) = candidate._replace(point=eased), other
                     if candidate.point is not None and value < np.inf and gap <= least:
                         least = local.gap = gap
                         local.note(
@@ -262,12 +289,18 @@ class Rescaled:
         met = (rows - instance.limits <= 1e-8 * program.row_scales)[1:].all() and np.isfinite(value)
         return (value, value - bound) if met else (np.inf, np.inf)
 
-    def _rays(self, instance: Instance, radius: Array, deadline: Deadline) -> Iterator[Array]:
-        """Directions along which the objective falls fastest, far from all kinks."""
+    def _rays(
+        self, instance: Instance, radius: Array, outwards: Array, deadline: Deadline
+    ) -> Iterator[Array]:
+        """Single variables that press outwards, and then the directions along which the objective falls
+        fastest, far from all kinks."""
+        for i in np.flatnonzero(outwards)[:-4:-1]:
+            yield np.where(np.arange(len(radius)) == i, outwards, 0.0)
         cone, instance = recession(self._matrices.program, instance)
         lower, upper = np.maximum(cone.lower, -radius), np.minimum(cone.upper, radius)
         cone = ranged(Matrices(cone), cone._replace(lower=lower, upper=upper), instance.tuning, lower, upper)
-        for method in self._methods:
-            for candidate in method(cone, 1e-12).candidates(with_finite_limits(cone, instance), deadline):
+        # A rough solve stays inside the cone, where there is an inside, and that is the easiest to check.
+        for method, tolerance in ((self._elastic, 1e-3), *((method, 1e-12) for method in self._methods)):
+            for candidate in method(cone, tolerance).candidates(with_finite_limits(cone, instance), deadline):
                 if candidate.point is not None:
                     yield np.where(abs(candidate.point) > 1e-9 * radius, candidate.point, 0.0)

@@ -13,7 +13,7 @@ import cvxnn
 from cvxnn import control
 from tests.reference.random_problems import QUIRKS, random_weights
 
-WIDTHS = (1e3, 1e6, 1e9, 1e12, 1e15, 1e20, 1e100, np.inf, np.inf)
+WIDTHS = (1e3, 1e6, 1e7, 1e9, 1e12, 1e15, 1e20, 1e100, np.inf, np.inf)
 CLOSE = 2e-6
 """In the units of the plain problem, and relative to its optimum where that is above 1."""
 

@@ -101,6 +101,13 @@ def test_the_command_exports_a_maximum_with_a_context_and_costs(tmp_path, suffix
     assert "OBJSENSE" not in path.read_text()
 
 
+@pytest.mark.parametrize("bounds", [(0, 4e9), (-np.inf, np.inf)])
+def test_a_wide_box_round_an_offset_is_written_well(tmp_path, bounds):
+    model = cvxnn.ConvexModel.from_max_affine([1, -1], [-1.7e9 - 1, 1.7e9 + 1])
+    cvxnn.Problem(model, bounds, inequalities=([[-1]], [-1.7e9 - 5])).export(tmp_path / "p.mps")
+    assert by_highs(tmp_path / "p.mps")[1] == pytest.approx(4, abs=1e-5)
+
+
 def test_an_infeasible_problem_stays_so_and_other_endings_are_refused(tmp_path):
     problem = cvxnn.Problem(
         cvxnn.ConvexModel.from_max_affine([1, -1], [0, 0]), (1, 2), limits=cvxnn.Limit(at_most=0.5)

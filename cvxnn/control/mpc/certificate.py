@@ -10,6 +10,7 @@ from cvxnn._core.result import Check, Result
 from cvxnn.control.mpc.goal import Situation, Terms
 from cvxnn.control.mpc.layout import Layout
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, STATUSES
+from cvxnn.program.checker.tolerances import ROUNDING
 from cvxnn.program.checker.verdict import REJECTED, Checker, Verdict, as_tolerance
 from cvxnn.program.program import Candidate, dual_zeros
 
@@ -43,8 +44,10 @@ class PlanCertificate(NamedTuple):
         verdict = checker.check(layout.instance(terms, now, exact), own, exact)
         if inputs is not None and verdict.status in (OPTIMAL, FEASIBLE):
             # The inputs must be those that the variables give, held or fed back.
-            made = checker.work.values[layout.input_nodes].clip(layout.goal.lower, layout.goal.upper)
-            verdict = verdict if abs(made - inputs).max() <= tolerance * abs(made).max() else REJECTED
+            nodes, work = layout.input_nodes, checker.work
+            made = work.values[nodes].clip(layout.goal.lower, layout.goal.upper)
+            leeway = 0.0 if layout.gain is None else 16 * ROUNDING * work.sizes[nodes].max(axis=0)
+            verdict = verdict if (abs(made - inputs) <= leeway).all() else REJECTED
         if relaxation is None:
             return verdict
         program, instance = relaxation.program, relaxation.instance(terms, now, exact)

@@ -81,7 +81,7 @@ class MPC:
         rate_limits: The largest change of each input in a step. `rise_limits` and `fall_limits` bear on one
             direction each.
         input_limits: `Limit`s on weighted sums of the inputs, at every step.
-        peak_cost: A demand charge: the largest `peak_cost·u` of any step is added to the cost.
+        peak_cost: A demand charge: the largest `peak_cost·u` of any step, if positive, is added to the cost.
         move_blocks: Hold the inputs for this many steps at a time; or for each length in a list, and then to
             the end.
         output_limits: Hard limits. When they cannot be met, a step is `infeasible`.
@@ -173,7 +173,7 @@ class MPC:
         usual = GLOBAL_TIME_LIMIT if self.method == MIXED_INTEGER else TIME_LIMIT
         self.time_limit = check_time_limit(usual if limit is None else limit)
         self._stage = Stage(dynamics)
-        self._usual, self._gain = usual_states(goal, self._stage), stabilising_gain(goal, self._stage)
+        self._usual = usual_states(goal, self._stage)
         reach = abs(dynamics.readout) @ self._usual.radii[-1]
         self._outputs = (
             dynamics.readout @ self._usual.middles[0] + dynamics.baseline,
@@ -360,7 +360,9 @@ class MPC:
         deep, mild = objections(self.goal, terms)
         parts, monotone = (self.goal, shape, self._stage, self._usual), is_monotone(self.goal)
         if not deep + mild:
-            return ConvexPlanner(Layout(*parts, gain=self._gain), self.tolerance)
+            return ConvexPlanner(
+                Layout(*parts, gain=stabilising_gain(self.goal, self._stage, True)), self.tolerance
+            )
         if not {"convex": False, "auto": not deep, CONVEX_CONCAVE: monotone}.get(self.method, True):
             local = (
                 "'convex_concave' for a good plan with a bound" if monotone else "'real_time' for a good plan"
@@ -370,6 +372,6 @@ class MPC:
                 "suits "
                 f"the goal, or pass method={local}, or method='mixed_integer' for a global search."
             )
-        return NonconvexPlanner(
-            Layout(*parts), self.tolerance, REAL_TIME if self.method == "auto" else self.method, deep + mild
-        )
+        method = REAL_TIME if self.method == "auto" else self.method
+        gain = stabilising_gain(self.goal, self._stage, False) if method == REAL_TIME else None
+        return NonconvexPlanner(Layout(*parts, gain=gain), self.tolerance, method, deep + mild)

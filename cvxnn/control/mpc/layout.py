@@ -21,7 +21,8 @@ TRUE, LINEARISED = "true", "linearised"
 class Layout:
     """Each stage holds its inputs, the dynamics and then the terms.
 
-    The variables are the inputs of each block of steps, or with a `gain` K, the v of `u = K x + v`.
+    The variables are the inputs of each block of steps, or with a `gain` K for each block, the v of `u = K x
+    + v`.
 
     Args:
         chains: The `TRUE` dynamics, a `LINEARISED` chain whose maps `set_maps` gives, or both. Beside the
@@ -61,7 +62,7 @@ class Layout:
         goal, gain, usual = self.goal, self.gain, self.usual
         nx, nu, radii = goal.dynamics.n_states, goal.dynamics.n_inputs, self.shape.growth * usual.radii
         low, high = finite_box(goal.lower, goal.upper)
-        box = goal.box if gain is None else np.full((2, goal.horizon, nu), [[[-np.inf]], [[np.inf]]])
+        box = goal.box if gain is None else np.full((2, len(gain), nu), [[[-np.inf]], [[np.inf]]])
         variables = builder.add_variables("moves", box[0].ravel(), box[1].ravel()).reshape(-1, nu)
         middles, reach = (low + high) / 2, (high - low) / 2 if gain is None else np.full(low.shape, FAR)
         start = np.append(usual.middles[0], middles[0]), np.append(radii[0], reach[0])
@@ -69,7 +70,13 @@ class Layout:
         for term in terms:
             term.begin(builder)
         # Held inputs are passed from stage to stage, so that Newton's equations stay banded.
-        law = affine(np.eye(nu) if gain is None else np.hstack((gain, np.eye(nu))))
+        hold, laws = affine(np.eye(nu)), {}
+        for t, own in zip(goal.starts.tolist(), () if gain is None else gain, strict=False):
+            laws[t] = (
+                laws[t - 1]
+                if t - 1 in laws and (own == gain[len(laws) - 1]).all()
+                else affine(np.hstack((own, np.eye(nu))))
+            )
         states, moves, inputs = (
             dict.fromkeys(chains, x),
             dict(zip(goal.starts.tolist(), variables, strict=True)),
@@ -79,8 +86,8 @@ class Layout:
             builder.begin_stage()
             previous, u, ranges = u, moves.get(t, u), (usual.middles[t + 1], radii[t + 1])
             if gain is not None or len(moves) < goal.horizon:
-                read = u if gain is None else np.concatenate((states[TRUE], u))
-                u = builder.add_network("inputs", law, read, (middles[t], reach[t]))
+                read = np.concatenate((states[chains[0]], u)) if t in laws else u
+                u = builder.add_network("inputs", laws.get(t, hold), read, (middles[t], reach[t]))
             for chain, x in states.items():
                 if chain == TRUE:
                     states[chain] = builder.add_network(

@@ -46,7 +46,7 @@ class _Convexified:
     """A layout with a linearised chain, and its solvers."""
 
     def __init__(self, own: Layout, chains: tuple[str, ...], tolerance: float) -> None:
-        self.layout = Layout(own.goal, own.shape, own.stage, own.usual, chains)
+        self.layout = Layout(own.goal, own.shape, own.stage, own.usual, chains, own.gain)
         self._dispatcher = Dispatcher(self.layout.program, tolerance, self.layout.successors, fixed=False)
 
     def solve(
@@ -72,6 +72,8 @@ class NonconvexPlanner:
             (layout.program.upper - layout.program.lower < FAR).all(),
             is_monotone(layout.goal),
         )
+
+        self._last: Array | None = None
 
     @cached_property
     def _linear(self) -> _Convexified:
@@ -99,9 +101,16 @@ class NonconvexPlanner:
         search = _Search(self, terms, now, instance, solver, deadline, last is not None)
         certificate = PlanCertificate(layout, terms, now, Candidate(None, *self._zeros))
         starts = [] if last is None else [layout.variables(np.concatenate((last[1:], last[-1:])))]
+        if starts and layout.gain is not None:  # the variables are then not the inputs
+            moves = (
+                np.zeros(layout.gain.shape[:2])
+                if self._last is None
+                else self._last.reshape(len(layout.gain), -1)
+            )
+            starts = [np.concatenate((moves[1:], moves[-1:])).ravel()]
         if method == REAL_TIME or not self._monotone:
             search.descend(self._linear, starts, _SETTLED[method], _WARM_ROUNDS)
-        thorough, refuted = method != REAL_TIME or search.point is None, False
+        thorough, refuted = (method != REAL_TIME or search.point is None) and layout.gain is None, False
         if (thorough or global_bound) and self._monotone and self._finite:
             relaxed = self._relaxed
             floor = relaxed.solve(
@@ -120,6 +129,12 @@ class NonconvexPlanner:
         if wanted and self._finite and not (refuted or search.is_proven or late):
             method, search.solver = MIXED_INTEGER, "HIGHS"
             claim, message, late = search.search_globally()
+        self._last, certificate = (
+            search.point,
+            certificate
+            if certificate.relaxation
+            else certificate._replace(proof=Candidate(search.point, *self._zeros)),
+        )
         inputs = None if search.values is None else search.values[layout.input_nodes]
         verdict = certificate.verdict(inputs, self.tolerance) if certificate.relaxation else search.verdict
         if verdict.status == FEASIBLE and not message:

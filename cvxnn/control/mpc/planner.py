@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from cvxnn._core.arrays import Array
 from cvxnn.control.mpc.certificate import PlanCertificate
+from cvxnn.control.mpc.feedback import stabilising_gain
 from cvxnn.control.mpc.goal import Situation, Terms
 from cvxnn.control.mpc.layout import Layout
-from cvxnn.program.checker.kernel import OPTIMAL
+from cvxnn.program.checker.kernel import ERROR, FEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import PROVEN
 from cvxnn.program.evaluate import node_values
 from cvxnn.solve.answers import Answer
 from cvxnn.solve.dispatch import Dispatcher
-from cvxnn.solve.interface import Deadline
+from cvxnn.solve.interface import NATIVE, Deadline
 
 
 class Outcome(NamedTuple):
@@ -27,17 +28,21 @@ class Outcome(NamedTuple):
 
 
 class ConvexPlanner:
-    """An unstable plant is planned with feedback. If that gives no proof, as when the inputs cannot hold the
-    plant and stay on their bounds, plain inputs are tried."""
+    """An unstable plant is planned with feedback, and any other with plain inputs. If that gives no proof, as
+    when the inputs cannot hold the plant, or along a very long chain of integrators, the other form is
+    tried."""
 
     def __init__(self, layout: Layout, tolerance: float) -> None:
-        self.layout, self._tolerance = layout, tolerance
+        self.layout, self._tolerance, self._switched = layout, tolerance, False
         self._dispatcher = Dispatcher(layout.program, tolerance, layout.successors)
 
     @cached_property
-    def _plain(self) -> "ConvexPlanner":
+    def _other(self) -> "ConvexPlanner | None":
         own = self.layout
-        return ConvexPlanner(Layout(own.goal, own.shape, own.stage, own.usual), self._tolerance)
+        gain = stabilising_gain(own.goal, own.stage, True, least_growth=0.5) if own.gain is None else None
+        if gain is None and own.gain is None:
+            return None
+        return ConvexPlanner(Layout(own.goal, own.shape, own.stage, own.usual, gain=gain), self._tolerance)
 
     def solve(
         self,
@@ -48,14 +53,36 @@ class ConvexPlanner:
         last: Array | None = None,
         global_bound: bool = False,
     ) -> Outcome:
-        """The solvers keep their own start, and there is always a bound."""
+        """The solvers keep their own start, and there is always a bound. The form that served last goes
+        first."""
+        first = self._other if self._switched and self._other else self
+        outcome = first._plan(
+            terms, now, solver, deadline if self.layout.gain is None else Deadline(deadline.left() / 2)
+        )
+        if outcome.answer.status in PROVEN or self._other is None or deadline.left() <= 0:
+            return outcome
+        other = (self._other if first is self else self)._plan(terms, now, solver, deadline)
+        self._switched ^= other.answer.status in PROVEN
+        return other if other.answer.status in PROVEN or other.answer.beats(outcome.answer) else outcome
+
+    def _plan(self, terms: Terms, now: Situation, solver: str, deadline: Deadline) -> Outcome:
         layout, instance = self.layout, self.layout.instance(terms, now)
-        answer = self._dispatcher.solve(instance, solver, deadline)
-        if answer.status not in PROVEN and layout.gain is not None and not answer.late:
-            other = self._plain.solve(terms, now, solver, deadline)
-            if other.answer.status in PROVEN or other.answer.beats(answer):
-                return other
-        values = self._dispatcher.checker.work.values if answer.status == OPTIMAL else None
+        answer = self._dispatcher.solve(
+            instance, NATIVE if solver == "auto" and layout.gain is not None else solver, deadline
+        )
+        work, nodes = self._dispatcher.checker.work, layout.dynamics.nodes
+        if answer.status == OPTIMAL and work.figures[ERROR] > self._tolerance * work.scales[0]:
+            # The checker takes the biases as given, but these sums were rounded before it saw them.
+            error = 2e-16 * (abs(work.adjoints[nodes]) * work.sizes[nodes]).sum()
+            if error > self._tolerance * work.scales[0] and (
+                now.disturbances.size or now.drift.any() or now.shift.any()
+            ):
+                answer = answer._replace(status=FEASIBLE, bound=answer.bound - error)
+        values = (
+            work.values
+            if answer.status == OPTIMAL and self._dispatcher.checker.point is answer.point
+            else None
+        )
         if values is None and answer.point is not None:
             values = node_values(layout.program, instance.tuning, answer.point)
         return Outcome(answer, values, PlanCertificate(layout, terms, now, answer.proof))

@@ -98,12 +98,15 @@ def _restore_plan(header: dict[str, Any], arrays: dict[str, Array], dynamics: Dy
     now = Situation(
         **absent | _checked(_within("now/", arrays), dict(zip(Situation._fields, shapes, strict=True)))
     )
+    if not 1 <= float(header["growth"]) < math.inf:
+        raise InputError("growth must be 1 or more.")
     shape = shape_of(goal, terms)._replace(
         has_previous=now.previous is not None, growth=float(header["growth"])
     )
     parts, gain = (goal, shape, stage, usual_states(goal, stage)), arrays.get("gain")
     layout = Layout(
-        *parts, gain=None if gain is None else _checked({"gain": gain}, {"gain": (nu, nx)})["gain"]
+        *parts,
+        gain=None if gain is None else _checked({"gain": gain}, {"gain": (len(goal.starts), nu, nx)})["gain"],
     )
     own = {name: as_array(array, name) for name, array in _within("proof/", arrays).items()}
     proof = Candidate(own.get("point"), own["node_duals"], own["row_duals"], own.get("ray"))

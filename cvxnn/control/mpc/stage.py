@@ -111,7 +111,7 @@ def usual_states(goal: Goal, stage: Stage) -> Usual:
     radii = np.maximum(radii, radii[min(steps, 4)])
     if region:
         radii = np.maximum(radii, (region.upper - region.lower)[:nx] / 2)
-    radii = np.maximum(radii, 1e-3 * abs(middles))
+    radii = np.where(radii > 1e-14 * abs(middles), radii, 1e-3 * abs(middles))
     radii = np.where(radii > 0, radii, radii.max() or 1.0)
     model = dynamics.model
     pull = abs(model.input_weights[0][:, nx + nu :])

@@ -12,12 +12,11 @@ from cvxnn.program.checker.kernel import ERROR, LEVEL, judge
 from cvxnn.program.checker.repair import Repair
 from cvxnn.program.checker.tolerances import ROUNDING
 from cvxnn.program.evaluate import Work, new_work
-from cvxnn.program.fractions import as_floats, is_semidefinite
+from cvxnn.program.fractions import EXACT_SPLIT, as_floats, is_semidefinite
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance
 
 _ROUNDS = 3
-_EXACT_SPLIT = 24  # inputs, up to which fractions quickly tell whether a quadratic cost is convex
 
 
 class Assessment(NamedTuple):
@@ -67,7 +66,10 @@ def constant_floor(matrices: Matrices, instance: Instance) -> Fraction | None:
 def assess(
     matrices: Matrices, instance: Instance, candidate: Candidate, x: Array, allowed: float, plain: Work
 ) -> Assessment:
-    """Judge a candidate at `x`. `plain` comes from `judge` there, on the program as it is."""
+    """Judge a candidate at `x`. `plain` comes from `judge` there, on the program as it is.
+
+    With no point, any gap below zero will do.
+    """
     original, has_point, d, count = (
         matrices.program,
         candidate.point is not None,
@@ -96,40 +98,43 @@ def assess(
     excess = (misses + ROUNDING * (abs(rows) @ work.sizes[:size]) + row_residues)[:count]
     promising = bool(gap - work.figures[ERROR] - residue <= allowed)
     convex = not len(original.quadratic) or _is_definite(original.quadratic, curvatures)
-    convex = convex or (d <= _EXACT_SPLIT and is_semidefinite(original.quadratic.tobytes(), d))
+    convex = convex or (d <= EXACT_SPLIT and is_semidefinite(original.quadratic.tobytes(), d))
     best = np.inf
     if has_point and convex and (floor := constant_floor(matrices, given)) is not None:
         # The constant holds the objective at the point as it rounds, and `rest` what that leaves out.
         best = float(Fraction(constant) - floor) + rest + value + work.figures[ERROR] + residue
     if has_point and not convex:
-        reach = abs(rows[count:]) @ np.pad(np.maximum(below, above), (0, size - d))
-        sag = ROUNDING * curvatures @ reach**2
+        sag = original.split_errors @ np.where(original.split_errors > 0, np.maximum(below, above), 0) ** 2
         residue, gap = residue + sag, gap + sag
-    if not np.isfinite(gap + slopes.sum()):
-        return Assessment(constant + (rest + value), best, excess, promising)
-    budget = max(allowed - gap, 0.0) / 4
-    multipliers = np.concatenate(
-        ([has_point], row_duals[1:count], 2 * curvatures * misses[count:] * has_point)
-    )
-    repair = Repair(matrices, instance, work.sums[:size], misses, work.adjoints[:size], multipliers, budget)
-    errors = repair.slope_errors()
+    # Margins hold only for the multipliers as they are, so each round finds them afresh.
     for attempt in range(_ROUNDS):
         if attempt:
             _, gap, slopes = evaluate()
+        if not np.isfinite(gap + slopes.sum()):
+            break
+        allowed = allowed if has_point else min(gap / 2, 0.0)
+        budget, shifts = (
+            max(allowed - gap, 0.0) / 4,
+            row_duals[count:] / np.where(curvatures > 0, 2 * curvatures, 1),
+        )
+        squares = 2 * curvatures * (misses[count:] + shifts) * has_point
+        multipliers = np.concatenate(([has_point], row_duals[1:count], squares))
+        repair = Repair(
+            matrices, instance, work.sums[:size], misses, work.adjoints[:size], multipliers, budget
+        )
+        errors = repair.slope_errors()
         losses = loss_over_box(slopes, errors, below, above)
         best, loose = min(best, gap + losses.sum()), losses > budget / d
         if best <= allowed or not (budget > 0 and repair.fits):
             break
-        if attempt:
-            sizes, shifts = np.where(loose, abs(slopes) + errors, 0), row_duals[count:] / (2 * curvatures)
-            cost, kept = repair.cost_of_removing(sizes, shifts)
-            left = loss_over_box(np.where(loose, 0, slopes), np.where(loose, 0, errors) + kept, below, above)
-            if (best := min(best, gap + cost + left.sum())) <= allowed:
-                break
-        else:
-            repair.factorise(own_margins(slopes, loose, below, above, budget / d))
+        repair.factorise(own_margins(slopes, loose, below, above, budget / d))
+        cost, kept = repair.cost_of_removing(np.where(loose, abs(slopes) + errors, 0), shifts)
+        left = loss_over_box(np.where(loose, 0, slopes), np.where(loose, 0, errors) + kept, below, above)
+        if (best := min(best, gap + cost + left.sum())) <= allowed:
+            break
         nodes, changes = repair.change(np.where(loose, slopes, 0))
         node_duals, row_duals = work.adjoints[:size] + nodes, row_duals + changes
+        row_duals[:count] = row_duals[:count].clip(0)
     return Assessment(constant + (rest + value), best, excess, promising)
 
 

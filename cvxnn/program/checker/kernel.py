@@ -92,8 +92,7 @@ def judge(
     for i in range(len(x)):
         slope, low, high = work.adjoints[i], program.lower[i], program.upper[i]
         feasible &= low <= x[i] <= high
-        if slope != 0:
-            bound += slope * ((low if slope > 0 else high) - x[i])
+        bound += slope * ((low if slope > 0 else high) - x[i]) if high - low < np.inf else -np.inf
     if not abs(bound) < np.inf:
         bound = -np.inf
     if not has_point:

@@ -55,9 +55,10 @@ def assess(
         slopes, gap = work.adjoints[:d], value - level + sag
         losses = loss_over_box(slopes, 0 * slopes, below, above)
         best = min(best, gap + losses.sum(), np.inf if floor is None or sag else value - floor)
-        if best <= allowed or gap >= allowed:
+        goal = Fraction(allowed) if has_point else gap / 2  # with no point, any gap below zero will do
+        if best <= goal or gap >= goal:
             break
-        share = float(Fraction(allowed) - gap) / 4 / d
+        share = float(goal - gap) / 4 / d
         loose = (losses > Fraction(share)).astype(bool)
         largest = abs(slopes[loose]).max(initial=0)
         if not 0 < largest < previous:

@@ -2,8 +2,8 @@
 
 A slope of 1e-16 costs 1e4 over a box of 1e20, and everything over an infinite one. But each multiplier θ that
 lies inside its range has some margin, and moving it changes the slopes by the gradient J of its ReLU's p, its
-row or its square. A variable can itself keep a slope of `budget / distance to its bounds`. So the least
-change
+row or its square. A variable can itself keep a slope of `budget / distance to its bounds`. So the
+least change
 
     minimise ‖u‖  subject to  Σ margin[k] u[k] J[k] = −slopes,      θ[k] += margin[k] u[k]
 
@@ -14,8 +14,7 @@ variables, with a QR factorisation in place of a basis.
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
+from scipy import linalg
 
 from cvxnn._core.arrays import Array
 from cvxnn.program.checker.tolerances import ROUNDING
@@ -24,6 +23,7 @@ from cvxnn.program.program import Instance
 
 MOST_ENTRIES = 30_000_000
 """Nodes and rows times variables, up to which the dense J is formed."""
+_MOST_WORK, _MOST_PIVOTING = 4e9, 5e8  # rows of J times variables squared; a few tenths of a second each
 _SMALL = 0.01  # a change that is not carried out must use at most this share of any margin
 
 
@@ -62,11 +62,7 @@ class Repair:
         self._slopes = np.where(hidden & (sums <= 0), leaks, 1.0)
         np.divide(adjoints, most, out=self._slopes, where=hidden & (most > 0))
         self._noise = ROUNDING * terms * self._slopes
-        # The passes as one triangular system: (I − matrix · slopes) Δp = Δx.
-        every = np.arange(size)
-        places = np.concatenate((every, matrices.nodes)), np.concatenate((every, sources))
-        entries = np.concatenate((np.ones(size), -entries * self._slopes[sources]))
-        self._passes = splu(sparse.csc_array((entries, places), (size, size)), "NATURAL", 0.0)
+        self._passes = matrices.passes(instance.tuning, self._slopes)
 
         margins = np.minimum(adjoints - leaks * most, most - adjoints) - 4 * ROUNDING * terms
         squares = np.sqrt(4 * np.maximum(program.curvatures, 0) * budget) * multipliers[0]
@@ -79,7 +75,8 @@ class Repair:
     @property
     def fits(self) -> bool:
         """Whether the program is small enough for `change` and `cost_of_removing`."""
-        return len(self._margins) * self._d <= MOST_ENTRIES
+        work = np.count_nonzero(self._margins) * self._d**2
+        return bool(len(self._margins) * self._d <= MOST_ENTRIES and work <= _MOST_WORK)
 
     def slope_errors(self) -> Array:
         """How far rounding may have moved each variable's slope. Absolute values would grow without end along
@@ -98,16 +95,18 @@ class Repair:
         self._lengths = abs(matrix).max(axis=0, initial=0.0)
         self._lengths[self._lengths == 0] = 1
         self._matrix = matrix / self._lengths
-        vars(self).pop("_inverse", None)
+        self._matrix[abs(self._matrix) < 1e-100] = 0  # products of such numbers are slow
 
     @cached_property
     def _inverse(self) -> tuple[Array, Array]:
         """u for a unit slope in each variable, and the variables whose slope cannot be changed alone."""
         inverse, stuck = np.zeros(self._matrix.shape), np.ones(self._d, bool)
-        if len(inverse):
-            order = np.argsort(
-                -abs(self._matrix).max(axis=1)
-            )  # large rows first keeps the small ones' digits
+        if inverse.size * self._d > _MOST_PIVOTING / 100:  # the normal equations are quicker, if they will do
+            factor, failed = linalg.lapack.dpotrf(gram := self._matrix.T @ self._matrix)
+            if not failed and linalg.lapack.dpocon(factor, abs(gram).sum(axis=0).max())[0] > 1e-10:
+                return -linalg.cho_solve((factor, False), self._matrix.T).T / self._lengths, ~stuck
+        if 0 < inverse.size * self._d <= _MOST_PIVOTING:
+            order = np.argsort(-abs(self._matrix).max(axis=1))  # large rows first, for the small ones' sake
             q, r, pivots = linalg.qr(self._matrix[order], mode="economic", pivoting=True, check_finite=False)
             rank = int((abs(r.diagonal()) > 1e-13).sum())
             solved = linalg.solve_triangular(r[:rank, :rank], q[:, :rank].T, check_finite=False)

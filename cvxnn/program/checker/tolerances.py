@@ -2,13 +2,14 @@
 
 A row, or the objective, may miss by `tolerance` times its scale at the answer:
 
-    scale = terms + min(1e-6 · size, 50 · terms + 20) + 1e-4 · min(spread, 1)
+    scale = min(terms, spread, strict) + min(resolution, 50 min(terms, spread) + 20) + 1e-4 min(spread, 1)
 
 `terms` adds up what the user sees there: priced inputs, outputs less their constants, and squares. A penalty
-that is not incurred adds nothing. `terms` is cut down to the `spread` over the box, which takes offsets out.
-`size` adds up all that was summed on the way, so the second part is what float64 can resolve at the answer.
-The third serves an optimum of zero. Both are capped in the user's units, so no box, offset or penalty takes
-the scale past 51 · terms + 21.
+that is not incurred adds nothing, and prices and squares that cancel count by their net slope. For the
+objective it is at most its own size plus 100. `spread` is how much the quantity varies over the box. Linear
+terms may hold an offset, which cannot be told from large units, so `strict` discounts all beyond 100: wholly
+for a row, and a thousandfold for the objective. `resolution` is a share of all that was summed on the way,
+for what float64 cannot resolve at the answer. The last part serves an optimum of zero.
 """
 
 import numpy as np
@@ -44,16 +45,9 @@ def row_size(program: Program, row: int, sizes: Array) -> float:
 
 
 @inline_subroutine
-def _scale(terms: float, size: float, spread: float, strict: float) -> float:
-    """In a needlessly wide box an offset cannot be told from large units, so there the `strict` terms
-    count."""
+def _scale(terms: float, resolution: float, spread: float, strict: float) -> float:
     terms = min(terms, spread)
-    resolution = min(1e-6 * size, 50 * terms + 20)
-    return (
-        (min(terms, strict) if spread > 1e4 * terms else terms)
-        + resolution
-        + 1e-4 * min(spread + 1e-100, 1.0)
-    )
+    return min(terms, strict) + min(resolution, 50 * terms + 20) + 1e-4 * min(spread + 1e-100, 1.0)
 
 
 @lean_subroutine
@@ -96,15 +90,17 @@ def measure(program: Program, instance: Instance, work: Work) -> None:
 
     for row in range(1, len(limits)):
         terms, size = row_size(program, row, shares), row_size(program, row, sizes)
-        work.scales[row] = _scale(terms, size, program.row_scales[row], 100.0)
+        work.scales[row] = _scale(terms, 2e-7 * size, program.row_scales[row], 100.0)
     linear, squares, size, slopes = row_size(program, OBJECTIVE, shares), 0.0, 0.0, amounts
     for j in range(
         len(cost), len(program.leaks)
     ):  # by its multiplier, a penalty counts as what it holds back
         size += abs(work.adjoints[j]) * sizes[j] if program.leaks[j] < 1 else 0.0
     net = linear
+    value = row_value(program, OBJECTIVE, work.values)
     for i in range(len(cost)):
         linear += abs(cost[i]) * sizes[i]
+        value += cost[i] * work.values[i]
         slopes[i] = cost[i]
     size += linear
     for k in range(len(targets)):
@@ -121,11 +117,11 @@ def measure(program: Program, instance: Instance, work: Work) -> None:
     # Prices and squares of inputs far from zero cancel, as in an expanded (x − a)². Their net slope counts.
     for i in range(len(cost)):
         net += abs(slopes[i]) * sizes[i]
-    terms, strict = linear + squares, min(linear, 100.0) + 1e-3 * linear + squares
+    terms, spread = linear + squares, objective_spread(program, cost)
     if net < 1e-2 * terms:
-        terms = max(net, 1e-4 * terms)
-        strict = 100.0 + 1e-3 * terms
-    work.scales[0] = _scale(terms, size, objective_spread(program, cost), strict)
+        terms = linear = max(net, 1e-4 * terms)
+    strict = terms - linear + min(linear, 100 + 1e-3 * linear)
+    work.scales[0] = _scale(min(terms, abs(value + squares) + 100), 1e-6 * size, spread, strict)
 
 
 @lean_subroutine
@@ -159,5 +155,7 @@ def rounding_errors(
             slope += abs(row_duals[row]) if row < len(row_duals) else 0.0
             size, reach = row_size(program, row, sizes) + abs(targets[k]), row_size(program, row, spans)
             near += slope * size
-            far += slope * reach + (curvature * (size + reach) ** 2 if len(program.quadratic) else 0.0)
+            far += slope * reach
+        for i in range(len(program.split_errors)):
+            far += program.split_errors[i] / ROUNDING * (sizes[i] + 2 * spans[i]) ** 2
     return ROUNDING * near, ROUNDING * far

@@ -48,9 +48,11 @@ class Checker:
 
     Attributes:
         rational_tries: How many more times it turns to fractions unasked, where float64 cannot decide.
+        point: The one at which that pass was made.
     """
 
     rational_tries = 2
+    point: Array | None = None
 
     def __init__(self, program: Program, tolerance: float) -> None:
         self.program, self.tolerance, self.work = program, tolerance, new_work(program)
@@ -68,7 +70,7 @@ class Checker:
         status, value, bound = judge(
             self.program, instance, point is not None, x, node_duals, row_duals, self.tolerance, self.work
         )
-        allowed = self.tolerance * self.work.scales.item(0)
+        self.point, allowed = point, self.tolerance * self.work.scales.item(0)
         return Verdict(status, np.nan if status == FAILED else value, bound, allowed)
 
     def check(self, instance: Instance, candidate: Candidate, exact: bool = False) -> Verdict:
@@ -105,15 +107,29 @@ class Checker:
     ) -> Assessment:
         from cvxnn.program.checker import centred, rational
 
+        def enough(found: Assessment) -> bool:
+            return found.gap < 0 if candidate.point is None else found.gap <= allowed
+
+        tried = []
         if not exact:
-            found = centred.assess(self.matrices, instance, candidate, x, allowed, self.work)
+            tried = [centred.assess(self.matrices, instance, candidate, x, allowed, self.work)]
             small = len(self.matrices.weights) + len(self.program.row_nodes) <= _EXACT_WEIGHTS
-            if found.gap <= allowed or not (found.promising and small and len(x) <= _EXACT_VARIABLES):
-                return found
-            if not self.rational_tries:
-                return found
+            small = small and len(self.program.layers) <= _EXACT_VARIABLES
+            if enough(tried[0]) or not (
+                tried[0].promising and small and len(x) <= _EXACT_VARIABLES and self.rational_tries
+            ):
+                return tried[0]
             self.rational_tries -= 1
-        return rational.assess(self.matrices, instance, candidate, x, allowed)
+        # A multiplier that rounding left just inside an end of its range may have to be on it.
+        duals = candidate.node_duals
+        snapped = np.where(abs(duals) > 1e-12 * abs(duals).max(), duals * (1 + 1e-12), 0.0)
+        for own in (duals, snapped) if duals.any() else (duals,):
+            tried.append(
+                rational.assess(self.matrices, instance, candidate._replace(node_duals=own), x, allowed)
+            )
+            if enough(tried[-1]):
+                break
+        return min(reversed(tried), key=lambda found: found.gap)
 
     def _confirm(
         self, instance: Instance, rounded: Instance, candidate: Candidate, quick: Verdict, exact: bool
@@ -140,7 +156,7 @@ class Checker:
         self, instance: Instance, rounded: Instance, candidate: Candidate, quick: Verdict, exact: bool
     ) -> Verdict:
         """The careful verdict on a claim that there is no point: near the origin, and then at the bounds that
-        the minorant leans on. Half of its level may be spent on the box."""
+        the minorant leans on."""
         program, work, origin = self.program, self.work, self._origin
         slopes = work.adjoints[: len(origin)]
         ends = np.where(slopes > 0, program.lower, program.upper)
@@ -149,9 +165,6 @@ class Checker:
         for x in (origin, leaning) if (leaning != origin).any() else (origin,):
             self.quick(rounded, candidate, x)
             level, error, _ = work.figures
-            if (
-                0 < level + error < np.inf
-                and self._assess(instance, candidate, x, -abs(level) / 2, exact).gap < 0
-            ):
+            if 0 < level + error < np.inf and self._assess(instance, candidate, x, 0.0, exact).gap < 0:
                 return Verdict(INFEASIBLE, np.nan, np.inf, 0.0)
         return REJECTED

@@ -13,10 +13,13 @@ from scipy import sparse
 
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, atomic_write
+from cvxnn.program.checker.verdict import TOLERANCE
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Instance, Program
 from cvxnn.program.standard_form import StandardForm
+from cvxnn.solve.dispatch import Dispatcher
 from cvxnn.solve.external.highs import as_lp, new_highs
+from cvxnn.solve.interface import Deadline
 from cvxnn.solve.rescaling import narrowed
 
 _NEGATED = b"* A maximisation, written as the minimisation of its negative. Negate the objective's value.\n"
@@ -40,7 +43,9 @@ def export(
     suffix = Path(path).suffix.lower()
     if suffix not in (".lp", ".mps"):
         raise InputError(f"Cannot export to {path}. End the name with .lp or .mps.")
-    form = StandardForm(Matrices(narrowed(program, instance)), instance)
+    # A box that is far too wide says nothing about scale, so the columns are centred on a solution.
+    point = Dispatcher(program, TOLERANCE).solve(instance, "auto", Deadline(10)).point
+    form = StandardForm(Matrices(narrowed(program, instance, point)), instance)
     d, n, sense = len(program.lower), len(program.leaks), sign if suffix == ".lp" else 1
     hessian, slopes, constant = (sense * form.scale * part for part in form.quadratic_form())
     units = form.units[:d]
