@@ -72,6 +72,7 @@ def test_solves_take_any_form_of_array(plant, method):
         problem = cvxnn.Problem(
             plant,
             (form(-np.ones(2)), form(np.ones(2))),
+            within_data=False,
             objective=form(np.array([1.0, 2.0])),
             limits=[cvxnn.Limit(model=other, at_most=other.predict([[0, 0]])[0])],
             inequalities=(form(np.array([[1.0, 2.0], [0.0, 0.0], [3.0, -1.0]])), form(np.ones(3))),

@@ -59,7 +59,7 @@ def test_random_problems_agree_with_cvxpy(seed):
 def test_warm_solves_equal_an_lp_written_apart(plant, method):
     rng = np.random.default_rng(0)
     lp = DirectLP(plant, -np.ones(2), np.ones(2))
-    problem, peer = cvxnn.Problem(plant, (-1, 1), objective="cost"), Highs(lp)
+    problem, peer = cvxnn.Problem(plant, (-1, 1), objective="cost", within_data=False), Highs(lp)
     for context in rng.normal(size=(10, 2)).repeat(3, axis=0):
         cost = rng.normal(size=2) * 0.2
         result = solve_by(method, problem, context=context, linear_cost=cost)

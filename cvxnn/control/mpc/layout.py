@@ -70,13 +70,10 @@ class Layout:
         for term in terms:
             term.begin(builder)
         # Held inputs are passed from stage to stage, so that Newton's equations stay banded.
-        hold, laws = affine(np.eye(nu)), {}
-        for t, own in zip(goal.starts.tolist(), () if gain is None else gain, strict=False):
-            laws[t] = (
-                laws[t - 1]
-                if t - 1 in laws and (own == gain[len(laws) - 1]).all()
-                else affine(np.hstack((own, np.eye(nu))))
-            )
+        hold, gains = affine(np.eye(nu)), np.zeros((0, nu, nx)) if gain is None else gain
+        models = {own.tobytes(): own for own in gains}
+        shared = {key: affine(np.hstack((own, np.eye(nu)))) for key, own in models.items()}
+        laws = {t: shared[own.tobytes()] for t, own in zip(goal.starts.tolist(), gains, strict=False)}
         states, moves, inputs = (
             dict.fromkeys(chains, x),
             dict(zip(goal.starts.tolist(), variables, strict=True)),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cvxnn._core.arrays import Array
 from cvxnn.program.centring import centre
 from cvxnn.program.checker.kernel import ERROR, LEVEL, judge
-from cvxnn.program.checker.repair import Repair
+from cvxnn.program.checker.repair import RESOLVED, Repair
 from cvxnn.program.checker.tolerances import ROUNDING
 from cvxnn.program.evaluate import Work, new_work
 from cvxnn.program.fractions import EXACT_SPLIT, as_floats, is_semidefinite
@@ -120,7 +120,14 @@ def assess(
         squares = 2 * curvatures * (misses[count:] + shifts) * has_point
         multipliers = np.concatenate(([has_point], row_duals[1:count], squares))
         repair = Repair(
-            matrices, instance, work.sums[:size], misses, work.adjoints[:size], multipliers, budget
+            matrices,
+            instance,
+            work.sums[:size],
+            misses,
+            work.adjoints[:size],
+            multipliers,
+            budget,
+            rounded=True,
         )
         errors = repair.slope_errors()
         losses = loss_over_box(slopes, errors, below, above)
@@ -140,4 +147,4 @@ def assess(
 
 def _is_definite(matrix: Array, curvatures: Array) -> bool:
     """Whether rounding the split is lost in the curvature, in every direction that the matrix bears on."""
-    return len(curvatures) == np.count_nonzero(matrix.diagonal()) and curvatures.min() > 1e-9
+    return len(curvatures) == np.count_nonzero(matrix.diagonal()) and curvatures.min() > RESOLVED

@@ -24,6 +24,8 @@ from cvxnn.program.program import Instance
 MOST_ENTRIES = 30_000_000
 """Nodes and rows times variables, up to which the dense J is formed."""
 _MOST_WORK, _MOST_PIVOTING = 4e9, 5e8  # rows of J times variables squared; a few tenths of a second each
+RESOLVED = 1e-9
+"""The least curvature of a split, at a unit diagonal, that its rounding leaves about right."""
 _SMALL = 0.01  # a change that is not carried out must use at most this share of any margin
 
 
@@ -36,6 +38,8 @@ class Repair:
         adjoints: The variables' slopes, then each node's multiplier after clipping.
         multipliers: For every row: 1 or 0 for the objective, the limits' duals, and the squares' slopes.
         budget: What the squares, and what the variables, may each add to the gap.
+        rounded: Whether a quadratic cost was split in float64, so that its least curvatures cannot be
+            trusted.
     """
 
     def __init__(
@@ -47,6 +51,7 @@ class Repair:
         adjoints: Array,
         multipliers: Array,
         budget: float,
+        rounded: bool = False,
     ) -> None:
         program, d, count = matrices.program, len(instance.cost), len(instance.limits)
         self._rows, self._d, self._count, self._budget = matrices.rows, d, count, budget
@@ -65,7 +70,8 @@ class Repair:
         self._passes = matrices.passes(instance.tuning, self._slopes)
 
         margins = np.minimum(adjoints - leaks * most, most - adjoints) - 4 * ROUNDING * terms
-        squares = np.sqrt(4 * np.maximum(program.curvatures, 0) * budget) * multipliers[0]
+        least = RESOLVED if len(program.quadratic) and rounded else 0.0
+        squares = np.sqrt(4 * program.curvatures * (program.curvatures > least) * budget) * multipliers[0]
         self._margins = np.concatenate(
             (np.where(hidden, margins, 0).clip(0), [0], multipliers[1:count], squares)
         )
