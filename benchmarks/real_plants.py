@@ -85,11 +85,10 @@ def main():
                 results = problem.minimize_batch(contexts, threads=threads)
                 times.append(time.perf_counter() - start)
             print(f"batch of {len(results):,} on {threads} threads: {np.median(times):.3f} s")
-        saving = 1 - results.values.sum() / model.predict(logged, contexts).sum()
+        advice = results.advise(logged)
         optimal = results.statuses.count("optimal")
         print(
-            f"optimal: {optimal:,}; worst gap {max(result.gap for result in results):.1e}; "
-            f"predicted saving {saving:.1%}"
+            f"optimal: {optimal:,}; worst gap {max(result.gap for result in results):.1e}. {advice.summary}"
         )
 
         command("solve the whole log", "solve", chiller, "--contexts", log, "--out", folder / "best.csv")

@@ -2,7 +2,7 @@
 
     python -m benchmarks.training real --data DIR [--table chiller] [--seeds 5]
     python -m benchmarks.training lpcf --data DIR [--table chiller]
-    python -m benchmarks.training bowl | textbook | simulated | million
+    python -m benchmarks.training bowl | textbook | simulated | million | log
 
 The lpcf part needs only NumPy and lpcf, so it can run in an environment of its own.
 """
@@ -164,8 +164,16 @@ def million(args):
     )
 
 
+def log(args):
+    """A default fit of 15,000 rows, with one output and with three."""
+    X, y, C = simulate(15_000, 6, 2, "bowl")
+    Y = np.c_[y, X.max(axis=1), X[:, 0] + C[:, 0]] + 0.1 * np.random.default_rng(1).normal(size=(len(y), 3))
+    for outputs in (1, 3):
+        print(f"15,000 rows, {outputs} of 3 outputs: {timed_fit(X, Y[:, :outputs], C)[1]:.1f} s")
+
+
 def main():
-    parts = {part.__name__: part for part in (real, lpcf, bowl, textbook, simulated, million)}
+    parts = {part.__name__: part for part in (real, lpcf, bowl, textbook, simulated, million, log)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path, help="the folder of the real tables")

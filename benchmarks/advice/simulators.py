@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import differential_evolution
 
 from benchmarks.advice.plants import Plant
+from benchmarks.advice.search import slsqp
 
 
 class Grid(Plant):
@@ -27,11 +28,22 @@ class Grid(Plant):
         self.unknown = np.r_[regulated, self.loads, len(self.buses) + self.loads]
 
     def outputs(self, X, C):
-        parts = range(0, len(X), 500)
-        return np.vstack([self._power_flow(X[i : i + 500], C[i : i + 500]) for i in parts])
+        flows = np.vstack([self._power_flow(X[i : i + 500], C[i : i + 500]) for i in range(0, len(X), 500)])
+        return np.c_[flows[:, 0], flows[:, 1:].max(axis=1), -flows[:, 1:].min(axis=1)]
+
+    def least_cost(self, context):
+        """With a limit for each bus, the problem has no kinks."""
+
+        def scaled(X):
+            loss, levels = np.hsplit(self._power_flow(X, np.tile(context, (len(X), 1))), [1])
+            return 10 * np.hstack((loss, levels - self.caps[0], -levels - self.caps[1]))
+
+        best = slsqp(scaled, self.rule(context[None])[0], self.lower, self.upper)
+        return self.outputs(best[None], context[None])[0, 0]
 
     def _power_flow(self, X, C):
-        """Newton's method in polar form, on all rows at once."""
+        """Newton's method in polar form, on all rows at once. Returns the loss, then each load bus's
+        voltage."""
         at, unknown, count = self.generators[:, 0].astype(int), self.unknown, len(self.buses)
         demand = (self.buses[:, 2] + 1j * self.buses[:, 3]) * np.where(
             self.buses[:, 6] == 1, C[:, :1], C[:, 1:]
@@ -47,8 +59,7 @@ class Grid(Plant):
             injected = flows.sum(axis=2)
             mismatch = np.hstack(((injected - scheduled).real, (injected - scheduled).imag))[:, unknown]
             if abs(mismatch).max() < 1e-9:
-                levels = size[:, self.loads]
-                return np.c_[100 * injected.real.sum(axis=1), levels.max(axis=1), -levels.min(axis=1)]
+                return np.c_[100 * injected.real.sum(axis=1), size[:, self.loads]]
             own = injected[:, :, None] * np.eye(count)
             slopes = np.concatenate((1j * (own - flows), (own + flows) / size[:, None]), axis=2)
             jacobian = np.concatenate((slopes.real, slopes.imag), axis=1)[:, unknown][:, :, unknown]

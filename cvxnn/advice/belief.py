@@ -38,6 +38,13 @@ class Change(NamedTuple):
     deviation: Array
     total_deviation: float
 
+    @property
+    def corrected(self) -> Array:
+        """A gain that was sought out, less James and Stein's term for the optimism that is left when the
+        prior itself was fitted to the log. A loss stays as it is."""
+        gain = np.maximum(self.mean, 0)
+        return self.mean - np.minimum(gain, 2 * self.deviation**2 / np.where(gain > 0, gain, 1))
+
 
 def sources(columns: ProblemColumns, terms: Array) -> list[Source]:
     """The uncertain outputs that some row of `terms` uses."""

@@ -13,7 +13,6 @@ from cvxnn.model.columns import ProblemColumns
 # The posterior's own family of functions may be wrong. So a saving's deviation also holds this share of the
 # saving, and this share of its difference from the network's figure.
 _OF_SAVING, _OF_DISAGREEMENT = 0.05, 0.5
-_OPTIMISM = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +49,8 @@ class Decision:
         )
         doubt = np.hypot(_OF_SAVING * change.mean, _OF_DISAGREEMENT * (change.predicted - change.mean))
         doubt *= bool(self.objective.sources)
-        # James and Stein's correction, for the optimism that is left when the prior itself was fitted to the
-        # log.
-        hope = np.maximum(change.mean + priced, 0)
-        optimism = np.minimum(hope, _OPTIMISM * change.deviation**2 / np.where(hope > 0, hope, 1))
         deviation, total = np.hypot(change.deviation, doubt), np.hypot(change.total_deviation, doubt.sum())
-        return Change(change.predicted + priced, change.mean + priced - optimism, deviation, float(total))
+        return Change(change.predicted + priced, change.mean + priced, deviation, float(total))
 
     def within_bounds(self, points: Array) -> Mask:
         return (points >= self.lower) & (points <= self.upper)

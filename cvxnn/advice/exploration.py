@@ -48,7 +48,7 @@ def explore(decision: Decision, optima: Array, region: Region, random: np.random
     for reach in _BEYOND:
         further = (optima + reach * (optima - middle)).clip(lower, upper)
         saving = decision.saving(optima, further)
-        worth = saving.mean
+        worth = saving.corrected
         better = (worth > best) & decision.limits.hold(further, decision.contexts)
         beyond[better], best[better] = further[better], worth[better]
     steps = random.normal(size=(_DRAWS, count, d)).clip(-2.5, 2.5) * scatter

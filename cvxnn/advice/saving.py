@@ -148,16 +148,25 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
         reach, total_reach, notes = np.full(len(reach), np.nan), np.nan, (*notes, NO_INTERVAL)
     if fitted and (points != current).any():
         notes = (*notes, UNCONFIRMED)
-    expected = float(saving.mean.sum())
+    savings, optimism = saving.corrected, saving.mean - saving.corrected
+    # The optimism may be as large again. But a change that was chosen for its saving has shown one above
+    # zero.
+    low = np.maximum(savings - optimism - reach, np.where(best > 0, 0, -np.inf))
+    expected = float(savings.sum())
+    total = Saving(
+        expected,
+        max(expected - float(optimism.sum()) - total_reach, float(low.sum())),
+        expected + total_reach,
+    )
     return Advice(
         model.input_names,
         current,
         points,
-        saving.mean,
-        saving.mean - reach,
-        saving.mean + reach,
+        savings,
+        low,
+        savings + reach,
         tuple(reasons),
         sign * decision.expected(current),
-        Saving(expected, expected - total_reach, expected + total_reach),
+        total,
         notes,
     )

@@ -6,10 +6,11 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
 from cvxnn._core.errors import InputError
-from cvxnn._core.schedules import as_bounds
+from cvxnn._core.schedules import Bounds, Values, as_bounds
 from cvxnn.advice.margins import CONFIDENCE
 from cvxnn.model import ConvexModel
 from cvxnn.model.columns import ProblemColumns
@@ -45,12 +46,12 @@ class Limit:
 
 def state(
     model: ConvexModel,
-    bounds: Any,
-    objective: Any,
+    bounds: Bounds | None,
+    objective: str | Values | None,
     limits: Limit | Sequence[Limit],
-    inequalities: Any,
-    equalities: Any,
-    quadratic_cost: Any,
+    inequalities: tuple[Values, ArrayLike] | None,
+    equalities: tuple[Values, ArrayLike] | None,
+    quadratic_cost: Values | None,
     within_data: bool | None,
 ) -> Statement:
     """Check the arguments of `Problem`."""
@@ -90,7 +91,7 @@ def state(
     )
 
 
-def require_model(model: Any) -> None:
+def require_model(model: object) -> None:
     """Refuse anything but a frozen model."""
     if not isinstance(model, ConvexModel):
         raise InputError(

@@ -85,7 +85,23 @@ def _conflict(program: Program, certificate: Certificate) -> str:
 
 
 def standing_notes(statement: Statement) -> tuple[str, ...]:
-    """What holds for every answer: which limits were to have a margin and cannot."""
+    """What holds for every answer."""
+    return (*_without_evidence(statement), *_without_margins(statement))
+
+
+def _without_evidence(statement: Statement) -> Iterator[str]:
+    if (known := statement.columns.models[0].uncertainty) is None or not statement.objective.any():
+        return
+    inert = np.all([known.posteriors[k].inert for k in np.flatnonzero(statement.objective)], axis=0)
+    if (inert | np.array(known.follows_rule)).all():
+        yield (
+            "The log does not show what the inputs do to the objective, so an optimum of the model is no "
+            "reason to change them."
+        )
+
+
+def _without_margins(statement: Statement) -> tuple[str, ...]:
+    """Which limits were to have a margin and cannot."""
     if statement.confidences is None or not statement.confidences.any():
         return ()
     models = statement.columns.models

@@ -41,6 +41,7 @@ def test_a_log_without_evidence_gives_no_advice(boiler, load, kind, reason):
     advice = cvxnn.Problem(model, boiler.bounds).advise(load, current=boiler.rule(load))
     assert not advice.changed.any() and not advice.savings.any()
     assert all(reason in text for text in advice.reasons)
+    assert "no reason to change" in cvxnn.minimize(model, context=0.5).notes[0]
     assert "'gas', 'air'" in model.report.notes[-1]
 
 

@@ -5,7 +5,7 @@ from scipy.stats import multivariate_normal
 from cvxnn._core.holdout import correlation_time
 from cvxnn.model.basis import Basis
 from cvxnn.nn.fitting.bayes import evidence
-from cvxnn.nn.fitting.bayes.regression import BayesianFit
+from cvxnn.nn.fitting.bayes.fit import BayesianFit
 
 
 def posterior(rows, targets, ages=None):

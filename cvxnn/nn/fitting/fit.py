@@ -13,14 +13,14 @@ from cvxnn.model import ConvexModel, FitReport, Region
 from cvxnn.model.rules import CURVATURES, as_leak
 from cvxnn.nn import options
 from cvxnn.nn.fitting import notes
-from cvxnn.nn.fitting.bayes.regression import MOST_CURVED_COLUMNS
+from cvxnn.nn.fitting.bayes.fit import MOST_CURVED_COLUMNS
 from cvxnn.nn.fitting.data import check_distinct, check_labels, read_rows
-from cvxnn.nn.fitting.distil import distil
+from cvxnn.nn.fitting.focus.distil import distil
+from cvxnn.nn.fitting.focus.teachers import MOST_OUTPUTS, Teachers
 from cvxnn.nn.fitting.losses import METRICS, error, score
 from cvxnn.nn.fitting.regression import Candidate, Regression, Settings
 from cvxnn.nn.fitting.rule import fit_rule
 from cvxnn.nn.fitting.split import split
-from cvxnn.nn.fitting.teachers import MOST_OUTPUTS, Teachers
 from cvxnn.nn.modules.networks import CONTEXT_HIDDEN, ICNN
 from cvxnn.nn.training import with_gradients, without_autocast
 

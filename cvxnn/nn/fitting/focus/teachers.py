@@ -10,9 +10,9 @@ from cvxnn._core.progress import progress_bar
 from cvxnn.model import Region
 from cvxnn.model.posterior import Posterior
 from cvxnn.model.uncertainty import Uncertainty
-from cvxnn.nn.fitting.bayes.regression import BayesianFit
+from cvxnn.nn.fitting.bayes.fit import BayesianFit
+from cvxnn.nn.fitting.focus.optima import with_other_inputs
 from cvxnn.nn.fitting.losses import score
-from cvxnn.nn.fitting.optima import with_other_inputs
 from cvxnn.nn.fitting.regression import Candidate, Regression
 from cvxnn.nn.fitting.rule import only_follows
 

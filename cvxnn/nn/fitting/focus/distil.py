@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from cvxnn.model import Region
-from cvxnn.nn.fitting.optima import CLOUD_SIZE, clouds_round_optima, posterior_means, with_other_inputs
+from cvxnn.nn.fitting.focus.optima import CLOUD_SIZE, clouds_round_optima, posterior_means, with_other_inputs
+from cvxnn.nn.fitting.focus.teachers import Teachers
 from cvxnn.nn.fitting.regression import Regression
-from cvxnn.nn.fitting.teachers import Teachers
 from cvxnn.nn.modules.networks import ICNN
 
 _ROWS, _FILL, _LEVEL = 0.4, 0.8, 0.3

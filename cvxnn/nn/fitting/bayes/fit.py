@@ -38,6 +38,11 @@ class BayesianFit:
         training: The rows that choose the blocks and their variances.
         sign: 1 if the output is expected to be convex, −1 if concave.
         zero: The target that stands for an output of zero.
+
+    Attributes:
+        curved: Whether the evidence is decisively against an affine fit.
+        noise: The variance of a row's error.
+        memory: In a series, the correlation of a row's error with the one before.
     """
 
     def __init__(
@@ -55,38 +60,48 @@ class BayesianFit:
         self.rows, self.targets, self.weights, self.ages = rows, targets, weights, ages
         self.training, self.n_inputs, self.memory, self.widening = training, n_inputs, 0.0, 1.0
         shuffled = random.permutation(np.flatnonzero(training))
-        sample, varying = shuffled[:_SEARCH_ROWS], np.flatnonzero(np.ptp(rows, axis=0))
-        blocks = list(polynomial_blocks(varying[varying < n_inputs], varying[varying >= n_inputs]))
-        curves = rows.shape[1] <= MOST_CURVED_COLUMNS and np.ptp(targets[sample]) > 0
-        if curves:
-            gain = fit_gain(rows[sample], targets[sample] - zero, n_inputs)
-            level = (targets[sample] - zero) / np.exp(rows[sample] @ gain)
-            rates = fit_rates(rows[sample], (level - level.mean()) / (level.std() or 1))
-            blocks += bump_blocks(rows[shuffled], rates * np.isin(range(len(rates)), varying), gain, n_inputs)
-        affine = self._search([block for block in blocks if block.degree == 1], sample)
-        best = self._pruned(self._search(blocks, sample))
-        smooth = chosen = self.blocks
-        for kinks in self._kinks(sample[:_KINK_ROWS], best.noise, sign, random) if curves else ():
-            rival = self._search([*smooth, kinks], sample)
+        sample = shuffled[:_SEARCH_ROWS]
+        curves = rows.shape[1] <= MOST_CURVED_COLUMNS and bool(np.ptp(targets[sample]))
+        offered = self._smooth_blocks(shuffled, zero, curves)
+        affine = self._search([block for block in offered if block.degree == 1], sample)
+        best = self._pruned(self._search(offered, sample))
+        smooth, kinks = list(self.blocks), list[Block]()
+        for block in self._kinks(sample[:_KINK_ROWS], best.noise, sign, random) if curves else ():
+            rival = self._search([*smooth, block], sample)
             if rival.log_evidence > best.log_evidence + _DECISIVE:
-                chosen, best = [*smooth, kinks], rival
+                kinks, best = [block], rival
         self.curved = best.log_evidence > affine.log_evidence + _DECISIVE
-        self._use(chosen)
+        self._use(smooth + kinks)
         self.weights = weights * self._precisions(best, sample)
-        ordered = np.sort(shuffled)
-        if ages is not None:
-            memory = float(likeness(self._residuals(best, ordered)[1]))
+        # All the rows may show a use for blocks that the sample could not.
+        self._fit_training_rows((offered if len(shuffled) > len(sample) else smooth) + kinks, best)
+
+    def _smooth_blocks(self, shuffled: Indices, zero: float, curves: bool) -> list[Block]:
+        varies, d = np.ptp(self.rows, axis=0) > 0, self.n_inputs
+        blocks = list(polynomial_blocks(np.flatnonzero(varies[:d]), d + np.flatnonzero(varies[d:])))
+        if curves:
+            rows, sizes = self.rows[shuffled[:_SEARCH_ROWS]], self.targets[shuffled[:_SEARCH_ROWS]] - zero
+            gain = fit_gain(rows, sizes, d)
+            level = sizes / np.exp(rows @ gain)
+            rates = fit_rates(rows, (level - level.mean()) / (level.std() or 1))
+            blocks += bump_blocks(self.rows[shuffled], rates * varies, gain, d)
+        return blocks
+
+    def _fit_training_rows(self, blocks: Sequence[Block], earlier: Solution) -> None:
+        """Go on from a solution on a sample, whose blocks are in use."""
+        ordered, chosen = np.flatnonzero(self.training), self.blocks
+        if self.ages is not None:
+            memory = float(likeness(self._residuals(earlier, ordered)[1]))
             self.memory = min(memory, _MOST_MEMORY) if memory > 2 / np.sqrt(len(ordered)) else 0.0
-        if len(ordered) > len(sample):  # all the rows may show what the sample could not
-            self._use([*blocks, *chosen[len(smooth) :]])
-        self.moments = self._moments(ordered)
-        start = self._starting_variances(chosen, best)
-        solution = self._pruned(evidence.maximise_evidence(self.moments, self.groups, start, best.noise, 12))
+        self._use(blocks)
+        self.moments, start = self._moments(ordered), self._starting_variances(chosen, earlier)
+        solution = self._pruned(
+            evidence.maximise_evidence(self.moments, self.groups, start, earlier.noise, 12)
+        )
         self.noise, repeats = solution.noise, 1.0
-        if ages is not None:  # whatever still lasts over several rows makes those rows tell less
-            repeats = correlation_time(
-                self._whitened(self._residuals(solution, ordered)[1][:, None], ordered)[:, 0]
-            )
+        if self.ages is not None:  # whatever still lasts over several rows makes those rows tell less
+            news = self._whitened(self._residuals(solution, ordered)[1][:, None], ordered)
+            repeats = correlation_time(news[:, 0])
         self.solution = evidence.solve(self.moments, solution.variances, solution.noise * repeats)
 
     def _use(self, blocks: Sequence[Block]) -> None:
@@ -200,6 +215,8 @@ class BayesianFit:
         them."""
         # The kinks' posterior is that of a linearisation, which knows of no other places for them.
         self.widening = _KINK_WIDENING if len(self.basis.maxima) else 1.0
+        # The more weights a row has to decide, the more rests on a prior that the same rows chose.
+        self.widening *= 1 + self.solution.decided.sum() / self.moments.rows
         if len(held := np.flatnonzero(~self.training)):
             moments = self._moments(held)
             self.widening = max(self.widening, evidence.widening(self.solution, self.noise, moments))
