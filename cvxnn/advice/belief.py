@@ -64,9 +64,9 @@ class Belief:
     def __init__(self, columns: ProblemColumns, terms: Array) -> None:
         self.columns, self.terms, self.sources = columns, terms, sources(columns, terms)
 
-    def level(self, points: Array, contexts: Array) -> Level:
+    def level(self, points: Array, contexts: Array, tunings: Array | None = None) -> Level:
         """Each of shape (points, sums)."""
-        table = self.columns.table(points, contexts)
+        table = self.columns.table(points, contexts, tunings)
         predicted, variances = table @ self.terms.T, np.zeros(table.shape)
         for source in self.sources:
             moments = source.posterior.level(source.points(points, contexts))

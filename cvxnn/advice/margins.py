@@ -21,8 +21,8 @@ from cvxnn.model.columns import ProblemColumns
 
 CONFIDENCE = 0.95
 _ROUNDS, _FREE_ROUNDS = 12, 4
-# In deviations: a margin aims this far above the need, and will do up to this far.
-_AIM, _ENOUGH = 0.1, 0.3
+# A margin aims this many deviations above the need, and will do up to this many times as far.
+_AIM, _ENOUGH = 0.1, 3.0
 
 
 class PlantLimits:
@@ -53,8 +53,10 @@ class PlantLimits:
         """For each row, whether every limit holds with its confidence."""
         return self.met(self.cautious(self.belief.level(points, contexts)))
 
-    def settle(self, solve: Callable[[NDArray[np.intp], Array], Array], contexts: Array) -> Array:
-        """The margins for each row of context, shape (rows, limits).
+    def settle(
+        self, solve: Callable[[NDArray[np.intp], Array], Array], contexts: Array, tunings: Array
+    ) -> Array:
+        """The margins for each row of context, shape (rows, limits). One row of `tunings` may serve all.
 
         `solve` takes some row numbers and their margins, and returns their optima, NaN where there is none.
         Each row is solved last with the margins returned. If none make its limits hold, they leave it
@@ -66,30 +68,27 @@ class PlantLimits:
         solvable, safe, blocked = np.full((3, *margins.shape), np.nan)
         rows = np.arange(count)
         for attempt in range(_ROUNDS):
-            points = solve(rows, margins[rows])
-            if (lost := np.isnan(points[:, 0])).any():
-                retry = rows[lost] if attempt else rows[:0]
+            used, retry = margins[rows], rows[:0]
+            points = solve(rows, used)
+            if np.count_nonzero(lost := np.isnan(points[:, 0])):
+                retry = rows[lost] if attempt else retry
                 blocked[retry] = margins[retry]
                 margins[retry] = (margins[retry] + solvable[retry]) / 2
-                rows, points = rows[~lost], points[~lost]
-            else:
-                retry = rows[:0]
-            used, level = margins[rows], self.belief.level(points, contexts[rows])
-            needed, deviation = self.cautious(level) - level.predicted, level.deviation * self.uncertain
-            holds = ((needed <= used) | (level.predicted + needed <= self.sides)).all(axis=1)
-            binding = self.sides - level.predicted - used <= _AIM * deviation
-            wasteful = (binding & (used > needed + _ENOUGH * deviation)).any(axis=1)
-            solvable[rows], safe[rows[holds]] = used, used[holds]
-            again = ~holds | (wasteful & (attempt < _FREE_ROUNDS))
-            wanted = needed + _AIM * deviation * (needed > 0)
-            if (
-                attempt >= _FREE_ROUNDS
-            ):  # the answer keeps moving, so from now on margins only grow, ever faster
+                rows, points, used = rows[~lost], points[~lost], used[~lost]
+            level = self.belief.level(points, contexts[rows], tunings if len(tunings) == 1 else tunings[rows])
+            needed, room = self.cautious(level) - level.predicted, self.sides - level.predicted
+            aim = _AIM * level.deviation * self.uncertain
+            holds = (needed <= np.maximum(used, room)).all(axis=1)
+            again = ~holds
+            if 0 < attempt < _FREE_ROUNDS:  # a binding limit's margin may also be too large
+                again |= ((room - used <= aim) & (used > needed + _ENOUGH * aim)).any(axis=1)
+            if not (np.count_nonzero(again) or len(retry)):
+                return margins
+            solvable[rows], safe[rows[holds]], wanted = used, used[holds], needed + aim * (needed > 0)
+            if attempt >= _FREE_ROUNDS:  # the answer keeps moving, so margins now only grow, ever faster
                 wanted = np.maximum(used, wanted + (wanted - used) * 2.0 ** (attempt - _FREE_ROUNDS))
             margins[rows[again]] = wanted[again]
             rows = np.concatenate((rows[again], retry))
-            if not len(rows):
-                return margins
         for fallback in (blocked, safe):
             margins[rows] = np.where(np.isnan(fallback[rows]), margins[rows], fallback[rows])
         solve(rows, margins[rows])

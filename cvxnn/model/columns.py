@@ -61,10 +61,16 @@ class ProblemColumns:
         """For each model, where its context is in the problem's."""
         return [_places(model.context_names, self.context_names, "context") for model in self.models]
 
-    def table(self, points: Array, contexts: Array) -> Array:
-        """The value of every column, for rows of inputs and of context."""
-        parts = zip(self.models, self.inputs_of, self.context_of, strict=True)
-        outputs = [model.outputs(points[:, own], contexts[:, given]) for model, own, given in parts]
+    def table(self, points: Array, contexts: Array, tunings: Array | None = None) -> Array:
+        """The value of every column, for rows of inputs and of context. `tunings`, every model's side by
+        side, spare the work of finding them again."""
+        outputs, start = [], 0
+        for model, own, given in zip(self.models, self.inputs_of, self.context_of, strict=True):
+            if tunings is None:
+                outputs.append(model.outputs(points[:, own], contexts[:, given]))
+            else:
+                tuning = tunings[:, start : (start := start + model.base_tuning.size)]
+                outputs.append(model.layer_sums(points[:, own] - model.input_center, tuning)[-1])
         return np.concatenate((points, *outputs, contexts), axis=1)
 
     @cached_property

@@ -58,7 +58,8 @@ class Posterior:
 
     def level(self, points: Array) -> tuple[Array, Array]:
         """The mean and the variance of the value at each row."""
-        means, variances = np.concatenate(list(map(self._moments, self._features(points))), axis=1)
+        parts = list(map(self._moments, self._features(points)))
+        means, variances = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         return means, variances + self.level_error**2
 
     def change(self, before: Array, after: Array) -> tuple[Array, Array, float]:

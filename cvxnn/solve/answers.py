@@ -108,12 +108,17 @@ class Answers:
             duals[k] = np.nan if answer.point is None else answer.proof.row_duals
         return duals
 
+    def points(self) -> Array:
+        """For each answer, the point or else NaN."""
+        points = np.where(self.table[:, :1] == OPTIMAL, self.table[:, 4 : self._rows_at], np.nan)
+        for k, answer in self._others.items():
+            points[k] = np.nan if answer.point is None else answer.point
+        return points
+
     def summary(self) -> Array:
         """For each answer: its place in `Status`, value, bound, and the point or else NaN."""
-        table = np.delete(self.table[:, : self._rows_at], 3, axis=1)
-        table[table[:, 0] != OPTIMAL, 3:] = np.nan
+        table = np.hstack((self.table[:, :3], self.points()))
         table[:, 0] = np.array([list(Status).index(status) for status in STATUSES])[table[:, 0].astype(int)]
         for k, answer in self._others.items():
             table[k, :3] = list(Status).index(answer.shown_status), answer.value, answer.bound
-            table[k, 3:] = np.nan if answer.point is None else answer.point
         return table

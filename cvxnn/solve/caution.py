@@ -90,9 +90,9 @@ def solve_cautiously(
             found[0].update(rows, answers)
         else:
             found.append(answers)
-        return answers.summary()[:, 3:]
+        return answers.points()
 
-    margins = statement.cautious.settle(solve, contexts.repeat(count // len(contexts), axis=0))
+    margins = statement.cautious.settle(solve, contexts.repeat(count // len(contexts), axis=0), tunings)
     return found[0], margins
 
 
