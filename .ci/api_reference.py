@@ -6,7 +6,18 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
-MODULES = ("", ".nn", ".control", ".landscape", ".cluster", ".invertible", ".compare", ".tables")
+MODULES = (
+    "",
+    ".solve",
+    ".advice",
+    ".nn",
+    ".control",
+    ".landscape",
+    ".cluster",
+    ".invertible",
+    ".compare",
+    ".tables",
+)
 HEAD = """# API reference
 
 The public names, with the first paragraph of each docstring; `help(name)` gives the rest. Pictures are in

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LOADERS = {
     "model": "cvxnn.model:load",
     "dynamics": "cvxnn.control:load_dynamics",
-    "controller": "cvxnn.control.mpc.saving:load_controller",
+    "controller": "cvxnn.control.mpc.loading:load_controller",
     "density": "cvxnn.invertible:load",
     "flow": "cvxnn.invertible:load",
     "classifier": "cvxnn.invertible:load",
@@ -66,5 +66,5 @@ def save_result(result: Result, path: FilePath) -> None:
 def load_result(path: FilePath, model: "ConvexModel | Dynamics", *limit_models: "ConvexModel") -> Result:
     """Read a saved result or plan, given the models or dynamics behind it. Only `check` vouches for it."""
     plan = archive_kind(path) == "plan"
-    loader = "cvxnn.control.mpc.saving:load_plan" if plan else "cvxnn.solve.certificate:load_result"
+    loader = "cvxnn.control.mpc.loading:load_plan" if plan else "cvxnn.solve.certificate:load_result"
     return resolve_name(loader)(path, model, *(() if plan else limit_models))

@@ -101,6 +101,10 @@ def as_bounds(data: Any, label: str, names: Sequence[str], steps: int | None = N
             "A list of two pairs could be (lower, upper) or a pair for each input. Write "
             f"{label}=(lower, upper), or {label}={{{names[0]!r}: (low, high), {names[1]!r}: (low, high)}}."
         )
+    if type(data) is tuple and all(type(end) in (int, float) and math.isfinite(end) for end in data):
+        return np.full((steps or 1, len(names)), float(data[0])), np.full(
+            (steps or 1, len(names)), float(data[1])
+        )
     tables = []
     for side, word in enumerate(("lower", "upper")):
         ends = {name: tuple(pair)[side] for name, pair in pairs.items()}

@@ -9,9 +9,10 @@ from scipy.optimize import linear_sum_assignment
 from cvxnn._core.arrays import Array, as_array, as_count
 from cvxnn._core.errors import InputError
 from cvxnn.cluster.estimator import SoftKMeans
-from cvxnn.cluster.fitting import MAX_ITER, Settings, first_centers, run_start, timed_start
+from cvxnn.cluster.fitting import MAX_ITER, Settings, run_start, timed_start
 from cvxnn.cluster.inputs import MAX_GAMMAS, RandomState, as_gamma
 from cvxnn.cluster.points import Points
+from cvxnn.cluster.starts import first_centers
 
 
 @dataclass(frozen=True, eq=False)

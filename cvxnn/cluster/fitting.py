@@ -10,13 +10,18 @@ from cvxnn._core.arrays import Array
 from cvxnn.cluster.descent import Trace, descend
 from cvxnn.cluster.points import Points
 from cvxnn.cluster.search import LocalSearch
-from cvxnn.cluster.starts import kmeans_plus_plus, merge_duplicates, sample
+from cvxnn.cluster.starts import (
+    SEARCH_SWEEPS,
+    SEARCH_WORK,
+    first_centers,
+    is_small,
+    kmeans_plus_plus,
+    merge_duplicates,
+    stand_in,
+)
 
 METHODS = ("closed_form", "gradient", "projected_gradient")
 MAX_ITER = {"closed_form": 300, "gradient": 1000, "projected_gradient": 1000}
-
-_SEARCH_WORK = 4e9  # about half a second
-_SEARCH_SWEEPS = 150
 
 
 @dataclass(frozen=True)
@@ -45,30 +50,13 @@ class Outcome:
     """A gradient method's own memberships."""
 
 
-def _sample_size(points: Points, search: float) -> int:
-    return int(max(4096, 64 * points.clusters) * max(search, 1.0))
-
-
-def _is_small(points: Points, search: float) -> bool:
-    return len(points) <= 2 * _sample_size(points, search)
-
-
 def prepare(points: Points, search: float) -> Points:
     """The points to fit: small data with its duplicates merged, and large data as it is."""
-    return merge_duplicates(points) if _is_small(points, search) else points
-
-
-def _stand_in(points: Points, search: float, rng: np.random.Generator) -> Points:
-    return points if _is_small(points, search) else sample(points, _sample_size(points, search), rng)
-
-
-def first_centers(points: Points, rng: np.random.Generator) -> Array:
-    """k-means++ centres, drawn from a sample if the data is large."""
-    return kmeans_plus_plus(_stand_in(points, 0.0, rng), rng)
+    return merge_duplicates(points) if is_small(points, search) else points
 
 
 def _relocated(search: LocalSearch, centers: Array, effort: float) -> Array:
-    search.allow(effort * max(_SEARCH_WORK, _SEARCH_SWEEPS * search.points.sweep_work))
+    search.allow(effort * max(SEARCH_WORK, SEARCH_SWEEPS * search.points.sweep_work))
     patience = effort * (4 + math.log2(len(centers)))
     return search.relocate(search.record(search.settle(centers)), patience).centers
 
@@ -79,7 +67,7 @@ def default_gamma(points: Points, threads: int) -> float:
     The spread of all the data would not do: one far cluster would raise γ until the near ones merged.
     """
     rng = np.random.default_rng(0)
-    with _stand_in(points, 0.0, rng).threaded(threads) as few:
+    with stand_in(points, 0.0, rng).threaded(threads) as few:
         centers = _relocated(LocalSearch(few, 0.0, 2e-2, rng), kmeans_plus_plus(few, rng), 0.5)
         state = descend(few, centers, 0.0, 10, 1e-2).state
     return state.distortion / (few.mass * points.X.shape[1])
@@ -87,15 +75,15 @@ def default_gamma(points: Points, threads: int) -> float:
 
 def _searched(points: Points, settings: Settings, rng: np.random.Generator, trace: Trace) -> Array:
     effort, gamma = settings.search, settings.gamma
-    with _stand_in(points, effort, rng).threaded(settings.threads) as few:
+    with stand_in(points, effort, rng).threaded(settings.threads) as few:
         centers = kmeans_plus_plus(few, rng) if settings.init is None else settings.init
         if few is not points:
             # Fine detail on a sample is noise: only the coarse layout is worth a search.
             return _relocated(LocalSearch(few, gamma, 1e-2, rng), centers, effort)
         search = LocalSearch(few, gamma, 1e-4, rng)
         centers = _relocated(search, centers, effort)
-        search.allow(effort * _SEARCH_WORK)
-        if few.clusters > 1 and effort * _SEARCH_WORK > _SEARCH_SWEEPS * few.sweep_work:
+        search.allow(effort * SEARCH_WORK)
+        if few.clusters > 1 and effort * SEARCH_WORK > SEARCH_SWEEPS * few.sweep_work:
             centers = search.evolve(centers, effort * 30 * few.clusters, effort * 10).centers
         best = search.record(descend(few, centers, gamma, 100, 0.0).state)
     trace += [point for point in search.trace if point.objective > best.objective]

@@ -12,8 +12,8 @@ from cvxnn._core.arrays import Array
 from cvxnn.cluster.cost import total_cost
 from cvxnn.cluster.descent import Endpoint, Reading, Trace
 from cvxnn.cluster.exact import best_memberships
-from cvxnn.cluster.fitting import first_centers
 from cvxnn.cluster.points import Points
+from cvxnn.cluster.starts import first_centers
 from cvxnn.nn.descent import Iterate, adam_iterates, cosine_schedule
 
 _CHECK_EVERY = 10

@@ -9,6 +9,9 @@ from scipy.spatial.distance import cdist
 from cvxnn._core.arrays import Array
 from cvxnn.cluster.points import Points
 
+SEARCH_WORK = 4e9  # about half a second
+SEARCH_SWEEPS = 150
+
 
 def merge_duplicates(points: Points) -> Points:
     """The distinct rows that have weight, in an order that does not depend on the given order or scale.
@@ -72,3 +75,20 @@ def kmeans_plus_plus(points: Points, rng: np.random.Generator) -> Array:
         chosen.append(rows[best])
     points.work += 4 * tries * points.clusters * len(X) * (X.shape[1] + 4) + points.clusters * 2**17
     return X[chosen]
+
+
+def sample_size(points: Points, search: float) -> int:
+    return int(max(4096, 64 * points.clusters) * max(search, 1.0))
+
+
+def is_small(points: Points, search: float) -> bool:
+    return len(points) <= 2 * sample_size(points, search)
+
+
+def stand_in(points: Points, search: float, rng: np.random.Generator) -> Points:
+    return points if is_small(points, search) else sample(points, sample_size(points, search), rng)
+
+
+def first_centers(points: Points, rng: np.random.Generator) -> Array:
+    """k-means++ centres, drawn from a sample if the data is large."""
+    return kmeans_plus_plus(stand_in(points, 0.0, rng), rng)

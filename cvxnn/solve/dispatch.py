@@ -158,6 +158,11 @@ class Dispatcher:
             given = finite if isinstance(step, str) else instance
             for candidate in [tried.proof] if tried and step == CUTS else method.candidates(given, limit):
                 verdict = checker.quick(instance, candidate)
+                if verdict.status == FEASIBLE and abs(verdict.value) <= verdict.allowed_gap:
+                    # Where nothing has to be paid, multipliers of zero show it best.
+                    free = Candidate(candidate.point, *dual_zeros(self.program), candidate.ray)
+                    if (other := checker.quick(instance, free)).status == OPTIMAL:
+                        candidate, verdict = free, other
                 if verdict.status not in enough or candidate.ray is not None:
                     verdict = checker.check(instance, candidate)
                 answer = Answer(

@@ -11,7 +11,7 @@ from cvxnn._core.arrays import Array, fold_name
 from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import TIME_LIKE, filled, is_number, is_text, parse_column, unguard
 from cvxnn.tables.decimal_mark import find_mark
-from cvxnn.tables.layout import Layout
+from cvxnn.tables.layout import TableLayout
 from cvxnn.tables.options import MAX_COLUMNS, MAX_NUMBERS, TableOptions, check_limit
 from cvxnn.tables.totals import SUMMARY, summary_rows
 
@@ -25,7 +25,7 @@ class Body:
     pandas reads every row. Those that may not be data are then looked at one by one.
     """
 
-    def __init__(self, layout: Layout, used: list[int], texts: list[int], options: TableOptions) -> None:
+    def __init__(self, layout: TableLayout, used: list[int], texts: list[int], options: TableOptions) -> None:
         self.layout, self.used, self.options = layout, used, options
         self.mark = options.decimal or find_mark(layout, used)
         self.width = self.widest = len(layout.names)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import CLOCK, DATE, parse_number
-from cvxnn.tables.layout import Layout
+from cvxnn.tables.layout import TableLayout
 from cvxnn.tables.times import DAY, HOUR, Times, as_seconds
 
 PLAIN_TIME = r"(?i:_?(?:date|time|zeit)[ _/]?(?:time|stamp)?)"
@@ -17,7 +17,7 @@ _TIME = rf"(?:(?:{_KIND}[ _]?)?{PLAIN_TIME}|{_KIND}|(?i:ts|seconds|minutes|hours
 _COUNTER = r"(?i)run|operat|total|cumul|counter|meter|remain|(?<![a-z])(up|on|off)[ _-]?(time|hours)"
 
 
-def find_clock(layout: Layout, taken: Collection[int]) -> list[int]:
+def find_clock(layout: TableLayout, taken: Collection[int]) -> list[int]:
     """Stamps; or a date and a clock time; or numbers that are called time; or that count it evenly."""
     names, sample = layout.names, layout.sample
     plain = [i for i, own in enumerate(layout.headings) if any(re.fullmatch(PLAIN_TIME, n) for n in own)]

@@ -11,7 +11,7 @@ from cvxnn._core.errors import InputError
 from cvxnn.tables.body import Body
 from cvxnn.tables.cells import filled, is_text
 from cvxnn.tables.clock import PLAIN_TIME, find_clock, run_on
-from cvxnn.tables.layout import Layout, find_layout
+from cvxnn.tables.layout import TableLayout, find_layout
 from cvxnn.tables.long import QUALITY, long_columns, pick_tags, pivot
 from cvxnn.tables.options import TableOptions
 from cvxnn.tables.table import Origin, Table, file_stamp, list_lines
@@ -88,13 +88,13 @@ def read_file(
     return pivot(table, tags) if isinstance(tags, np.ndarray) else table
 
 
-def _no_columns(layout: Layout, optional: Sequence[str]) -> InputError:
+def _no_columns(layout: TableLayout, optional: Sequence[str]) -> InputError:
     wanted = f"none of the columns {list_names(optional)}" if optional else "no column of numbers"
     remedy = f"Its columns are {list_names(layout.names)}; if they are cut wrongly, give --separator."
     return InputError(f"{layout.source.label} has {wanted}. {remedy}")
 
 
-def _numeric(layout: Layout, values: np.ndarray, first: int) -> np.ndarray:
+def _numeric(layout: TableLayout, values: np.ndarray, first: int) -> np.ndarray:
     """The columns in which at least half the rows have numbers, but for the row numbers of pandas and R."""
     numeric = 2 * np.isfinite(values).sum(axis=0) >= len(values)
     if layout.header and not layout.header[0] and first == 0:
@@ -104,7 +104,7 @@ def _numeric(layout: Layout, values: np.ndarray, first: int) -> np.ndarray:
     return numeric
 
 
-def _is_counter(layout: Layout, clock: list[int]) -> bool:
+def _is_counter(layout: TableLayout, clock: list[int]) -> bool:
     """Whether the clock is one column of numbers, and those are not dates such as 20240131."""
     if len(clock) != 1 or clock[0] not in layout.numeric:
         return False

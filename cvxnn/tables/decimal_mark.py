@@ -7,10 +7,10 @@ from itertools import islice
 
 from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import parse_number
-from cvxnn.tables.layout import Layout
+from cvxnn.tables.layout import TableLayout
 
 
-def find_mark(layout: Layout, used: Sequence[int]) -> str:
+def find_mark(layout: TableLayout, used: Sequence[int]) -> str:
     """The mark of the first cells that can be read in one way only. Used columns count before others."""
     source, wanted, doubt = layout.source, set(used), None
     votes: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
@@ -36,7 +36,7 @@ def find_mark(layout: Layout, used: Sequence[int]) -> str:
     )
 
 
-def _marked_cells(layout: Layout, used: Sequence[int]) -> Iterator[list[tuple[int, int, str]]]:
+def _marked_cells(layout: TableLayout, used: Sequence[int]) -> Iterator[list[tuple[int, int, str]]]:
     """Lines, columns and cells: the text of the first rows, then what is no whole number in each chunk."""
     head = islice(layout.rows(), 20)
     yield [(n, i, c[:99]) for n, cells in head for i, c in enumerate(cells) if isinstance(c, str)]

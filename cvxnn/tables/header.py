@@ -10,7 +10,7 @@ from cvxnn._core.arrays import fold_name
 from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import SWITCHES, TIME_LIKE, filled, is_number, is_text, unguard
 from cvxnn.tables.options import MAX_COLUMNS, check_limit
-from cvxnn.tables.sources import WIDE_SPACES, Row, Source
+from cvxnn.tables.sources import WIDE_SPACES, Row, TableSource
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[^\s]*[/%°℃℉²³µμ€$£¥][^\s]*|[-–1]|deg ?[cfk]?|[kmg]?(wh?|j|pa|hz|v|a|g|m|s|l|n|bar|btu)"
@@ -28,10 +28,10 @@ class Header(NamedTuple):
     matches: int = 0
 
 
-class Sample:
+class FirstRows:
     """The first non-empty rows of a source, as text."""
 
-    def __init__(self, source: Source, first: int) -> None:
+    def __init__(self, source: TableSource, first: int) -> None:
         self.source, size = source, 0
         self.rows: list[Row] = []
         self.fault: InputError | None = None  # counts only if this source is the one chosen
@@ -82,7 +82,7 @@ def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
     return [i for i, cells in columns if sum(map(is_number, cells)) >= (sum(map(is_text, cells)) or 1)]
 
 
-def named_header(sample: Sample, wanted: Sequence[str]) -> Header | None:
+def named_header(sample: FirstRows, wanted: Sequence[str]) -> Header | None:
     """The row that holds most of the wanted names; of equal rows, the last before the numbers begin."""
     keys, best, places = set(map(fold_name, wanted)), None, list[int]()
     words = {key for key in keys if not key.isdigit()}
@@ -106,7 +106,7 @@ def named_header(sample: Sample, wanted: Sequence[str]) -> Header | None:
     return best
 
 
-def guessed_header(sample: Sample, stated: bool | None) -> Header | None:
+def guessed_header(sample: FirstRows, stated: bool | None) -> Header | None:
     """The last row of distinct words above the numbers. Without one, the first row must plainly be data."""
     if not sample.numeric:
         return Header(0, sample.rows[0][1])
@@ -128,7 +128,7 @@ def guessed_header(sample: Sample, stated: bool | None) -> Header | None:
     return found or (Header(at, [cell.strip() for cell in cells]) if stated else None)
 
 
-def first_data_row(sample: Sample) -> int:
+def first_data_row(sample: FirstRows) -> int:
     """Where a table without a header begins: below any comments and titles."""
     for at, (_, cells) in enumerate(sample.rows):
         words = filled(cells)
@@ -169,7 +169,7 @@ def _is_names(cells: list[str], numeric: list[int]) -> bool:
     return 2 * (len(words) + numbered) + (not cells[0]) > len(numeric)
 
 
-def _may_be_names(cells: list[str], sample: Sample) -> bool:
+def _may_be_names(cells: list[str], sample: FirstRows) -> bool:
     """Words among the numbers, or a run such as 0, 1, 2 or 2023, 2024 above other kinds of number."""
     above = [cells[i].strip() for i in sample.numeric if i < len(cells)]
     run = [int(cell) for cell in above if re.fullmatch(r"\d{1,4}", cell)]

@@ -9,16 +9,16 @@ from cvxnn._core.arrays import find_name, fold_name
 from cvxnn._core.errors import InputError
 from cvxnn.tables import header as headers
 from cvxnn.tables.cells import filled, is_number
-from cvxnn.tables.header import Header, Sample
+from cvxnn.tables.header import FirstRows, Header
 from cvxnn.tables.options import TableOptions
-from cvxnn.tables.sources import NO_SEPARATOR, Parquet, Row, Source, open_sources
+from cvxnn.tables.sources import NO_SEPARATOR, Parquet, Row, TableSource, open_sources
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """A table's place in a source. A column with no name is called by its position, from 1."""
 
-    source: Source
+    source: TableSource
     header: list[str] | None
     names: list[str]
     headings: list[list[str]]  # for each column, its cells in the header and in the rows of units below
@@ -60,10 +60,10 @@ class Layout:
         return f"The text was read as {encoding}; if {odd[0]!r} looks wrong, give --encoding."
 
 
-def find_layout(path: str, wanted: Sequence[str], options: TableOptions) -> Layout:
+def find_layout(path: str, wanted: Sequence[str], options: TableOptions) -> TableLayout:
     """Choose the sheet or separator that shows the `wanted` names above numbers."""
     sources, first = open_sources(path, wanted, options)
-    samples = [Sample(source, first) for source in sources]
+    samples = [FirstRows(source, first) for source in sources]
     faults = [sample.fault for sample in samples if sample.fault]
     named = {
         s: None if options.header is False else headers.named_header(s, wanted) for s in samples if s.rows
@@ -95,7 +95,7 @@ def find_layout(path: str, wanted: Sequence[str], options: TableOptions) -> Layo
     return _lay_out(sample, header)
 
 
-def _may_be_decimal_commas(sample: Sample, header: Header | None, options: TableOptions) -> bool:
+def _may_be_decimal_commas(sample: FirstRows, header: Header | None, options: TableOptions) -> bool:
     """Whether lines such as 1,5 have been cut in two with no header to say that this is right."""
     if sample.source.separator != "," or options.separator:
         return False
@@ -110,7 +110,7 @@ def _or_left(left: str, cell: str) -> str:
     return cell.strip() or left
 
 
-def _lay_out(sample: Sample, header: Header | None) -> Layout:
+def _lay_out(sample: FirstRows, header: Header | None) -> TableLayout:
     rows, at = sample.rows, header.at if header else -1
     start = at + 1 if header else headers.first_data_row(sample)
     while (
@@ -127,7 +127,7 @@ def _lay_out(sample: Sample, header: Header | None) -> Layout:
     ]
     below = {id(cells) for _, cells in rows[start:]}
     body = [cells for cells in sample.body if id(cells) in below]
-    return Layout(
+    return TableLayout(
         source=sample.source,
         header=names if header else None,
         names=[name or str(i) for i, name in enumerate(names, 1)],

@@ -10,7 +10,7 @@ import pandas as pd
 from cvxnn._core.arrays import find_name, fold_name, list_names
 from cvxnn._core.errors import InputError
 from cvxnn.tables.body import Body
-from cvxnn.tables.layout import Layout
+from cvxnn.tables.layout import TableLayout
 from cvxnn.tables.options import MAX_NUMBERS, check_limit
 from cvxnn.tables.table import Table
 
@@ -19,7 +19,7 @@ _VALUE = r"_?(value|val|state|reading|wert|messwert)( ?[(\[].*)?"
 QUALITY = "(?i)quality|status"
 
 
-def long_columns(layout: Layout, wanted: Sequence[str], clock: list[int]) -> list[int]:
+def long_columns(layout: TableLayout, wanted: Sequence[str], clock: list[int]) -> list[int]:
     """The tag column and the value column of a table that has none of the `wanted` columns, if it is long."""
     free = [i for i in range(len(layout.names)) if i not in clock]
     names, keys = list(map(fold_name, layout.names)), set(map(fold_name, wanted))

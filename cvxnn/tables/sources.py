@@ -30,7 +30,7 @@ _CHUNK_CELLS = 1_000_000
 
 
 @dataclass
-class Source:
+class TableSource:
     """Rows that can be read again and again. Only text has a separator and an encoding."""
 
     path: str
@@ -67,7 +67,7 @@ class Source:
 
 
 @dataclass
-class Text(Source):
+class Text(TableSource):
     """Text, perhaps compressed."""
 
     quoted: bool = True  # whether the file has a quote; without any, pandas can be quicker
@@ -150,7 +150,7 @@ class Text(Source):
 
 
 @dataclass
-class Sheet(Source):
+class Sheet(TableSource):
     """One sheet of a workbook. Its cells are text, numbers, truth values or dates."""
 
     name: str = ""
@@ -183,7 +183,7 @@ class Sheet(Source):
         return list(values.items()) if calculated else rows
 
 
-class Parquet(Source):
+class Parquet(TableSource):
     """A Parquet file. Its names are row 0."""
 
     def _batches(self, size: int) -> Iterator[pd.DataFrame]:
@@ -211,7 +211,9 @@ class Parquet(Source):
             yield frame.astype(dict.fromkeys(texts, "str"))
 
 
-def open_sources(path: str, wanted: Sequence[str], options: TableOptions) -> tuple[Sequence[Source], int]:
+def open_sources(
+    path: str, wanted: Sequence[str], options: TableOptions
+) -> tuple[Sequence[TableSource], int]:
     """The sheets that might hold the table, or the ways to cut its text; and the first line to look at."""
     if not os.path.exists(path):
         raise InputError(f"There is no file {path}. Check the name and the folder.")

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from cvxnn._core.arrays import Array, find_name
 from cvxnn._core.errors import InputError
 from cvxnn.tables.cells import parse_number, unguard
-from cvxnn.tables.layout import Layout
+from cvxnn.tables.layout import TableLayout
 
 
 class Origin(NamedTuple):
     """What it takes to go back to one file for the user's own cells."""
 
-    layout: Layout
+    layout: TableLayout
     stamp: tuple[int, int]  # size and time of change, when read
     lines: NDArray[np.int64]  # of every data row, kept or dropped
     names: list[str]  # one for each cell of the longest row

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
-from cvxnn.tables.sources import Source
+from cvxnn.tables.sources import TableSource
 
 _TOTAL = r"(?:grand |sub-? ?)?totals?|sum|summe|gesamt|somme|totale|totaal|suma|итого|[合总總小][计計]"
 _STATISTICS = {
@@ -24,7 +24,7 @@ SUMMARY = rf" *(?:\w+ )?(?:{'|'.join(_STATISTICS.values())})s?(?:\W|$)"
 
 
 def summary_rows(
-    values: Array, lines: np.ndarray, labels: Mapping[int, str], source: Source, skip_footer: int | None
+    values: Array, lines: np.ndarray, labels: Mapping[int, str], source: TableSource, skip_footer: int | None
 ) -> list[int]:
     """Of the lines with a label such as "Total" or "max" in a column of text, those that are not data.
 

@@ -18,7 +18,7 @@ from cvxnn.cli.shared.output import (
     print_rows,
     remark,
 )
-from cvxnn.cli.shared.plan_files import History, continue_clock, read_forecast, read_history
+from cvxnn.cli.shared.plan_files import HistoryFile, continue_clock, read_forecast, read_history
 from cvxnn.cli.shared.plan_goal import add_goal_options, read_goal
 from cvxnn.cli.shared.plan_resume import keep, resume
 from cvxnn.cli.shared.table_options import add_table_options
@@ -110,7 +110,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if plan.point is None else 0
 
 
-def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], Stamps, History]:
+def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], Stamps, HistoryFile]:
     """The controller, the arguments of its step, the time columns of its schedule, and the history."""
     from cvxnn.control import MPC, load_dynamics
 

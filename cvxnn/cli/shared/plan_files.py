@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cvxnn.tables.stamps import Stamps
 
 
-class History(NamedTuple):
+class HistoryFile(NamedTuple):
     """Arguments of `MPC.step`, the time at which the plan starts, and the table and model behind them."""
 
     past: dict[str, Array]
@@ -27,7 +27,7 @@ class History(NamedTuple):
     dynamics: Dynamics
 
 
-def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
+def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> HistoryFile:
     """The last unbroken run of --history."""
     import numpy as np
 
@@ -63,11 +63,11 @@ def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> History:
             f"before {table.place(-1)}. Add that row."
         )
     now = None if times is None or not step else times[-1] + step * (not blank[-1])
-    return History(past, now, table, dynamics)
+    return HistoryFile(past, now, table, dynamics)
 
 
 def read_forecast(
-    arguments: argparse.Namespace, wanted: list[str], history: History, step: float | None
+    arguments: argparse.Namespace, wanted: list[str], history: HistoryFile, step: float | None
 ) -> tuple[dict[str, Array], Stamps]:
     """The `wanted` columns of --forecast over the horizon, and its time columns."""
     from cvxnn._core.marks import refuse_marks
@@ -93,7 +93,7 @@ def read_forecast(
     return {name: table.take([name])[:horizon, 0] for name in wanted}, own_stamps(table, horizon)
 
 
-def continue_clock(history: History, horizon: int, step: float | None) -> Stamps:
+def continue_clock(history: HistoryFile, horizon: int, step: float | None) -> Stamps:
     """The time at which each step begins, if the history and the model both have a clock."""
     import numpy as np
 
@@ -126,7 +126,7 @@ def _check_forecast(table: Table, horizon: int, step: float | None) -> None:
         )
 
 
-def _check_start(forecast: Table, history: History, step: float | None) -> None:
+def _check_start(forecast: Table, history: HistoryFile, step: float | None) -> None:
     """Refuse a forecast that does not begin where the history ends."""
     from cvxnn.tables.times import UTC_OFFSETS
 

@@ -14,18 +14,19 @@ from cvxnn._core.errors import InputError
 from cvxnn.cli.shared.output import remark
 
 if TYPE_CHECKING:
-    from cvxnn.cli.shared.plan_files import History
+    from cvxnn.cli.shared.plan_files import HistoryFile
     from cvxnn.control import MPC
     from cvxnn.control.mpc.controller import Memory
 
 
-def resume(mpc: MPC, history: History, path: str) -> tuple[Memory, dict[str, Any]]:
+def resume(mpc: MPC, history: HistoryFile, path: str) -> tuple[Memory, dict[str, Any]]:
     """Bring a controller up to the last step but one. Returns its memory then, and the arguments of
     `step`."""
     import numpy as np
 
     from cvxnn.control.mpc.controller import Memory
-    from cvxnn.control.mpc.saving import fingerprint, load_controller
+    from cvxnn.control.mpc.loading import load_controller
+    from cvxnn.control.mpc.saving import fingerprint
     from cvxnn.control.observer import Observer
     from cvxnn.control.observer.history import read_history
 

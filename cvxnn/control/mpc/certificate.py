@@ -9,6 +9,7 @@ from cvxnn._core.files import FilePath
 from cvxnn._core.result import Check, Result
 from cvxnn.control.mpc.goal import Situation, Terms
 from cvxnn.control.mpc.layout import Layout
+from cvxnn.control.mpc.saving import save_plan
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, STATUSES
 from cvxnn.program.checker.tolerances import ROUNDING
 from cvxnn.program.checker.verdict import REJECTED, Checker, Verdict, as_tolerance
@@ -107,8 +108,6 @@ class PlanCertificate(NamedTuple):
 
     def save_result(self, result: Result, path: FilePath) -> None:
         """Write a plan with its problem and this certificate, but not its dynamics."""
-        from cvxnn.control.mpc.saving import save_plan
-
         save_plan(self, result, path)
 
 

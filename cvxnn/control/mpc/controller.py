@@ -27,6 +27,7 @@ from cvxnn.control.mpc.nonconvex import (
 )
 from cvxnn.control.mpc.plan import Plan
 from cvxnn.control.mpc.planner import ConvexPlanner
+from cvxnn.control.mpc.saving import save_controller
 from cvxnn.control.mpc.stage import Stage, usual_states
 from cvxnn.control.mpc.terms import TERMS, Shape, shape_of
 from cvxnn.control.mpc.wording import as_plan
@@ -198,8 +199,6 @@ class MPC:
     def save(self, path: FilePath) -> None:
         """Write the controller with its dynamics and all that it remembers, atomically. `cvxnn.load` reads it
         back, ready for the next step."""
-        from cvxnn.control.mpc.saving import save_controller
-
         save_controller(self, path)
 
     @property

@@ -8,7 +8,7 @@ from cvxnn._core.arrays import Array
 from cvxnn.control.curvature import CONCAVE, CONVEX
 from cvxnn.control.mpc.goal import Goal, Situation, Terms
 from cvxnn.control.mpc.stage import Stage, Usual, linearise
-from cvxnn.control.mpc.terms import TERMS, Frame, Shape, Step
+from cvxnn.control.mpc.terms import TERMS, Shape, StageView, Step
 from cvxnn.program.builder import FAR, ProgramBuilder, blank_instance, finite_box
 from cvxnn.program.fractions import as_fractions
 from cvxnn.program.intervals import chord_of_relu, node_ranges
@@ -46,7 +46,7 @@ class Layout:
         )
         wrong = np.concatenate((goal.output_bends == CONCAVE, goal.output_bends == CONVEX))[:, None]
         sides = np.where(wrong, *(np.vstack((readout, -readout)) @ own for own in (states[-1], states[0])))
-        frame = Frame(goal, shape, inputs, previous, (states[0], states[-1]), sides, gain is not None)
+        frame = StageView(goal, shape, inputs, previous, (states[0], states[-1]), sides, gain is not None)
         terms = [term for kind in TERMS if (term := kind.of(frame))]
 
         builder = ProgramBuilder()

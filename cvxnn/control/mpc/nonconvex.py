@@ -16,7 +16,7 @@ from cvxnn.control.curvature import NEITHER
 from cvxnn.control.mpc.certificate import PlanCertificate
 from cvxnn.control.mpc.goal import Goal, Situation, Terms
 from cvxnn.control.mpc.layout import LINEARISED, TRUE, Layout
-from cvxnn.control.mpc.planner import Outcome
+from cvxnn.control.mpc.planner import Planned
 from cvxnn.program.builder import FAR
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE
 from cvxnn.program.checker.verdict import REJECTED, Checker, Verdict
@@ -95,7 +95,7 @@ class NonconvexPlanner:
         deadline: Deadline,
         last: Array | None = None,
         global_bound: bool = False,
-    ) -> Outcome:
+    ) -> Planned:
         """Start from the `last` plan's inputs, moved on a step."""
         layout, method, instance = self.layout, self._method, self.layout.instance(terms, now)
         search = _Search(self, terms, now, instance, solver, deadline, last is not None)
@@ -150,7 +150,7 @@ class NonconvexPlanner:
         answer = Answer(
             verdict.status, verdict.value, verdict.bound, proof, search.solver, search.rounds, late=late
         )
-        return Outcome(answer, search.values, certificate, method, "" if late else message, claim)
+        return Planned(answer, search.values, certificate, method, "" if late else message, claim)
 
     def judge(self, instance: Instance, point: Array) -> tuple[Verdict, Array]:
         """The true cost of some variables, with no bound; and every node's value, until the next call."""

@@ -16,7 +16,7 @@ from cvxnn.solve.dispatch import Dispatcher
 from cvxnn.solve.interface import NATIVE, Deadline
 
 
-class Outcome(NamedTuple):
+class Planned(NamedTuple):
     """A checked answer, with every node's value at its point if it has one."""
 
     answer: Answer
@@ -52,7 +52,7 @@ class ConvexPlanner:
         deadline: Deadline,
         last: Array | None = None,
         global_bound: bool = False,
-    ) -> Outcome:
+    ) -> Planned:
         """The solvers keep their own start, and there is always a bound. The form that served last goes
         first."""
         first = self._other if self._switched and self._other else self
@@ -65,7 +65,7 @@ class ConvexPlanner:
         self._switched ^= other.answer.status in PROVEN
         return other if other.answer.status in PROVEN or other.answer.beats(outcome.answer) else outcome
 
-    def _plan(self, terms: Terms, now: Situation, solver: str, deadline: Deadline) -> Outcome:
+    def _plan(self, terms: Terms, now: Situation, solver: str, deadline: Deadline) -> Planned:
         layout, instance = self.layout, self.layout.instance(terms, now)
         answer = self._dispatcher.solve(
             instance, NATIVE if solver == "auto" and layout.gain is not None else solver, deadline
@@ -85,4 +85,4 @@ class ConvexPlanner:
         )
         if values is None and answer.point is not None:
             values = node_values(layout.program, instance.tuning, answer.point)
-        return Outcome(answer, values, PlanCertificate(layout, terms, now, answer.proof))
+        return Planned(answer, values, PlanCertificate(layout, terms, now, answer.proof))

@@ -1,7 +1,8 @@
 """The costs and limits of a plan, one class each.
 
-Each is one of the general terms in `program.terms`, with its quantities taken from a `Frame` and its numbers
-from a step. To add one: write its class, list it in `TERMS`, and pass its argument on in `MPC.__init__`.
+Each is one of the general terms in `program.terms`, with its quantities taken from a `StageView` and its
+numbers from a step. To add one: write its class, list it in `TERMS`, and pass its argument on in
+`MPC.__init__`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -61,7 +62,7 @@ def shape_of(goal: Goal, terms: Terms, like: tuple[Terms, Shape] | None = None) 
     return Shape(hard, soft, tracked, prices, signs)
 
 
-class Frame(NamedTuple):
+class StageView(NamedTuple):
     """What a stage shows its terms. Each table gives some quantities as weights over the stage's nodes.
 
     Attributes:
@@ -105,7 +106,7 @@ class PlanTerm(Term):
         raise NotImplementedError
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         """The term, or None if the goal has no use for it."""
         raise NotImplementedError
 
@@ -138,7 +139,7 @@ class InputPrices(PlanTerm):
     _starts: Indices | None
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         term, starts = cls(), frame.goal.starts
         term._starts = starts if len(starts) < frame.goal.horizon else None
         return None if frame.feedback else term
@@ -161,7 +162,7 @@ class FeedbackPrices(Prices, PlanTerm):
     """`input_cost`, where the inputs come from a feedback law."""
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         return cls(frame.inputs.argmax(axis=1), np.ones(len(frame.inputs))) if frame.feedback else None
 
     def numbers(self, step: Step) -> Array:
@@ -175,7 +176,7 @@ class FeedbackBounds(Limits, PlanTerm):
     _ends: Array
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         ends, names = np.hstack((frame.goal.upper, -frame.goal.lower)), frame.goal.dynamics.input_names
         picks = np.flatnonzero(used(ends))
         term = cls(
@@ -204,7 +205,7 @@ class StateCost(Cost, PlanTerm):
         return costs
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         costs = frame.goal.settings[cls.setting]
         wrong = frame.goal.state_bends == np.where(costs > 0, CONCAVE, CONVEX)
         return (
@@ -220,7 +221,7 @@ class OutputPrices(Prices, PlanTerm):
     _sides: Array
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         sizes = np.tile(frame.shape.prices, 2) @ abs(frame.sides) / 2
         if not len(columns := np.flatnonzero(sizes)) and not any(frame.shape.prices):
             return None
@@ -235,7 +236,7 @@ class OutputPrices(Prices, PlanTerm):
         return np.concatenate((slopes, prices.dot(step.offset)[:, None]), axis=1)
 
 
-def _one_sided(frame: Frame) -> list[int]:
+def _one_sided(frame: StageView) -> list[int]:
     """The tracked outputs whose two sides are different functions."""
     count = len(frame.sides) // 2
     return [i for i in frame.shape.tracked if (frame.sides[i] != -frame.sides[count + i]).any()]
@@ -255,7 +256,7 @@ class Tracking(Squares, PlanTerm):
         return weights
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         picks = np.array([i for i in frame.shape.tracked if i not in _one_sided(frame)], np.int64)
         term = cls(frame.sides[picks], frame.goal.settings[cls.setting][:, picks])
         term._picks = picks
@@ -269,7 +270,7 @@ class OneSidedTracking(SoftLimits, PlanTerm, _Bands):
     """A set point on a curved output, as the squares of its excess and of its shortfall."""
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         if not (own := _one_sided(frame)):
             return None
         picks = np.array([*own, *(len(frame.sides) // 2 + i for i in own)])
@@ -291,7 +292,7 @@ class SoftOutputLimits(SoftLimits, PlanTerm, _Bands):
         return _sizes(given, "violation_cost", dynamics.output_names, steps)
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         if not frame.shape.soft:
             return None
         picks, names = np.array(frame.shape.soft), frame.goal.dynamics.output_names
@@ -314,7 +315,7 @@ class HardOutputLimits(Limits, PlanTerm, _Bands):
     """`output_limits`."""
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         picks = np.array(frame.shape.hard, np.int64)
         term = cls(
             frame.sides[picks], _labels(frame.goal.dynamics.output_names, picks, "the {} limit of {!r}")
@@ -336,7 +337,7 @@ class InputEffort(Squares, PlanTerm):
         return _sizes(given, "input_weight", dynamics.input_names, steps)
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         picks = (weights := frame.goal.settings[cls.setting]).any(axis=0)
         return cls(frame.inputs[picks], weights[:, picks]) if picks.any() else None
 
@@ -351,7 +352,7 @@ class MoveEffort(Squares, PlanTerm):
         return _sizes(given, "move_weight", dynamics.input_names, steps)
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         picks = (weights := frame.goal.settings[cls.setting].copy()).any(axis=0)
         weights[0] *= frame.shape.has_previous
         return cls((frame.inputs - frame.previous)[picks], weights[:, picks]) if picks.any() else None
@@ -373,7 +374,7 @@ class RateLimits(Limits, PlanTerm):
         return np.hstack([np.minimum(both, own) for own in each])
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         picks, moves = np.flatnonzero(used(frame.goal.settings[cls.setting])), frame.inputs - frame.previous
         term = cls(
             np.vstack((moves, -moves))[picks],
@@ -422,7 +423,7 @@ class CoupledInputs(Limits, PlanTerm):
         return np.vstack(rows)
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         names = frame.goal.dynamics.input_names
         weights, sides = np.hsplit(frame.goal.settings[cls.setting], [len(names)])
         labels = [
@@ -446,7 +447,7 @@ class DemandCharge(Peaks, PlanTerm):
         return as_row(given["peak_cost"], "peak_cost", dynamics.input_names)
 
     @classmethod
-    def of(cls, frame: Frame) -> Self | None:
+    def of(cls, frame: StageView) -> Self | None:
         prices = frame.goal.settings[cls.setting]
         return cls(prices[None] @ frame.inputs, np.ones(1), frame.goal.horizon) if prices.any() else None
 

@@ -4,11 +4,11 @@ from cvxnn._core.arrays import Array
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.mpc.goal import LOG_MARGIN
 from cvxnn.control.mpc.plan import Plan
-from cvxnn.control.mpc.planner import Outcome
+from cvxnn.control.mpc.planner import Planned
 from cvxnn.program.checker.kernel import INFEASIBLE, OPTIMAL, UNBOUNDED
 
 
-def as_plan(outcome: Outcome, note: str = "", remark: str = "") -> Plan:
+def as_plan(outcome: Planned, note: str = "", remark: str = "") -> Plan:
     """`note` is the controller's own, and `remark` what the observer has to say."""
     answer, values, certificate, method, message, solver_bound = outcome
     layout, goal, notes = certificate.layout, certificate.layout.goal, (note,) * bool(note)

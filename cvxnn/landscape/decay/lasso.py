@@ -15,7 +15,7 @@ from cvxnn._core.limits import as_generator, check_time_limit
 from cvxnn._core.progress import progress_bar
 from cvxnn._core.result import Check, Result, Status
 from cvxnn.landscape.cells.arrangement import Arrangement
-from cvxnn.landscape.decay.pricing import CellPricer, Prices, climb, loose_reach
+from cvxnn.landscape.decay.pricing import CellPricer, Correlations, climb, loose_reach
 from cvxnn.landscape.network import NetworkResult, ReluNetwork, as_targets, from_hidden
 from cvxnn.landscape.problem import GAP, Inputs, as_gap, as_positive, refuse_exact, unit_rows
 
@@ -143,7 +143,7 @@ class DecayCertificate:
         return Check.of(result, status, lasso.value, bound, allowed)
 
 
-def _spread_out(prices: Prices) -> Array:
+def _spread_out(prices: Correlations) -> Array:
     """The most violated neurons, skipping near copies. Each row is a unit direction, then its sign."""
     order = np.argsort(-np.abs(prices.values))[:4000]
     atoms = np.column_stack([prices.directions[order], np.sign(prices.values[order])])

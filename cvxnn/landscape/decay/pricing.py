@@ -13,7 +13,7 @@ from cvxnn.landscape.cone.bounds import ZERO, Cuts, checked_reach
 from cvxnn.landscape.problem import Indices, Inputs, unit_rows
 
 
-class Prices(NamedTuple):
+class Correlations(NamedTuple):
     """Unit weights w, each with its Σ_i u_i relu(w·x_i), and a bound on the size of that for any unit w."""
 
     directions: Array
@@ -82,7 +82,7 @@ class CellPricer:
         self._cuts = Cuts(np.empty((len(first), rank)), np.zeros(len(first), np.int64))
         self._slopes, self._work = np.empty((len(self.graph.parents), rank)), workspace(rank, rank)
 
-    def price(self, residuals: Array, decay: float, full: bool) -> Prices:
+    def price(self, residuals: Array, decay: float, full: bool) -> Correlations:
         """The best neuron of each cell whose value exceeds `decay`. Only a `full` round gives a bound."""
         weighted, facing = residuals[:, None] * self.rows, self.arrangement.facing
         steps = np.zeros((max(len(self.normals), 1), self.rows.shape[1]))
@@ -98,10 +98,10 @@ class CellPricer:
             self.shortlist = np.sort(np.argpartition(-reaches, keep - 1)[:keep])
         over = reaches > decay
         signed = reaches[over] * (1 - 2 * (cases[over] & 1))
-        return Prices(unit_rows(directions[over]), signed, float(reaches.max()) if full else np.inf)
+        return Correlations(unit_rows(directions[over]), signed, float(reaches.max()) if full else np.inf)
 
 
-def climb(rows: Array, residuals: Array, decay: float, starts: Array) -> Prices:
+def climb(rows: Array, residuals: Array, decay: float, starts: Array) -> Correlations:
     """Good neurons by ascent from unit `starts`, and a loose bound, for when the cells are too many."""
     signs = np.repeat([1.0, -1.0], len(starts))
     directions = np.vstack([starts, starts])
@@ -114,7 +114,7 @@ def climb(rows: Array, residuals: Array, decay: float, starts: Array) -> Prices:
         directions[better], values[better] = trials[better], reached[better]
         step *= np.where(better, 1.5, 0.4)
     over = values > decay
-    return Prices(directions[over], (signs * values)[over], loose_reach(rows, residuals))
+    return Correlations(directions[over], (signs * values)[over], loose_reach(rows, residuals))
 
 
 def loose_reach(rows: Array, residuals: Array) -> float:

@@ -13,7 +13,7 @@ from cvxnn._core.errors import CvxnnError, InputError, NotConvexError
 from cvxnn.model import ConvexModel
 from cvxnn.model.trainable import TorchModel
 from cvxnn.nn.importing.copying import InDouble, double_copy, tensors_in
-from cvxnn.nn.importing.tracing import Block, Tracer
+from cvxnn.nn.importing.tracing import TracedBlock, Tracer
 from cvxnn.nn.modules.layers import to_numpy
 from cvxnn.nn.modules.networks import ICNN
 from cvxnn.nn.options import MAX_COLUMNS, as_names
@@ -125,7 +125,7 @@ def _curvature(tracer: Tracer) -> list[str]:
     return ["concave" if falls else "convex" for falls in concave]
 
 
-def _levels(blocks: list[Block]) -> list[int]:
+def _levels(blocks: list[TracedBlock]) -> list[int]:
     """The earliest layer in which each block can stand. The inputs are at −1, and the outputs come last."""
     levels = [-1]
     for block in blocks[1:-1]:
@@ -133,7 +133,7 @@ def _levels(blocks: list[Block]) -> list[int]:
     return [*levels, max(levels) + 1]
 
 
-def _with_one_leak(blocks: list[Block]) -> list[Block]:
+def _with_one_leak(blocks: list[TracedBlock]) -> list[TracedBlock]:
     """The same function in plain ReLUs, unless all units share one leak and none skips a layer."""
     levels, leaks = _levels(blocks), {leak for block in blocks[1:-1] for leak in block.leak.tolist()}
     skips = any(s and levels[s] < levels[k] - 1 for k, block in enumerate(blocks) for s in block.weights)
@@ -148,11 +148,11 @@ def _with_one_leak(blocks: list[Block]) -> list[Block]:
                 bias = bias + (matrix * leak) @ plain[source].bias
                 for earlier, inner in plain[source].weights.items():
                     weights[earlier] = weights.get(earlier, 0) + (matrix * leak) @ inner
-        plain.append(Block(weights, bias, torch.zeros_like(bias)))
+        plain.append(TracedBlock(weights, bias, torch.zeros_like(bias)))
     return plain
 
 
-def _laid_out(blocks: list[Block], curvature: list[str]) -> ConvexModel:
+def _laid_out(blocks: list[TracedBlock], curvature: list[str]) -> ConvexModel:
     """Blocks as layers. One that is read further on is carried along, as a ReLU passes a ReLU unchanged."""
     levels, sizes = _levels(blocks), [len(block.bias) for block in blocks]
     until = levels.copy()

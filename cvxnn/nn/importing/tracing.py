@@ -46,7 +46,7 @@ _READ |= dict.fromkeys(("new_tensor", "new_full", "new_empty", "full_like", "emp
 _ALLOWED = "Only linear layers, sums, ReLU, leaky ReLU, abs and max can be solved exactly."
 
 
-class Block(NamedTuple):
+class TracedBlock(NamedTuple):
     """Units `max(p, leak·p)` with `p = Σ weights[s] block[s] + bias`. Block 0 is the inputs."""
 
     weights: dict[int, Tensor]
@@ -63,7 +63,7 @@ class Tracer(InDouble):
         widths = {n_inputs, *(size for _, tensor in named_tensors(module) for size in tensor.shape)}
         self._rows = min(_ROW_COUNTS, key=widths.__contains__)
         self._fresh = [torch.zeros(self._rows, n_inputs, dtype=torch.float64, requires_grad=True)]
-        self.blocks = [Block({}, torch.zeros(n_inputs, dtype=torch.float64), torch.ones(n_inputs))]
+        self.blocks = [TracedBlock({}, torch.zeros(n_inputs, dtype=torch.float64), torch.ones(n_inputs))]
         self._before: list[Tensor] = [self._fresh[0]]
         self._steps: list[tuple[Tensor, str]] = []
         # The parameter that each tensor last met. Holding the tensor keeps its id from being used again.
@@ -226,7 +226,7 @@ class Tracer(InDouble):
     def _add_block(self, before: Tensor, leak: float | Tensor) -> Tensor:
         units = self._units(before)
         leaks = torch.as_tensor(leak, dtype=torch.float64).expand(units.shape[1])
-        self.blocks.append(Block(_jacobians(units, self._fresh), units[0].detach().clone(), leaks))
+        self.blocks.append(TracedBlock(_jacobians(units, self._fresh), units[0].detach().clone(), leaks))
         self._before.append(units)
         self._fresh.append(torch.zeros(units.shape, dtype=torch.float64, requires_grad=True))
         return self._shaped(self._fresh[-1], before)

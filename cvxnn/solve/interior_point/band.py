@@ -63,10 +63,10 @@ def new_band(program: Program) -> Band:
     places = np.zeros(len(program.leaks), np.int64)
     places[joints] = np.arange(len(joints))
     first = np.arange(len(joints))
-    for group in groups + np.split(program.row_nodes, program.row_starts[1:-1])[1:]:
-        if len(group):
-            coupled = places[group]
-            first[coupled.max()] = min(first[coupled.max()], coupled.min())
+    sizes = np.array([*map(len, groups), *np.diff(program.row_starts[1:])], np.int64)
+    coupled = places[np.concatenate((*groups, program.row_nodes[program.row_starts[1] :]))]
+    starts = (sizes.cumsum() - sizes)[sizes > 0]
+    np.minimum.at(first, np.maximum.reduceat(coupled, starts), np.minimum.reduceat(coupled, starts))
     reach = np.arange(len(joints)) - np.minimum.accumulate(first[::-1])[::-1]
     sizes = np.array(inputs) * program.layers[:, 4]
     shape = len(joints) + 1, WIDTH * -(-(int(reach.max()) + WIDTH - 1) // WIDTH)
