@@ -23,7 +23,7 @@ _HOMES = {
     "maximize": "solve",
     "minimize": "solve",
     "save_result": "entry",
-    "to_cvxpy": "solve.external.expression",
+    "to_cvxpy": "solve.expression",
 }
 _PACKAGES = ("advice", "cluster", "compare", "control", "invertible", "landscape", "nn", "plots", "tables")
 __all__ = list(_HOMES)
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from cvxnn.solve import Problem as Problem
     from cvxnn.solve import maximize as maximize
     from cvxnn.solve import minimize as minimize
-    from cvxnn.solve.external.expression import to_cvxpy as to_cvxpy
+    from cvxnn.solve.expression import to_cvxpy as to_cvxpy
 else:  # hidden from type checkers, which would take a misspelt name for Any
 
     def __getattr__(name: str) -> Any:

@@ -15,10 +15,10 @@ from cvxnn._compiled.records import by_reference
 from cvxnn._core.files import read_archive, write_archive
 from cvxnn.program import evaluate as passes
 from cvxnn.program.checker import kernel as checker
-from cvxnn.solve.cutting_plane import method as cutting
-from cvxnn.solve.dispatch import INTERIOR
-from cvxnn.solve.interior_point import method as interior
-from cvxnn.solve.interior_point import warm_start
+from cvxnn.solve.solvers.cutting_plane import method as cutting
+from cvxnn.solve.solvers.dispatch import INTERIOR
+from cvxnn.solve.solvers.interior_point import method as interior
+from cvxnn.solve.solvers.interior_point import warm_start
 from tests.reference.control_problems import random_dynamics
 from tests.reference.random_problems import random_weights
 

@@ -18,7 +18,7 @@ from cvxnn.nn.descent import check_batch, descend
 from cvxnn.program.checker.tolerances import objective_spread
 from cvxnn.program.program import Instance, Program, layer_parts, row_owners
 from cvxnn.solve import Problem
-from cvxnn.solve.interface import Deadline, with_finite_limits
+from cvxnn.solve.solvers.interface import Deadline, with_finite_limits
 
 if TYPE_CHECKING:
     from cvxnn.control import MPC

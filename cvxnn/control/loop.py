@@ -11,10 +11,11 @@ import numpy as np
 from cvxnn._core.arrays import Array, Columns, as_count
 from cvxnn._core.errors import InputError
 from cvxnn._core.progress import progress_bar
+from cvxnn._core.schedules import as_row, as_schedule
 from cvxnn.control.mpc.controller import MPC
 from cvxnn.control.mpc.goal import BANDS, CHANGEABLE, Goal, Terms, read_terms
 from cvxnn.control.report import aligned
-from cvxnn.control.schedules import as_row, as_schedule, as_series
+from cvxnn.control.schedules import as_series
 
 MAX_STEPS = 10_000_000
 Policy: TypeAlias = Callable[[Array, Array, Terms], Columns]

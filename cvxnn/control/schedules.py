@@ -14,7 +14,6 @@ from cvxnn._core.arrays import (
 from cvxnn._core.errors import InputError
 from cvxnn._core.marks import Place, Ranges, refuse_marks
 from cvxnn._core.schedules import as_bounds, as_schedule
-from cvxnn._core.schedules import as_row as as_row
 from cvxnn.control.clock import as_seconds, breaks, holds_times
 
 

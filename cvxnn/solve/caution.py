@@ -6,8 +6,8 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
 from cvxnn._core.holdout import Indices
-from cvxnn.solve.answers import Answers
-from cvxnn.solve.dispatch import Dispatcher
+from cvxnn.solve.solvers.answers import Answers
+from cvxnn.solve.solvers.dispatch import Dispatcher
 from cvxnn.solve.statement import Statement
 
 _BINDING = 1e-7  # of the size of a limit's terms

@@ -9,8 +9,8 @@ from cvxnn._core.result import Result
 from cvxnn.program.checker.kernel import INFEASIBLE, UNBOUNDED
 from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.program import Candidate, Program
-from cvxnn.solve.answers import Answer
 from cvxnn.solve.certificate import Certificate
+from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.statement import Statement
 
 _LEAVE_DATA = (

@@ -22,13 +22,13 @@ from cvxnn.model.convex import as_contexts
 from cvxnn.program.checker.kernel import OPTIMAL, UNBOUNDED
 from cvxnn.program.checker.verdict import TOLERANCE, as_tolerance
 from cvxnn.program.program import Program
-from cvxnn.solve.answers import Answer, Answers
 from cvxnn.solve.arguments import Limit, as_rows, as_weights, state
 from cvxnn.solve.caution import solve_cautiously
 from cvxnn.solve.certificate import Certificate
-from cvxnn.solve.dispatch import Dispatcher
 from cvxnn.solve.messages import explain, outside_data, standing_notes
 from cvxnn.solve.results import Results
+from cvxnn.solve.solvers.answers import Answer, Answers
+from cvxnn.solve.solvers.dispatch import Dispatcher
 from cvxnn.solve.statement import Statement
 from cvxnn.solve.trade_off import TradeOff, trade_off
 
@@ -238,7 +238,7 @@ class Problem:
         maximize: bool = False,
     ) -> dict[str, str]:
         """Write the problem as an .lp or .mps file for any other solver. Returns each input's column."""
-        from cvxnn.solve.external.export import export
+        from cvxnn.solve.export import export
 
         sign, (contexts, costs) = -1 if maximize else 1, self._read(context, linear_cost)
         if len(contexts) != 1 or len(costs) != 1:

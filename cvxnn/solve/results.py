@@ -14,10 +14,10 @@ from cvxnn._core.marks import refuse_marks
 from cvxnn._core.result import Result, Status
 from cvxnn.advice.decision import Decision
 from cvxnn.advice.saving import Advice, advise
-from cvxnn.solve.answers import Answer, Answers
 from cvxnn.solve.arguments import as_rows
 from cvxnn.solve.caution import LimitTable, limit_table
 from cvxnn.solve.messages import batch_notes, standing_notes
+from cvxnn.solve.solvers.answers import Answer, Answers
 from cvxnn.solve.statement import Statement
 
 

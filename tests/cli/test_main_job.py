@@ -214,7 +214,7 @@ def test_the_warm_up_compiles_only_what_can_be_kept(monkeypatch):
     from numba.core.caching import NullCache
 
     from cvxnn.cli.shared.warm_up import warm_up
-    from cvxnn.solve.cutting_plane.method import solve_many
+    from cvxnn.solve.solvers.cutting_plane.method import solve_many
 
     assert warm_up("solve") and warm_up("control")
     monkeypatch.setattr(solve_many, "_cache", NullCache())

@@ -59,7 +59,7 @@ def test_mixed_goals_match_cvxpy(seed):
 
 
 def test_the_peak_is_remembered_and_its_equations_stay_banded():
-    from cvxnn.solve.interior_point.band import new_band
+    from cvxnn.solve.solvers.interior_point.band import new_band
 
     reaches = []
     for horizon in (12, 120):

@@ -18,11 +18,11 @@ from cvxnn.program.checker.kernel import OPTIMAL, judge
 from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Candidate, Instance, layer_parts
-from cvxnn.solve.cutting_plane.method import solve_many
-from cvxnn.solve.cutting_plane.pool import new_pool
-from cvxnn.solve.interior_point.band import new_band
-from cvxnn.solve.interior_point.iterate import DUAL, RESIDUAL, SLACK, STEP, WEIGHT, new_interior
-from cvxnn.solve.interior_point.method import MOST_STEPS, follow_path
+from cvxnn.solve.solvers.cutting_plane.method import solve_many
+from cvxnn.solve.solvers.cutting_plane.pool import new_pool
+from cvxnn.solve.solvers.interior_point.band import new_band
+from cvxnn.solve.solvers.interior_point.iterate import DUAL, RESIDUAL, SLACK, STEP, WEIGHT, new_interior
+from cvxnn.solve.solvers.interior_point.method import MOST_STEPS, follow_path
 from tests.reference.random_problems import random_weights
 
 WIDTHS = (1, 7, 8, 9, 33)

@@ -11,9 +11,9 @@ from cvxnn.program.builder import ProgramBuilder, blank_instance
 from cvxnn.program.checker.kernel import FEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.program import Candidate
-from cvxnn.solve.dispatch import CUTS, INTERIOR, Dispatcher
-from cvxnn.solve.interface import Deadline
-from cvxnn.solve.interior_point.solver import InteriorPoint
+from cvxnn.solve.solvers.dispatch import CUTS, INTERIOR, Dispatcher
+from cvxnn.solve.solvers.interface import Deadline
+from cvxnn.solve.solvers.interior_point.solver import InteriorPoint
 from tests.reference.lp_peers import DirectLP, Highs
 from tests.reference.random_problems import random_problem, random_weights
 

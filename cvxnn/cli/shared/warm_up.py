@@ -20,7 +20,7 @@ def compiling_meanwhile(job: str) -> Iterator[None]:
 def warm_up(job: str) -> bool:
     """Solve a tiny problem of the job, unless there is nowhere to keep its kernels. Says whether it did."""
     from cvxnn import ConvexModel, control, minimize
-    from cvxnn.solve.cutting_plane.method import solve_many
+    from cvxnn.solve.solvers.cutting_plane.method import solve_many
 
     if solve_many.stats.cache_path is None:  # type: ignore[attr-defined]
         return False

@@ -35,7 +35,7 @@ from cvxnn.control.observer import Observer
 from cvxnn.control.schedules import as_forecast, as_series
 from cvxnn.program.checker.verdict import TOLERANCE, as_tolerance
 from cvxnn.solve.arguments import Limit
-from cvxnn.solve.interface import Deadline
+from cvxnn.solve.solvers.interface import Deadline
 
 METHODS = ("auto", "convex", REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER)
 TIME_LIMIT, GLOBAL_TIME_LIMIT = 10.0, 60.0

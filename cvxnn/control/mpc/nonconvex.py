@@ -21,9 +21,9 @@ from cvxnn.program.builder import FAR
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE
 from cvxnn.program.checker.verdict import REJECTED, Checker, Verdict
 from cvxnn.program.program import Candidate, Instance, dual_zeros
-from cvxnn.solve.answers import Answer
-from cvxnn.solve.dispatch import Dispatcher
-from cvxnn.solve.interface import NATIVE, Deadline, with_finite_limits
+from cvxnn.solve.solvers.answers import Answer
+from cvxnn.solve.solvers.dispatch import Dispatcher
+from cvxnn.solve.solvers.interface import NATIVE, Deadline, with_finite_limits
 
 REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER = "real_time", "convex_concave", "mixed_integer"
 _MOST_ROUNDS, _WARM_ROUNDS = 30, 1
@@ -256,7 +256,7 @@ class _Search:
 
     def search_globally(self) -> tuple[float, str, bool]:
         """HiGHS's bound, what to say of it, and whether time ran out."""
-        from cvxnn.solve.external.mixed import solve_mixed
+        from cvxnn.solve.solvers.external.mixed import solve_mixed
 
         program = self._planner.layout.program
         instance = with_finite_limits(program, self._instance)

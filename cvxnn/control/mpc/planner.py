@@ -11,9 +11,9 @@ from cvxnn.control.mpc.layout import Layout
 from cvxnn.program.checker.kernel import ERROR, FEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import PROVEN
 from cvxnn.program.evaluate import node_values
-from cvxnn.solve.answers import Answer
-from cvxnn.solve.dispatch import Dispatcher
-from cvxnn.solve.interface import NATIVE, Deadline
+from cvxnn.solve.solvers.answers import Answer
+from cvxnn.solve.solvers.dispatch import Dispatcher
+from cvxnn.solve.solvers.interface import NATIVE, Deadline
 
 
 class Planned(NamedTuple):

@@ -13,9 +13,9 @@ from cvxnn.program.checker.kernel import INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import TOLERANCE
 from cvxnn.program.program import Program
 from cvxnn.solve.certificate import Certificate
-from cvxnn.solve.dispatch import CUTS, Dispatcher
 from cvxnn.solve.messages import explain
 from cvxnn.solve.problem import TIME_LIMIT
+from cvxnn.solve.solvers.dispatch import CUTS, Dispatcher
 from cvxnn.solve.statement import Statement
 
 

@@ -9,7 +9,7 @@ from cvxnn._compiled.records import by_reference
 from cvxnn._compiled.vectors import copy
 from cvxnn._core.arrays import Array
 from cvxnn.program.program import Indices, Program, row_owners
-from cvxnn.solve.cutting_plane.master import FREE, Master, new_master
+from cvxnn.solve.solvers.cutting_plane.master import FREE, Master, new_master
 
 FIXED, CUTS, LINEAR, CLOCK = range(4)
 

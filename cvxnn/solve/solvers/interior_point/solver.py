@@ -6,11 +6,11 @@ import numpy as np
 
 from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Candidate, Indices, Instance, Program, dual_zeros
-from cvxnn.solve.interface import NATIVE, Deadline
-from cvxnn.solve.interior_point.band import new_band
-from cvxnn.solve.interior_point.iterate import new_interior
-from cvxnn.solve.interior_point.method import MOST_STEPS, follow_path
-from cvxnn.solve.interior_point.warm_start import carry_over
+from cvxnn.solve.solvers.interface import NATIVE, Deadline
+from cvxnn.solve.solvers.interior_point.band import new_band
+from cvxnn.solve.solvers.interior_point.iterate import new_interior
+from cvxnn.solve.solvers.interior_point.method import MOST_STEPS, follow_path
+from cvxnn.solve.solvers.interior_point.warm_start import carry_over
 
 _LOOK = 0.05  # seconds between looks at the clock, which also let Ctrl-C through
 

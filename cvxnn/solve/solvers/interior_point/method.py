@@ -12,8 +12,8 @@ from cvxnn.program.checker.kernel import is_only_squares
 from cvxnn.program.checker.tolerances import measure, objective_spread
 from cvxnn.program.evaluate import Work, forward
 from cvxnn.program.program import Instance, Program
-from cvxnn.solve.interior_point.band import Band
-from cvxnn.solve.interior_point.iterate import (
+from cvxnn.solve.solvers.interior_point.band import Band
+from cvxnn.solve.solvers.interior_point.iterate import (
     DUAL,
     DUAL_STEP,
     RESIDUAL,
@@ -25,7 +25,7 @@ from cvxnn.solve.interior_point.iterate import (
     begin,
     weigh,
 )
-from cvxnn.solve.interior_point.newton import aim, direct, linearise
+from cvxnn.solve.solvers.interior_point.newton import aim, direct, linearise
 
 MOST_STEPS = 120
 _INSIDE = 0.99  # of the way to the boundary, for each step

@@ -9,7 +9,7 @@ from cvxnn._compiled.jit import lean_kernel
 from cvxnn.program.checker.tolerances import objective_spread
 from cvxnn.program.evaluate import Work, push_forward, row_value
 from cvxnn.program.program import Indices, Instance, Program
-from cvxnn.solve.interior_point.iterate import DUAL, SLACK, WEIGHT, Interior, smoothed, weigh
+from cvxnn.solve.solvers.interior_point.iterate import DUAL, SLACK, WEIGHT, Interior, smoothed, weigh
 
 # The last solution lies on the boundary, where an interior method stalls. So it is moved inside.
 _EDGE = 0.15  # of a variable's or a row's range

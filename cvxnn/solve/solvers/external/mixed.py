@@ -14,8 +14,8 @@ from cvxnn.program.intervals import node_ranges
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program, dual_zeros, layer_parts
 from cvxnn.program.standard_form import StandardForm
-from cvxnn.solve.external.highs import as_lp, new_highs
-from cvxnn.solve.interface import Deadline
+from cvxnn.solve.solvers.external.highs import as_lp, new_highs
+from cvxnn.solve.solvers.interface import Deadline
 
 _STATUS = highspy.HighsModelStatus
 

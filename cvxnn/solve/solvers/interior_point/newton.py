@@ -24,8 +24,8 @@ from cvxnn._core.arrays import Array
 from cvxnn.program.evaluate import Work, add_row, layer_at, row_value
 from cvxnn.program.products import add_rows
 from cvxnn.program.program import Instance, Program
-from cvxnn.solve.interior_point.band import Band, add_networks, add_newton_step, add_outer, factorise
-from cvxnn.solve.interior_point.iterate import (
+from cvxnn.solve.solvers.interior_point.band import Band, add_networks, add_newton_step, add_outer, factorise
+from cvxnn.solve.solvers.interior_point.iterate import (
     CURVATURE,
     DUAL,
     DUAL_STEP,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from cvxnn._core.arrays import Array
 from cvxnn.program.derived import Elastic
 from cvxnn.program.program import Candidate, Instance, Program
-from cvxnn.solve.interface import Deadline, Solver
+from cvxnn.solve.solvers.interface import Deadline, Solver
 
 
 class PhaseOne:

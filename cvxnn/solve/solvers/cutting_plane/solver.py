@@ -7,10 +7,10 @@ import numpy as np
 from cvxnn._core.arrays import Array
 from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Candidate, Instance, Program
-from cvxnn.solve.answers import Answers
-from cvxnn.solve.cutting_plane.method import solve_many
-from cvxnn.solve.cutting_plane.pool import new_pool
-from cvxnn.solve.interface import NATIVE, Deadline
+from cvxnn.solve.solvers.answers import Answers
+from cvxnn.solve.solvers.cutting_plane.method import solve_many
+from cvxnn.solve.solvers.cutting_plane.pool import new_pool
+from cvxnn.solve.solvers.interface import NATIVE, Deadline
 
 
 class CuttingPlanes:

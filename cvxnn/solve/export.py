@@ -17,10 +17,10 @@ from cvxnn.program.checker.verdict import TOLERANCE
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Instance, Program
 from cvxnn.program.standard_form import StandardForm
-from cvxnn.solve.dispatch import Dispatcher
-from cvxnn.solve.external.highs import as_lp, new_highs
-from cvxnn.solve.interface import Deadline
-from cvxnn.solve.rescaling import narrowed
+from cvxnn.solve.solvers.dispatch import Dispatcher
+from cvxnn.solve.solvers.external.highs import as_lp, new_highs
+from cvxnn.solve.solvers.interface import Deadline
+from cvxnn.solve.solvers.rescaling import narrowed
 
 _NEGATED = b"* A maximisation, written as the minimisation of its negative. Negate the objective's value.\n"
 

@@ -11,7 +11,7 @@ from cvxnn._core.arrays import Array
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program
 from cvxnn.program.standard_form import StandardForm
-from cvxnn.solve.interface import Deadline
+from cvxnn.solve.solvers.interface import Deadline
 
 # Its own tolerances are too loose for the checker.
 _OPTIONS = {

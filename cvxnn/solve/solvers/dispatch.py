@@ -20,13 +20,13 @@ from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import PROVEN, Checker
 from cvxnn.program.evaluate import forward_pass, new_work
 from cvxnn.program.program import Candidate, Indices, Instance, Program, dual_zeros
-from cvxnn.solve import active_set
-from cvxnn.solve.answers import Answer, Answers
-from cvxnn.solve.cutting_plane.solver import CuttingPlanes
-from cvxnn.solve.interface import NATIVE, Deadline, Solver, with_finite_limits
-from cvxnn.solve.interior_point.solver import InteriorPoint
-from cvxnn.solve.penalties import HUGE, softened
-from cvxnn.solve.phase_one import PhaseOne
+from cvxnn.solve.solvers import active_set
+from cvxnn.solve.solvers.answers import Answer, Answers
+from cvxnn.solve.solvers.cutting_plane.solver import CuttingPlanes
+from cvxnn.solve.solvers.interface import NATIVE, Deadline, Solver, with_finite_limits
+from cvxnn.solve.solvers.interior_point.solver import InteriorPoint
+from cvxnn.solve.solvers.penalties import HUGE, softened
+from cvxnn.solve.solvers.phase_one import PhaseOne
 
 CUTS, INTERIOR, ACTIVE_SET, HIGHS, CLARABEL = (
     "cutting planes",
@@ -36,10 +36,8 @@ CUTS, INTERIOR, ACTIVE_SET, HIGHS, CLARABEL = (
     "CLARABEL",
 )
 _PHASE_ONE = "phase one of "
-_HABIT, _UNPENALISED = (
-    8,
-    64,
-)  # solves for which a need of working boxes, and a lack of huge penalties, are assumed
+_HABIT = 8  # solves for which a need of working boxes is assumed to last
+_UNPENALISED = 64  # solves for which a lack of huge penalties is
 _WIDE, _VAST = 1e6, 1e13  # widths from which a box may be a mere formality, and mostly is
 _PATIENCE, _LEAST_PATIENCE = 4, 0.4  # times the time to the first feasible point; seconds
 
@@ -53,14 +51,14 @@ def make_solver(method: str, program: Program, tolerance: float) -> Solver:
         kinds = {CUTS: CuttingPlanes, INTERIOR: InteriorPoint, ACTIVE_SET: active_set.ActiveSet}
         return kinds[method](program, tolerance)
     if method == HIGHS and not len(program.curvatures):
-        from cvxnn.solve.external.highs import Highs
+        from cvxnn.solve.solvers.external.highs import Highs
 
         return Highs(program, tolerance)
     if method in (HIGHS, CLARABEL):
-        from cvxnn.solve.external.clarabel import Clarabel
+        from cvxnn.solve.solvers.external.clarabel import Clarabel
 
         return Clarabel(program, tolerance)
-    from cvxnn.solve.external.cvxpy_solvers import ThroughCvxpy
+    from cvxnn.solve.solvers.external.cvxpy_solvers import ThroughCvxpy
 
     return ThroughCvxpy(program, method)
 
@@ -109,8 +107,7 @@ class Dispatcher:
     def solve_table(
         self, costs: Array, tunings: Array, limits: Array, solver: str, seconds: float
     ) -> Answers:
-        """Solve instances with no targets in turn, each within `seconds`. A table has one row, or one for
-        each."""
+        """Solve instances with no targets in turn, each within `seconds`. A table of one row serves all."""
         tables, cut = (costs, tunings, limits), self._plan(solver)[0][0] == CUTS and not self._vast
         if cut:
             answers = self._solver(CUTS).solve_table(*tables, seconds)
@@ -215,7 +212,7 @@ class Dispatcher:
         if not (isinstance(solver, str) and solver in self.plans):
             name = HIGHS if solver == "cvxpy" else str(solver).upper()
             if name not in (HIGHS, CLARABEL):
-                from cvxnn.solve.external.cvxpy_solvers import require_installed
+                from cvxnn.solve.solvers.external.cvxpy_solvers import require_installed
 
                 require_installed(str(solver))
             self.plans[solver] = (name,), ()
@@ -228,7 +225,7 @@ class Dispatcher:
         if isinstance(method, str):
             self._solvers[method] = make_solver(method, self.program, self.tolerance)
         else:
-            from cvxnn.solve.rescaling import Rescaled
+            from cvxnn.solve.solvers.rescaling import Rescaled
 
             makers = [partial(make_solver, name) for name in method if name != ACTIVE_SET]
             elastic = partial(make_solver, _for_phase_one(method))

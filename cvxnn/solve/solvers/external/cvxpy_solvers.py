@@ -12,7 +12,7 @@ from cvxnn._core.threads import without_warnings
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program
 from cvxnn.program.standard_form import StandardForm
-from cvxnn.solve.interface import Deadline
+from cvxnn.solve.solvers.interface import Deadline
 
 # The solvers' own tolerances are too loose for the checker.
 _OPTIONS: dict[str, dict[str, Any]] = {

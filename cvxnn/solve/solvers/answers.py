@@ -9,7 +9,7 @@ from cvxnn._core.arrays import Array
 from cvxnn._core.result import Status
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL, STATUSES
 from cvxnn.program.program import Candidate, Indices, Program
-from cvxnn.solve.interface import NATIVE
+from cvxnn.solve.solvers.interface import NATIVE
 
 
 class Answer(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from cvxnn.program.checker.kernel import judge
 from cvxnn.program.evaluate import forward_pass, new_work
 from cvxnn.program.program import Candidate, Instance, Program, bias_places, dual_zeros, row_owners
-from cvxnn.solve.interface import NATIVE, Deadline
+from cvxnn.solve.solvers.interface import NATIVE, Deadline
 
 _MOST_VARIABLES, _MOST_ENTRIES = 400, 500_000
 

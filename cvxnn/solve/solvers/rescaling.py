@@ -24,9 +24,9 @@ from cvxnn.program.derived import recession
 from cvxnn.program.evaluate import Work, forward_pass, new_work
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program, dual_zeros
-from cvxnn.solve.interface import Deadline, Solver, beyond_reach, with_finite_limits
-from cvxnn.solve.penalties import LARGE, softened
-from cvxnn.solve.phase_one import PhaseOne
+from cvxnn.solve.solvers.interface import Deadline, Solver, beyond_reach, with_finite_limits
+from cvxnn.solve.solvers.penalties import LARGE, softened
+from cvxnn.solve.solvers.phase_one import PhaseOne
 
 Method = Callable[[Program, float], Solver]
 _ROUNDS, _MOST_SHRINKS, _SHRINK = 24, 4, 1e-3

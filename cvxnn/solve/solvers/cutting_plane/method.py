@@ -15,9 +15,9 @@ from cvxnn.program.checker.kernel import FAILED, FEASIBLE, judge
 from cvxnn.program.checker.tolerances import ROUNDING, objective_spread
 from cvxnn.program.evaluate import Work, add_row, backward, forward, row_value
 from cvxnn.program.program import OBJECTIVE, Instance, Program
-from cvxnn.solve.cutting_plane import master as simplex
-from cvxnn.solve.cutting_plane.master import FREE, NO_POINT, SOLVED, Master
-from cvxnn.solve.cutting_plane.pool import CUTS, FIXED, LINEAR, Pool, add_cut
+from cvxnn.solve.solvers.cutting_plane import master as simplex
+from cvxnn.solve.solvers.cutting_plane.master import FREE, NO_POINT, SOLVED, Master
+from cvxnn.solve.solvers.cutting_plane.pool import CUTS, FIXED, LINEAR, Pool, add_cut
 
 _EXACT = 1e-12  # relative to a row's scale: where the search stops, far inside the checker's tolerance
 

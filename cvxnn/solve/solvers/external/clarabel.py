@@ -9,7 +9,7 @@ from scipy import sparse
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program
 from cvxnn.program.standard_form import StandardForm
-from cvxnn.solve.interface import Deadline
+from cvxnn.solve.solvers.interface import Deadline
 
 
 class Clarabel:

@@ -1,1 +1,0 @@
-"""Programs and models for other solvers: through cvxpy, or as files."""

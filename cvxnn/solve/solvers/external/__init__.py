@@ -1,0 +1,1 @@
+"""Solvers from other libraries: HiGHS and Clarabel directly, and any other through cvxpy."""
