@@ -1,4 +1,4 @@
-"""Do the fast solver and cvxpy agree on random problems, and is every "optimal" true?
+"""Do the native methods and HiGHS or Clarabel agree on random problems, and is every "optimal" true?
 
 python -m benchmarks.solve_agreement [--count 1000] [--first-seed 10000]
 """
@@ -29,7 +29,7 @@ def main():
         difference = (fast.value - general.value) / spread
         worst = np.maximum(worst, abs(difference))
         counts[f"fast route: {fast.status}"] += 1
-        counts[f"cvxpy: {general.status}"] += 1
+        counts[f"general solver: {general.status}"] += 1
         counts["handed over"] += fast.solver != "native"
         counts["false optimal"] += (fast.status == "optimal" and difference > 1e-7) or (
             general.status == "optimal" and difference < -1e-7

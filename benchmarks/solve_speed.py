@@ -1,6 +1,6 @@
-"""Time per solve on trained networks, beside highspy, gurobipy and cvxpy, all on one thread.
+"""Time per solve on trained networks, beside highspy and gurobipy, all on one thread.
 
-python -m benchmarks.solve_speed [--shapes 2:64x64 8:128x128x128] [--cache DIR] [--no-cvxpy]
+python -m benchmarks.solve_speed [--shapes 2:64x64 8:128x128x128] [--cache DIR]
 """
 
 import argparse
@@ -30,7 +30,7 @@ MODES = ("cost", "context", "cold", "one-off")
 
 
 def trained_model(shape, cache=None):
-    """A default fit to a simulated plant whose cost is a bowl that moves with three conditions."""
+    """A plain fit to a simulated plant whose cost is a bowl that moves with three conditions."""
     inputs, hidden = shape.split(":")
     path = cache and Path(cache) / f"{inputs}-{hidden}.cvxnn"
     if path and path.exists():
@@ -41,9 +41,8 @@ def trained_model(shape, cache=None):
     y = ((moved**2).sum(axis=1) * (1 + 0.2 * C[:, 0]) + np.logaddexp(0, 2 * moved).sum(axis=1) / 4) / np.sqrt(
         d
     )
-    model = cvxnn.fit(
-        X, y + rng.normal(size=len(y)) * 0.02, context=C, hidden=tuple(map(int, hidden.split("x")))
-    )
+    widths = tuple(map(int, hidden.split("x")))
+    model = cvxnn.fit(X, y + rng.normal(size=len(y)) * 0.02, context=C, hidden=widths, uncertainty=False)
     if path:
         model.save(path)
     return model
@@ -70,20 +69,17 @@ def measure(build, solve, cases, mode, seconds):
     return 1000 * np.mean(times[1:]), np.array(values)
 
 
-def compare(model, mode, with_cvxpy, seconds):
+def compare(model, mode, seconds):
     box = np.full(model.n_inputs, -1.0), np.full(model.n_inputs, 1.0)
     cases, routes = instances(model, mode, 200), []
 
-    def ours(solver):
-        def solve(problem, case, _):
-            result = problem.minimize(context=case[0], linear_cost=case[1], solver=solver)
-            assert result.status == "optimal", result
-            routes.append(result.solver)
-            return result.value
+    def solve(problem, case, _):
+        result = problem.minimize(context=case[0], linear_cost=case[1])
+        assert result.status == "optimal", result
+        routes.append(result.solver)
+        return result.value
 
-        return measure(lambda: cvxnn.Problem(model, box), solve, cases, mode, seconds)
-
-    row = {"auto": ours("auto")}
+    row = {"auto": measure(lambda: cvxnn.Problem(model, box, within_data=False), solve, cases, mode, seconds)}
     route = "/".join(sorted(set(routes)))
     lp = DirectLP(model, *box)
     data = [lp.data(*case) for case in cases]
@@ -95,8 +91,6 @@ def compare(model, mode, with_cvxpy, seconds):
             mode,
             seconds,
         )
-    if with_cvxpy:
-        row["cvxpy + HiGHS"] = ours("HIGHS")
     for _, values in row.values():
         shared = min(len(values), len(row["auto"][1]))
         assert np.allclose(values[:shared], row["auto"][1][:shared], rtol=0, atol=1e-5), (
@@ -109,23 +103,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", default=SHAPES, help="inputs:hidden widths")
     parser.add_argument("--cache", help="a folder that keeps the trained models")
-    parser.add_argument("--no-cvxpy", action="store_true")
     parser.add_argument("--seconds", type=float, default=0.4, help="time for each entry")
     arguments = parser.parse_args()
     models = {shape: trained_model(shape, arguments.cache) for shape in arguments.shapes}
-    print(
-        "| Inputs | Hidden | Change | Route | auto | highspy | gurobipy | cvxpy + HiGHS | Speed-up |\n"
-        + "|---" * 9
-        + "|"
-    )
+    print("| Inputs | Hidden | Change | Route | auto | highspy | gurobipy | Speed-up |\n" + "|---" * 8 + "|")
     with threadpool_limits(1):
         for shape, model in models.items():
             for mode in MODES:
-                route, ms = compare(model, mode, not arguments.no_cvxpy, arguments.seconds)
-                cells = [
-                    f"{ms[name]:.3g}" if name in ms else ""
-                    for name in ("auto", "highspy", "gurobipy", "cvxpy + HiGHS")
-                ]
+                route, ms = compare(model, mode, arguments.seconds)
+                cells = [f"{ms[name]:.3g}" for name in ("auto", "highspy", "gurobipy")]
                 speed_up = min(ms["highspy"], ms["gurobipy"]) / ms["auto"]
                 print(
                     "|",

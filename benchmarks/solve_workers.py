@@ -34,7 +34,7 @@ def main():
     arguments = parser.parse_args()
     contexts = np.random.default_rng(2).uniform(-1, 1, (arguments.rows, 3))
     for shape in arguments.shapes:
-        problem = cvxnn.Problem(trained_model(shape, arguments.cache), (-1, 1))
+        problem = cvxnn.Problem(trained_model(shape, arguments.cache), (-1, 1), within_data=False)
         threads = [timed(problem, contexts, threads=count) for count in (1, 2)]
         dask = [on_dask(problem, contexts, count) for count in (1, 2)]
         for name, (one, two) in (("threads", threads), ("Dask", dask)):

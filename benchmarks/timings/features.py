@@ -127,7 +127,7 @@ class _Solving(Case):
         return 0.8 * np.sin(np.cumsum(0.2 * self.rng.normal(size=(count, 3)), axis=0))
 
     def problem(self):
-        return cvxnn.Problem(cvxnn.load("model"), (-1, 1))
+        return cvxnn.Problem(cvxnn.load("model"), (-1, 1), within_data=False)
 
     def highspy(self):
         return self.peer("Highs")
@@ -136,7 +136,7 @@ class _Solving(Case):
         return self.peer("Gurobi")
 
     def peer(self, name):
-        from benchmarks import lp_peers
+        from tests.reference import lp_peers
 
         model = cvxnn.load("model")
         lp = lp_peers.DirectLP(model, -np.ones(model.n_inputs), np.ones(model.n_inputs))

@@ -18,10 +18,8 @@ from cvxnn.program.fractions import EXACT_SPLIT, as_floats, as_fractions, split_
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Instance
 
-_LEVEL, _NEAR = (
-    1e-7,
-    1e-10,
-)  # relative to its terms: a rate that counts as level, and the distance to a true ray
+_LEVEL = 1e-7  # a rate that counts as level, relative to its terms
+_NEAR = 1e-10  # the distance to a true ray, likewise
 _DEPENDENT = 1e-15
 
 
