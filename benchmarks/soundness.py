@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 import cvxnn
-from tests.reference.disguises import plan_trial, static_trial
+from tests.reference.disguises import ROUGH, plan_trial, static_trial
 
 
 def main():
@@ -38,7 +38,8 @@ def main():
                 print(f"{seed}: not confirmed in fractions; {disguise}")
             shown = result.status in ("optimal", "infeasible", "unbounded")
             outcomes[f"{result.status}{'' if expected else ' (reference unsure)'}"] += 1
-            faults, proven = faults + bool(fault), proven + shown
+            outcomes["rough"] += fault.endswith(ROUGH)
+            faults, proven = faults + bool(fault and not fault.endswith(ROUGH)), proven + shown
             seconds.append(spent)
             if fault or spent > 1 or (arguments.show and not shown):
                 print(

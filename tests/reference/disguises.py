@@ -15,11 +15,13 @@ from tests.reference.random_problems import QUIRKS, random_weights
 
 WIDTHS = (1e3, 1e6, 1e7, 1e9, 1e12, 1e15, 1e20, 1e100, np.inf, np.inf)
 CLOSE = 2e-6
+ROUGH = ", within the allowed gap"
 """In the units of the plain problem, and relative to its optimum where that is above 1."""
 
 
 class Trial(NamedTuple):
-    """`fault` is empty unless a claim was false. With no `expected` status, the reference was unsure."""
+    """`fault` is empty unless a claim was false or rough. With no `expected` status, the reference was
+    unsure."""
 
     result: object
     expected: str
@@ -127,7 +129,10 @@ def _judged(result, expected, best, plain, size, shift, seconds, disguise):
             status == "optimal"
             and max(abs(cost - best), abs((result.value - shift) / size - best) - noise) > close
         ):
-            fault = f"optimal at {cost:.9g} for {best:.9g}"
+            rough = max(abs(cost - best) * size, abs(result.value - shift - size * best))
+            fault = f"optimal at {cost:.9g} for {best:.9g}" + ROUGH * (
+                rough <= cvxnn.check(result).allowed_gap
+            )
     elif expected == "unbounded" and result.bound > -np.inf and status != "infeasible":
         fault = "a bound on an unbounded problem"
     return Trial(result, expected, fault, seconds, disguise)
@@ -227,6 +232,8 @@ def static_trial(seed, solver="auto"):
     result = cvxnn.minimize(model, bounds, objective="y1", linear_cost=prices, solver=solver, **options)
     disguise = {"inputs": d, "width": width, "offset": abs(middle / units).max(), "size": size}
     disguise |= {"shift": shift / size, "penalty": penalty, "squares": len(root)}
+    if expected == "optimal" and abs(where).max() > 1e10:  # unpriced units drifted off, and took its digits
+        expected = ""
     return _judged(result, expected, best, plain, size, shift, time.process_time() - start, disguise)
 
 
