@@ -17,14 +17,18 @@ from cvxnn.control.observer.plant import Layers, Noise, Plant
 
 class Tuning(NamedTuple):
     """A filter follows a load at `speed × offset_gain` a step. It also expects jumps of the state that move
-    the outputs by `jumps` standard deviations of their noise."""
+    the outputs by `jumps` standard deviations of their noise, and uses the share `gain` of the noise
+    model's own gain."""
 
     speed: float
     jumps: float
     log_prior: float
+    gain: float = 1.0
 
 
 TUNINGS = (Tuning(0.1, 0, 0), Tuning(1, 0, -2), Tuning(4, 0, -3), Tuning(20, 0, -4), Tuning(0.6, 2, -4))
+_QUIET = Tuning(0.1, 0, 1, 0.15)
+"""For times when the plant is less disturbed than it was in its log."""
 _MEMORY = 0.9
 """The share of the evidence that is kept at each step."""
 _PRIOR_COUNT = 20.0
@@ -66,14 +70,13 @@ class Bank:
         direct[:, nx : nx + ny] = self.drift
         self._direct = np.vstack((direct, np.eye(ny, direct.shape[1], nx)))
         self._hidden = np.pad(layers.hidden, ((0, ny), (0, 0)))
-        self.readout, self._gain = (
-            np.hstack((plant.readout, self.shift)),
-            np.pad(noise.gain, ((0, ny), (0, 0))),
-        )
-        self._whitening = np.linalg.inv(root)
-        self._whitened = self._whitening @ self.readout, self._gain @ root
+        tunings: tuple[Tuning, ...] = TUNINGS if offset_gain else TUNINGS[:1]
+        if offset_gain and _can_be_quiet(slopes[:, :nx], plant.readout, noise.gain):
+            tunings = (*TUNINGS, _QUIET)
+        self.readout, self._whitening = np.hstack((plant.readout, self.shift)), np.linalg.inv(root)
+        self._gains = np.array([tuning.gain * np.pad(noise.gain, ((0, ny), (0, 0))) for tuning in tunings])
+        self._whitened = self._whitening @ self.readout, self._gains @ root
 
-        tunings = TUNINGS if offset_gain else TUNINGS[:1]
         shared = noise.covariance @ plant.readout.T
         jump = shared @ np.linalg.solve(plant.readout @ shared + noise.innovation_covariance, root)
         self._process, self._first = np.zeros((2, len(tunings), nx + ny, nx + ny))
@@ -86,7 +89,7 @@ class Bank:
                 first[nx:, nx:] = steps * process[nx:, nx:]
         self._count = ny / (1 - _MEMORY)
         self._priors = np.array([(tuning.log_prior, _PRIOR_COUNT, self._count) for tuning in tunings])
-        parts = self._direct, self._process, self.readout, self._baseline, self._gain, root
+        parts = self._direct, self._process, self.readout, self._baseline, self._gains, root
         self._settled = None if len(self._units) else settled.settle(*parts)
 
     def start(self) -> Filters:
@@ -147,8 +150,9 @@ class Bank:
                 np.linalg.solve(root, part[seen]).astype(float)
                 for part in (self.readout, measured - self._baseline)
             )
-            kalman.correct(readout, self._gain[:, seen] @ root, whitened, means, covariances, misfits)
-            covariances += self._gain[:, ~seen] @ noise[np.ix_(~seen, ~seen)] @ self._gain[:, ~seen].T
+            kalman.correct(readout, self._gains[..., seen] @ root, whitened, means, covariances, misfits)
+            unused = self._gains[..., ~seen]
+            covariances += unused @ noise[np.ix_(~seen, ~seen)] @ unused.swapaxes(1, 2)
             misfits[:, 0] += (~seen).sum()
         return Filters(means, covariances, misfits, *kalman.weigh(misfits, self._priors, means))
 
@@ -158,6 +162,14 @@ class Bank:
     def corrections(self, now: Filters) -> tuple[Array, Array]:
         loads = now.mean[len(self.drift) :]
         return self.drift.dot(loads), self.shift.dot(loads)
+
+
+def _can_be_quiet(moves: Array, readout: Array, gain: Array) -> bool:
+    """Whether the noise model's filter passes much noise on, and stays stable with far less of its gain."""
+    quiet = moves - _QUIET.gain * moves @ gain @ readout
+    return bool(
+        abs(np.linalg.eigvals(readout @ gain)).max() > 0.3 and abs(np.linalg.eigvals(quiet)).max() < 0.995
+    )
 
 
 def _disturbances(slopes: Array, readout: Array, gain: Array, root: Array) -> tuple[Array, Array, Array]:
@@ -188,5 +200,6 @@ def _disturbances(slopes: Array, readout: Array, gain: Array, root: Array) -> tu
 def _variance(signature: Array, steps: float) -> float:
     """The variance a step of a random walk whose drift over `steps` just shows within as many, dead time
     aside. A Kalman filter then follows it in about that time."""
-    shown = signature[np.argmax(signature > 1e-6 * signature.max()) :][: max(1, round(steps))]
+    changes = abs(np.diff(signature, prepend=0))
+    shown = signature[np.argmax(changes > 0.1 * changes.max()) :][: max(1, round(steps))]
     return float(1 / (steps**2 * np.mean(shown**2)))

@@ -1,4 +1,4 @@
-"""One step of several extended Kalman filters that differ only in their process noise.
+"""One step of several extended Kalman filters that differ only in their noise.
 
 A filter's state is z = [x, p]: the model's state, and integrating disturbances.
 
@@ -6,7 +6,7 @@ A filter's state is z = [x, p]: the model's state, and integrating disturbances.
 
 K is the gain of the model's own noise model. Since e = y − H z − baseline, the term K e is a known function
 of z once y is in. So a measurement is taken in by an ordinary Kalman update, followed by the affine map
-z ← z + K (y − H z − baseline). Row f of `means` and `covariances` belongs to filter f.
+z ← z + K (y − H z − baseline). Row f of `means`, `covariances` and `gains` belongs to filter f.
 """
 
 import numpy as np
@@ -80,7 +80,7 @@ def predict(
 
 @kernel
 def correct(
-    readout: Array, gain: Array, measured: Array, means: Array, covariances: Array, misfits: Array
+    readout: Array, gains: Array, measured: Array, means: Array, covariances: Array, misfits: Array
 ) -> None:
     """Take in `measured = readout z + e`, in place, where the entries of e are independent with variance 1.
 
@@ -93,14 +93,14 @@ def correct(
     count, size = readout.shape
     shared, errors = np.empty(size), np.empty(count)
     kept, work = np.empty((size, size)), np.empty((size, size))
-    for i in range(size):
-        for j in range(size):
-            kept[i, j] = 1.0 if i == j else 0.0
-        for o in range(count):
-            for j in range(size):
-                kept[i, j] -= gain[i, o] * readout[o, j]
     for f in range(len(means)):
-        mean, covariance = means[f], covariances[f]
+        mean, covariance, gain = means[f], covariances[f], gains[f]
+        for i in range(size):
+            for j in range(size):
+                kept[i, j] = 1.0 if i == j else 0.0
+            for o in range(count):
+                for j in range(size):
+                    kept[i, j] -= gain[i, o] * readout[o, j]
         for o in range(count):
             innovation, variance = measured[o], 0.0
             for j in range(size):

@@ -27,7 +27,7 @@ class Settled(NamedTuple):
 
 
 def settle(
-    direct: Array, process: Array, readout: Array, baseline: Array, gain: Array, root: Array
+    direct: Array, process: Array, readout: Array, baseline: Array, gains: Array, root: Array
 ) -> Settled:
     """`root` is the Cholesky factor of R.
 
@@ -37,8 +37,8 @@ def settle(
     """
     (ny, size), whitening = readout.shape, np.linalg.inv(root)
     identity, seen = np.eye(size), whitening @ readout
-    kept = identity - gain @ readout
-    moves, information, covariances = (direct[:, :size] @ kept).T, seen.T @ seen, process
+    kept = identity - gains @ readout
+    moves, information, covariances = (direct[:, :size] @ kept).swapaxes(1, 2), seen.T @ seen, process
     for _ in range(_DOUBLINGS):
         inverse = np.linalg.inv(identity + information @ covariances)
         moves, information, covariances = (
@@ -53,11 +53,11 @@ def settle(
     factors = np.linalg.cholesky(seen @ covariances @ seen.T + np.eye(ny))
     innovations = np.linalg.solve(factors, (whitening @ misses)[None])
     pulls = np.linalg.solve(factors, seen @ covariances).swapaxes(1, 2)
-    corrected = predicted + gain @ misses + kept @ pulls @ innovations
+    corrected = predicted + gains @ misses + kept @ pulls @ innovations
     return Settled(
         np.concatenate((corrected, innovations, np.tile(outputs, (len(process), 1, 1))), axis=1),
         2 * np.log(factors.diagonal(0, 1, 2)).sum(axis=1),
-        kept @ (covariances - pulls @ pulls.swapaxes(1, 2)) @ kept.T,
+        kept @ (covariances - pulls @ pulls.swapaxes(1, 2)) @ kept.swapaxes(1, 2),
     )
 
 
