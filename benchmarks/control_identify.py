@@ -127,7 +127,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--plants", nargs="+", choices=(*COMPARED, "level"), default=COMPARED)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[6, 7, 8])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[30, 31, 32])
     parser.add_argument(
         "--cache", type=Path, help="a JSON file that keeps the costs of the oracles and PI loops"
     )

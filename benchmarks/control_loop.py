@@ -58,7 +58,7 @@ class MLP(torch.nn.Module):
             found.append(now)
         return torch.stack(found, 1) * self.spread[-ny:] + self.mean[-ny:]
 
-    def policy(self, goal, steps=40):
+    def policy(self, goal, move_weight=0.0, violation_cost=0.0, steps=40):
         """Gradient descent on the controller's own cost, from the shifted plan, with an offset correction."""
         plans = torch.tensor((goal.lower + goal.upper)[None] / 2, dtype=torch.float32)
 
@@ -78,13 +78,11 @@ class MLP(torch.nn.Module):
             def cost(u):
                 y = self(self.recent, now, torch.cat((u, weather), 2)) + self.offset
                 total = (u * tensor(terms.input_cost)).sum() + (
-                    tensor(goal.move_weight) * u.diff(dim=1, prepend=last) ** 2
+                    move_weight * u.diff(dim=1, prepend=last) ** 2
                 ).sum()
                 if np.isfinite(terms.set_points).all():
                     return (total + (y - tensor(terms.set_points)).square().sum())[None]
-                return (total + (tensor(goal.violation_cost) * (tensor(terms.soft_lower) - y).relu()).sum())[
-                    None
-                ]
+                return (total + (violation_cost * (tensor(terms.soft_lower) - y).relu()).sum())[None]
 
             start = torch.cat((plans[:, 1:], plans[:, -1:]), 1)
             runs = descend(
@@ -127,7 +125,7 @@ def building(days=4):
     loops = [plant.heat(mpc, weather, days, log, thermostat(*tuning)) for tuning in tunings]
     show("PI, best of 48 on this run", min(loops, key=lambda loop: loop.cost + 2 * loop.violations.sum()))
     mlp = MLP(np.column_stack([log[name] for name in ("power", *weather)]), log["room"][:, None])
-    show("MLP", plant.heat(mpc, weather, days, log, mlp.policy(mpc.goal)))
+    show("MLP", plant.heat(mpc, weather, days, log, mlp.policy(mpc.goal, violation_cost=2)))
 
 
 def laboratory(seconds=10, steps=240):
@@ -178,7 +176,7 @@ def laboratory(seconds=10, steps=240):
     show("linear MPC", run(linear))
     loops = [run(mpc, pi(*tuning)) for tuning in itertools.product((5, 10, 20), (0.3, 1), (0, 5, 9))]
     show("PI, best of 18 on this run", min(loops, key=lambda loop: ((loop.outputs - aims) ** 2).sum()))
-    show("MLP", run(mpc, MLP(inputs, outputs[:-1]).policy(mpc.goal)))
+    show("MLP", run(mpc, MLP(inputs, outputs[:-1]).policy(mpc.goal, move_weight=0.002)))
 
 
 def endurance(steps=10_000):
