@@ -130,9 +130,8 @@ def _judged(result, expected, best, plain, size, shift, seconds, disguise):
             and max(abs(cost - best), abs((result.value - shift) / size - best) - noise) > close
         ):
             rough = max(abs(cost - best) * size, abs(result.value - shift - size * best))
-            fault = f"optimal at {cost:.9g} for {best:.9g}" + ROUGH * (
-                rough <= cvxnn.check(result).allowed_gap
-            )
+            fault = f"optimal at {cost:.9g} for {best:.9g}"
+            fault += ROUGH if rough <= cvxnn.check(result).allowed_gap else ""
     elif expected == "unbounded" and result.bound > -np.inf and status != "infeasible":
         fault = "a bound on an unbounded problem"
     return Trial(result, expected, fault, seconds, disguise)
