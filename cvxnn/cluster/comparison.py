@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from cvxnn._core.arrays import Array, as_array, as_count
 from cvxnn._core.errors import InputError
 from cvxnn.cluster.estimator import SoftKMeans
-from cvxnn.cluster.fitting import MAX_ITER, Settings, run_start, timed_start
+from cvxnn.cluster.fitting import MAX_ITER, ClusterSettings, run_start, timed_start
 from cvxnn.cluster.inputs import MAX_GAMMAS, RandomState, as_gamma
 from cvxnn.cluster.points import Points
 from cvxnn.cluster.starts import first_centers
@@ -113,7 +113,7 @@ def compare(
     return Comparison(settings.gamma, start, runs)
 
 
-def _timed(points: Points, settings: Settings, seed: int) -> Run:
+def _timed(points: Points, settings: ClusterSettings, seed: int) -> Run:
     """A run as it compares with itself, after a small run that pays for imports and compilation."""
     few = Points(points.X[: points.clusters + 8].copy(order="K"), None, points.clusters)
     run_start(few, replace(settings, max_iter=1, search=settings.search / 100), seed)

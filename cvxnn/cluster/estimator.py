@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 from cvxnn._core.arrays import Array, as_choice, as_count
 from cvxnn._core.errors import InputError
 from cvxnn._core.threads import Workers, spread, thread_count
-from cvxnn.cluster.fitting import MAX_ITER, METHODS, Settings, default_gamma, prepare, timed_start
+from cvxnn.cluster.fitting import MAX_ITER, METHODS, ClusterSettings, default_gamma, prepare, timed_start
 from cvxnn.cluster.inputs import (
     MAX_CLUSTERS,
     RandomState,
@@ -185,7 +185,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _set_up(
         self, X: ArrayLike, sample_weight: ArrayLike | None, descents: int = 0
-    ) -> tuple[Points, Points, Settings]:
+    ) -> tuple[Points, Points, ClusterSettings]:
         """The rows as given, the rows to fit, and the checked parameters.
 
         `descents` is how many gradient runs the caller will hold at once.
@@ -213,7 +213,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         points = Points(X, as_weights(sample_weight, len(X)), clusters)
         distinct = prepare(points, search)
         gamma = default_gamma(distinct, threads) if self.gamma is None else as_gamma(self.gamma)
-        return points, distinct, Settings(gamma, method, init, search, max_iter, tol, threads)
+        return points, distinct, ClusterSettings(gamma, method, init, search, max_iter, tol, threads)
 
     def _seeds(self, count: int) -> list[int]:
         state = self.random_state

@@ -25,7 +25,7 @@ MAX_ITER = {"closed_form": 300, "gradient": 1000, "projected_gradient": 1000}
 
 
 @dataclass(frozen=True)
-class Settings:
+class ClusterSettings:
     """How to fit, already checked. `search` scales the effort spent on moving centres."""
 
     gamma: float
@@ -73,7 +73,7 @@ def default_gamma(points: Points, threads: int) -> float:
     return state.distortion / (few.mass * points.X.shape[1])
 
 
-def _searched(points: Points, settings: Settings, rng: np.random.Generator, trace: Trace) -> Array:
+def _searched(points: Points, settings: ClusterSettings, rng: np.random.Generator, trace: Trace) -> Array:
     effort, gamma = settings.search, settings.gamma
     with stand_in(points, effort, rng).threaded(settings.threads) as few:
         centers = kmeans_plus_plus(few, rng) if settings.init is None else settings.init
@@ -90,7 +90,7 @@ def _searched(points: Points, settings: Settings, rng: np.random.Generator, trac
     return best.centers
 
 
-def run_start(points: Points, settings: Settings, seed: int) -> Outcome:
+def run_start(points: Points, settings: ClusterSettings, seed: int) -> Outcome:
     """Fit from one start."""
     rng, trace = np.random.default_rng(seed), Trace()
     with points.threaded(settings.threads):
@@ -112,7 +112,7 @@ def run_start(points: Points, settings: Settings, seed: int) -> Outcome:
         )
 
 
-def timed_start(points: Points, settings: Settings, seed: int) -> tuple[Outcome, Array]:
+def timed_start(points: Points, settings: ClusterSettings, seed: int) -> tuple[Outcome, Array]:
     """`run_start` with its own count of work, and its trace as rows of (seconds, objective)."""
     began = perf_counter()
     outcome = run_start(Points(points.X, points.weights, points.clusters), settings, seed)

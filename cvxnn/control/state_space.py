@@ -25,7 +25,7 @@ class System(Protocol):
     def dt(self) -> Any: ...
 
 
-class Matrices(NamedTuple):
+class StateSpace(NamedTuple):
     """`next x = A x + B v` and `y = C x + D v`, or in continuous time `dx/dt = A x + B v`."""
 
     A: Array
@@ -34,7 +34,9 @@ class Matrices(NamedTuple):
     D: Array
 
     @classmethod
-    def read(cls, A: ArrayLike, B: ArrayLike | None, C: ArrayLike | None, D: ArrayLike | None) -> "Matrices":
+    def read(
+        cls, A: ArrayLike, B: ArrayLike | None, C: ArrayLike | None, D: ArrayLike | None
+    ) -> "StateSpace":
         """A vector B is one input, and a vector C one output. Without C every state is measured."""
         if B is None:
             raise InputError("Give the matrices A and B, or else one system of python-control or SciPy.")
@@ -60,7 +62,7 @@ class Matrices(NamedTuple):
             raise InputError(f"The model has {nx:,} states; give 1 to {MOST_STATES}.")
         return found
 
-    def sampled(self, step: float) -> "Matrices":
+    def sampled(self, step: float) -> "StateSpace":
         """A continuous model whose inputs are held over each step."""
         from scipy.linalg import expm
 
@@ -68,29 +70,29 @@ class Matrices(NamedTuple):
         both = expm(np.pad(np.hstack((self.A, self.B)), ((0, self.B.shape[1]), (0, 0))) * step)
         return self._replace(A=both[:nx, :nx], B=both[:nx, nx:])
 
-    def without_feedthrough(self) -> "Matrices":
+    def without_feedthrough(self) -> "StateSpace":
         """An output with a row in D gets a state, which holds the value that it had during the last step."""
         direct = np.asarray(self.D.any(axis=1))
         count = int(direct.sum())
         readout = np.hstack((self.C * ~direct[:, None], np.eye(len(direct))[:, direct]))
         moves = np.pad(np.vstack((self.A, self.C[direct])), ((0, 0), (0, count)))
-        return Matrices(moves, np.vstack((self.B, self.D[direct])), readout, 0 * self.D)
+        return StateSpace(moves, np.vstack((self.B, self.D[direct])), readout, 0 * self.D)
 
 
 def read_model(
     A: Any, B: ArrayLike | None, C: ArrayLike | None, D: ArrayLike | None, step_seconds: float | None
-) -> tuple[Matrices, float | None]:
+) -> tuple[StateSpace, float | None]:
     """In discrete time, and its step. `A` may be a whole system."""
     if step_seconds is not None:
         if np.ndim(step_seconds) or not as_array(step_seconds, "step_seconds") > 0:
             raise InputError(f"step_seconds must be a positive number; got {step_seconds!r}.")
         step_seconds = float(step_seconds)
     if not hasattr(A, "dt") or hasattr(A, "__array__"):
-        return Matrices.read(A, B, C, D), step_seconds
+        return StateSpace.read(A, B, C, D), step_seconds
     if not B is C is D is None:
         raise InputError("A system holds its own B, C and D. Leave those out, and name step_seconds.")
     state_space = A if hasattr(A, "A") else A.to_ss()
-    matrices, own = Matrices.read(state_space.A, state_space.B, state_space.C, state_space.D), A.dt
+    matrices, own = StateSpace.read(state_space.A, state_space.B, state_space.C, state_space.D), A.dt
     if own is True:
         return matrices, step_seconds
     if own:
@@ -106,7 +108,7 @@ def read_model(
 
 def read_names(
     system: object,
-    matrices: Matrices,
+    matrices: StateSpace,
     inputs: Sequence[str] | None,
     disturbances: Sequence[str],
     outputs: Sequence[str] | None,
@@ -160,7 +162,7 @@ def settled_gain(moves: Array, readout: Array, process: Array, noise: Array) -> 
 
 
 def noise_model(
-    matrices: Matrices, states: int, process_noise: ArrayLike | None, measurement_noise: ArrayLike | None
+    matrices: StateSpace, states: int, process_noise: ArrayLike | None, measurement_noise: ArrayLike | None
 ) -> Noise:
     """A filter from the standard deviations of the noise on the first `states` and on the outputs, or else
     a calm one."""

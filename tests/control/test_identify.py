@@ -19,7 +19,7 @@ from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.rollout import sweep
 from cvxnn.control.identification.networks.starts import from_lags
 from cvxnn.control.identification.networks.training import trace
-from cvxnn.control.identification.split import Split
+from cvxnn.control.identification.split import RunSplit
 from cvxnn.nn.descent import descend
 from cvxnn.tables import read_table, write_table
 
@@ -112,7 +112,7 @@ def test_a_sensors_marks_are_missing_values_but_a_rare_response_is_not():
 def test_every_lead_is_judged_on_every_phase_of_a_pattern():
     u, y = ringing(0, 600)
     blind = Network.linear(np.zeros((1, 3)), np.zeros((1, 2)), np.zeros((1, 1)))
-    errors = Split([np.column_stack((u, 3**0.5 * (np.arange(600) % 3 == 0)))], 1, 0).errors(
+    errors = RunSplit([np.column_stack((u, 3**0.5 * (np.arange(600) % 3 == 0)))], 1, 0).errors(
         blind, undelayed(1), 100
     )
     assert errors.table.ravel() == pytest.approx(np.ones(13), abs=0.03)

@@ -12,7 +12,7 @@ from cvxnn.control.identification.linear import SHORT, for_free_runs
 from cvxnn.control.identification.networks import forms
 from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.training import Criterion, Fit, filtered, started, train
-from cvxnn.control.identification.split import Errors, Split, count_rows
+from cvxnn.control.identification.split import Errors, RunSplit, count_rows
 
 MARGIN = 0.9
 """A larger model is kept only if its held-out error is under this share of the smaller one's."""
@@ -41,7 +41,9 @@ class Judge:
     Then they are never trained on, and a model must win one step ahead too.
     """
 
-    def __init__(self, split: Split, taps: Taps, criterion: Criterion, horizon: int, fed_back: bool) -> None:
+    def __init__(
+        self, split: RunSplit, taps: Taps, criterion: Criterion, horizon: int, fed_back: bool
+    ) -> None:
         self._split, self.taps, self.criterion, self._horizon, self._fed_back = (
             split,
             taps,

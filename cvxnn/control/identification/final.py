@@ -14,7 +14,7 @@ from cvxnn.control.identification.networks.gains import responses
 from cvxnn.control.identification.networks.monotone import kept_monotone
 from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.training import Criterion, Fit, started, train
-from cvxnn.control.identification.split import SEARCH_ROWS, Split
+from cvxnn.control.identification.split import SEARCH_ROWS, RunSplit
 
 
 class StandardErrors(NamedTuple):
@@ -28,7 +28,7 @@ class Final(NamedTuple):
     """What every model of one log is trained on. `signs` are the imposed ones."""
 
     scaled: Scaled
-    split: Split
+    split: RunSplit
     taps: Taps
     criterion: Criterion
     signs: Array

@@ -11,7 +11,7 @@ from cvxnn.control.identification.diagnosis.dead_times import Tap, Taps, delay_l
 from cvxnn.control.identification.logs import Scaled
 from cvxnn.control.identification.networks.network import Parts
 from cvxnn.control.identification.networks.training import Fit, filtered
-from cvxnn.control.identification.split import Split
+from cvxnn.control.identification.split import RunSplit
 from cvxnn.control.observer import Noise
 from cvxnn.control.state_space import state_names
 from cvxnn.model import ConvexModel, Region
@@ -24,7 +24,7 @@ class _Model(NamedTuple):
     states: Array
 
 
-def freeze(fit: Fit, taps: Taps, split: Split, scaled: Scaled) -> Dynamics:
+def freeze(fit: Fit, taps: Taps, split: RunSplit, scaled: Scaled) -> Dynamics:
     """For a fit of `split.whole`."""
     log, center, spread, runs = scaled.log, scaled.center, scaled.spread, split.runs(split.whole, taps)
     ny, weights = len(log.output_names), fit.network.weights

@@ -12,7 +12,7 @@ from cvxnn.control.identification.diagnosis.dead_times import Tap, Taps
 from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.starts import Subspace, from_lags
 from cvxnn.control.identification.networks.training import Criterion, Fit, filtered, started, train
-from cvxnn.control.identification.split import SEARCH_ROWS, Split, count_rows
+from cvxnn.control.identification.split import SEARCH_ROWS, RunSplit, count_rows
 
 # In −2 log likelihood: what the log must say for a dead time at all, for a change of one, and for a
 # growing pole.
@@ -24,7 +24,7 @@ _PLAIN = 1.1
 """A curved model is built on the smallest linear one whose error is within this factor of the best."""
 
 
-class Candidate(NamedTuple):
+class LinearFit(NamedTuple):
     fit: Fit
     taps: Taps
 
@@ -33,12 +33,12 @@ class LinearSearch:
     """Trains candidates on a sample of the whole log, and ranks them by the Bayesian
     information criterion."""
 
-    def __init__(self, split: Split, outputs: int, criterion: Criterion, most_delay: int) -> None:
+    def __init__(self, split: RunSplit, outputs: int, criterion: Criterion, most_delay: int) -> None:
         self._split, self._outputs, self._criterion, self._most_delay = split, outputs, criterion, most_delay
         self._rows = count_rows(split.sample)
-        self._tried: list[Candidate] = []
+        self._tried: list[LinearFit] = []
 
-    def run(self, guess: Taps, orders: list[int]) -> tuple[Candidate, Candidate]:
+    def run(self, guess: Taps, orders: list[int]) -> tuple[LinearFit, LinearFit]:
         """The best model, and a plain one on the same taps."""
         best = self._best_order(guess, orders)
         if not best.fit.loss < np.inf:
@@ -59,23 +59,23 @@ class LinearSearch:
         stable = self._stable(best)
         return stable, stable if plain is best else self._stable(plain)
 
-    def _cost(self, candidate: Candidate) -> float:
+    def _cost(self, candidate: LinearFit) -> float:
         delays = sum(tap.delay > 0 for tap in candidate.taps)
         # A gain of under a percent of the error is not worth a state, however long the log is.
         price = max(np.log(self._rows), self._rows / 300)
         return candidate.fit.cost(price) + _DELAY_COST * delays
 
-    def _trained(self, network: Network, taps: Taps, rounds: int = 25) -> Candidate:
+    def _trained(self, network: Network, taps: Taps, rounds: int = 25) -> LinearFit:
         runs = self._split.runs(self._split.sample, taps)
-        self._tried.append(Candidate(train(started(network, runs), runs, self._criterion, rounds), taps))
+        self._tried.append(LinearFit(train(started(network, runs), runs, self._criterion, rounds), taps))
         return self._tried[-1]
 
-    def _best_order(self, taps: Taps, orders: list[int]) -> Candidate:
+    def _best_order(self, taps: Taps, orders: list[int]) -> LinearFit:
         """Goes up until two orders in a row bring nothing."""
         runs = self._split.runs(self._split.sample, taps)
         subspace, found = Subspace(runs, self._outputs), []
         for order in orders:
-            variants = [Candidate(from_guesses(subspace, runs, order, self._criterion, 2e-4), taps)]
+            variants = [LinearFit(from_guesses(subspace, runs, order, self._criterion, 2e-4), taps)]
             self._tried += variants
             if variants[0].fit.loss < np.inf:
                 variants.append(self._trained(whitened(variants[0].fit, runs).with_drifts(), taps, 15))
@@ -86,7 +86,7 @@ class LinearSearch:
                 break
         return min(found, key=self._cost)
 
-    def _best_taps(self, best: Candidate) -> Candidate:
+    def _best_taps(self, best: LinearFit) -> LinearFit:
         """Moves or merges one tap at a time for as long as that pays."""
         seen = {best.taps}
         while len(seen) < _MOST_SHIFTS:
@@ -115,7 +115,7 @@ class LinearSearch:
                     new = tuple(sorted(set(moved)))
                     yield new, np.eye(len(new))[[new.index(tap) for tap in moved]]
 
-    def _stable(self, candidate: Candidate) -> Candidate:
+    def _stable(self, candidate: LinearFit) -> LinearFit:
         """The model with no growing pole, unless the log insists on one."""
         network = replace(candidate.fit.network, stable=True)
         if network.radius() <= 1:

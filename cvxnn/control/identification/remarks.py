@@ -5,10 +5,12 @@ import numpy as np
 from cvxnn._core.arrays import Array, list_names
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.identification.logs import Scaled
-from cvxnn.control.identification.split import Split, count_rows
+from cvxnn.control.identification.split import RunSplit, count_rows
 
 
-def remarks(dynamics: Dynamics, scaled: Scaled, split: Split, signs: Array, tried_curves: bool) -> list[str]:
+def remarks(
+    dynamics: Dynamics, scaled: Scaled, split: RunSplit, signs: Array, tried_curves: bool
+) -> list[str]:
     log, report, response = scaled.log, dynamics.report, dynamics.response()
     assert report is not None and response.errors is not None
     ny, notes = len(log.output_names), list(log.notes)

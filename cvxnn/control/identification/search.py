@@ -21,7 +21,7 @@ from cvxnn.control.identification.networks.gains import Signs, read_signs, sign_
 from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.training import Criterion
 from cvxnn.control.identification.remarks import remarks
-from cvxnn.control.identification.split import Split
+from cvxnn.control.identification.split import RunSplit
 from cvxnn.control.report import DynamicsReport
 
 FEWEST_ROWS, MOST_DRIVES = 30, 32
@@ -147,13 +147,13 @@ def _linear(scaled: Scaled, past: Past, orders: list[int], signs: Array) -> tupl
     """With the best linear model, and a plainer one to build on."""
     ny, taps = len(past.outputs), find_taps(past)
     most_delay = min(max(10, *(tap.delay + 3 for tap in taps)), past.reach)
-    split = Split(scaled.runs, ny, most_delay)
+    split = RunSplit(scaled.runs, ny, most_delay)
     criterion = Criterion(1, max(1, min(100, split.rows // 4)))
     best, plain = LinearSearch(split, ny, criterion, most_delay).run(taps, orders)
     if signs.any():
         steps = min(_lasting(best.fit.network), 3 * criterion.memory)
         criterion = criterion._replace(rules=sign_rules(signs, best.taps, steps))
-    split = Split(scaled.runs, ny, max(tap.delay for tap in best.taps))
+    split = RunSplit(scaled.runs, ny, max(tap.delay for tap in best.taps))
     return Final(scaled, split, best.taps, criterion, signs), best.fit.network, plain.fit.network
 
 

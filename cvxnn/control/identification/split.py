@@ -51,7 +51,7 @@ class Errors(NamedTuple):
         return float(np.exp(np.log(self.table[0] + 1e-4).mean()))
 
 
-class Split:
+class RunSplit:
     """Pieces of the runs, without the first `skip` rows of each, whose delayed taps are not known.
 
     Attributes:

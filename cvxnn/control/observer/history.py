@@ -14,7 +14,7 @@ from cvxnn.control.schedules import as_series
 MOST_HISTORY = 2_000
 
 
-class History(NamedTuple):
+class RecentRows(NamedTuple):
     """`outputs` has NaN for its gaps, and one row more than `drives`, for the present.
 
     Attributes:
@@ -34,7 +34,7 @@ def read_history(
     outputs: Columns | None,
     disturbances: Columns | None,
     present: Columns | None,
-) -> History:
+) -> RecentRows:
     """The last `MOST_HISTORY` rows. Marks become gaps, and so do the rows that an index of times skips."""
     names, driven = plant.output_names, plant.input_names + plant.disturbance_names
     ny = len(names)
@@ -42,7 +42,7 @@ def read_history(
     if present is not None:
         seen = np.vstack((seen, as_series(present, "measured", names, 1, gaps=True)))
     if len(seen) == 1 and inputs is None:
-        return History(np.zeros((0, len(driven))), np.zeros((0, len(driven))), seen, [])
+        return RecentRows(np.zeros((0, len(driven))), np.zeros((0, len(driven))), seen, [])
     moves = as_series(inputs, "past_inputs", plant.input_names, gaps=True)
     weather = as_series(disturbances, "past_disturbances", plant.disturbance_names, len(moves), gaps=True)
     if len(seen) - len(moves) not in (int(present is not None), 1):
@@ -65,7 +65,7 @@ def read_history(
     marks = find_marks(table, known=usual_ranges(plant))
     notes = describe_marks(table, marks, driven + names)
     table[marks] = np.nan
-    return History(*_bridged(table[:-1, :-ny], driven), table[:, -ny:], notes)
+    return RecentRows(*_bridged(table[:-1, :-ny], driven), table[:, -ny:], notes)
 
 
 def _bridged(drives: Array, names: tuple[str, ...]) -> tuple[Array, Array]:

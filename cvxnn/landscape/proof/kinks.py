@@ -19,7 +19,7 @@ _TINY = 1e-300
 
 
 @by_reference
-class Kinks(NamedTuple):
+class KinkState(NamedTuple):
     """What the search for one input keeps beside the tree."""
 
     intervals: Indices
@@ -28,17 +28,17 @@ class Kinks(NamedTuple):
     """A binary tree over the samples, of (count, mean x, mean y, Sxx, Sxy, the regression line's loss)."""
 
 
-def kink_arrays(samples: Samples, depths: int, neurons: int, wanted: bool) -> Kinks:
+def kink_arrays(samples: Samples, depths: int, neurons: int, wanted: bool) -> KinkState:
     """Storage for a path's intervals, and the moments of the samples; both empty unless `wanted`."""
     if not wanted:
-        return Kinks(np.empty((0, neurons, 3), np.int64), np.empty((0, 6)))
+        return KinkState(np.empty((0, neurons, 3), np.int64), np.empty((0, 6)))
     # Centred moments, merged pairwise: differences of running sums would lose a short run's digits.
     width = 1 << (len(samples.rows) - 1).bit_length()
     moments = np.zeros((2 * width, 6))
     moments[width : width + len(samples.rows), :3].T[:] = samples.counts, samples.rows[:, 0], samples.targets
     moments[width + len(samples.rows) :, 0] = 1.0
     _merge_upwards(moments)
-    return Kinks(np.empty((depths, neurons, 3), np.int64), moments)
+    return KinkState(np.empty((depths, neurons, 3), np.int64), moments)
 
 
 @lean_subroutine
@@ -103,7 +103,7 @@ def kink_sides(intervals: Indices, sample: int) -> tuple[int, int]:
 
 @lean_subroutine
 def narrow_kinks(
-    kinks: Kinks,
+    kinks: KinkState,
     depth: int,
     sample: int,
     pattern: int,

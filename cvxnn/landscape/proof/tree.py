@@ -15,7 +15,7 @@ from cvxnn._compiled.records import by_reference, record_type
 from cvxnn._core.arrays import Array
 from cvxnn.landscape.cone.bounds import ZERO, Cuts, absorb_sample
 from cvxnn.landscape.problem import Indices, Samples, TrainingProblem
-from cvxnn.landscape.proof.kinks import Kinks, kink_arrays, kink_sides, narrow_kinks
+from cvxnn.landscape.proof.kinks import KinkState, kink_arrays, kink_sides, narrow_kinks
 from cvxnn.landscape.proof.rays import CROSSES, cut_cone, side_of, whole_space
 
 MAX_NEURONS = 24
@@ -66,7 +66,7 @@ class Tree(NamedTuple):
     heights: Array
     row: Array
     one_input: bool
-    kinks: Kinks
+    kinks: KinkState
 
 
 @by_reference

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
-from cvxnn.control.identification.diagnosis.regressions import Past, Regression
+from cvxnn.control.identification.diagnosis.regressions import LeastSquares, Past
 
 MOST_DELAY_STATES = 240
 _LONG = 8
@@ -69,7 +69,7 @@ def _best_delay(
     """A drive's delay, if it gains `least` over none, and what the drive is then worth."""
 
     def gains(target: Array, *more: Array) -> Array:
-        return _gains(past, Regression(np.column_stack((rest, *more)), rows), faded, target)
+        return _gains(past, LeastSquares(np.column_stack((rest, *more)), rows), faded, target)
 
     plain, drive = gains(output), faded[:, 0]
     delay = int(plain.argmax())
@@ -83,7 +83,7 @@ def _best_delay(
     return (delay, plain[delay]) if found else (0, plain[0])
 
 
-def _gains(past: Past, rest: Regression, faded: Array, output: Array) -> Array:
+def _gains(past: Past, rest: LeastSquares, faded: Array, output: Array) -> Array:
     """For each delay, twice the log likelihood that a drive adds to the `rest`."""
     news, width = rest.residuals(output), faded.shape[1]
     shifted = np.hstack([past.back(faded, delay + 1) for delay in range(past.reach + 1)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, Mask, list_names
 from cvxnn._core.errors import InputError
-from cvxnn.control.identification.diagnosis.regressions import Past, Regression, answers
+from cvxnn.control.identification.diagnosis.regressions import LeastSquares, Past, answers
 from cvxnn.control.response import Response
 
 # The share of an input's fresh movement that the other columns leave unexplained. Below the first it follows
@@ -32,11 +32,11 @@ def predicts(past: Past, features: Array, others: Array, signal: Array) -> bool:
     """Whether some features help to predict a signal, beyond the `others`: Granger's test."""
     rows = past.age >= past.lags
     for _ in range(2):  # a few steps of a set point would drown the controller's small moves
-        misses = abs(Regression(others, rows).residuals(signal))
+        misses = abs(LeastSquares(others, rows).residuals(signal))
         rows[rows] = misses <= 3.5 * np.sqrt(np.mean(misses**2))
     without, given, floor = (
-        Regression(others, rows),
-        Regression(np.hstack((others, features)), rows),
+        LeastSquares(others, rows),
+        LeastSquares(np.hstack((others, features)), rows),
         1e-3 * signal.std(),
     )
     gain = 2 * np.log((without.deviation(signal) + floor) / (given.deviation(signal) + floor))
@@ -62,7 +62,7 @@ class _Rule(NamedTuple):
     signal: Array
     own: Array
     others: np.ndarray
-    regression: Regression
+    regression: LeastSquares
     stepped: bool
     reactions: Array
 
@@ -70,7 +70,7 @@ class _Rule(NamedTuple):
     def of(cls, past: Past, j: int) -> "_Rule":
         signal, own = past.table[:, j], past.lagged(np.array([j]))
         others = np.delete(np.arange(past.table.shape[1]), j)
-        regression = Regression(np.hstack((past.lagged(others, 0), own)), unsaturated(past, signal))
+        regression = LeastSquares(np.hstack((past.lagged(others, 0), own)), unsaturated(past, signal))
         t_values = regression.t_values(signal)[: len(others)][-len(past.outputs) :]
         stepped = _has_steps(regression.residuals(signal), 0.05)
         return cls(signal, own, others, regression, stepped, np.sign(t_values) * (abs(t_values) > 3.5))
@@ -118,17 +118,17 @@ def _curve_of(past: Past, j: int) -> list[int]:
         blocks[k] = np.hstack((column, (column - knots).clip(0)))
     if not blocks or 5 * sum(block.shape[1] for block in blocks.values()) > len(rows):
         return []
-    curve = Regression(np.hstack(list(blocks.values())), rows)
+    curve = LeastSquares(np.hstack(list(blocks.values())), rows)
     if curve.deviation(signal) > _ON_A_CURVE * signal.std() or _has_steps(curve.residuals(signal), 0.5):
         return []
     rests = [np.hstack([blocks[k][:, :0], *(blocks[i] for i in blocks if i != k)]) for k in blocks]
-    return _needed(list(blocks), [Regression(rest, rows) for rest in rests], curve, signal)
+    return _needed(list(blocks), [LeastSquares(rest, rows) for rest in rests], curve, signal)
 
 
 def _leaders(past: Past, rule: _Rule) -> list[int]:
     """The columns that an input follows, if it has too little movement of its own."""
     signal, own, others, regression, stepped, reactions = rule
-    unexplained = regression.deviation(signal) / Regression(own, regression.rows).deviation(signal)
+    unexplained = regression.deviation(signal) / LeastSquares(own, regression.rows).deviation(signal)
     if regression.freedom < 10 or unexplained > _FOLLOWS or stepped:
         return []
     # A controller that sees the plant better than the log does makes its input look like a cause, with the
@@ -138,12 +138,12 @@ def _leaders(past: Past, rule: _Rule) -> list[int]:
     if answer > _SIGNIFICANT * (1 if unexplained > _ONLY_FOLLOWS else 1.5 if reactions.any() else np.inf):
         return []
     rests = [
-        Regression(np.hstack((past.lagged(others[others != k], 0), own)), regression.rows) for k in others
+        LeastSquares(np.hstack((past.lagged(others[others != k], 0), own)), regression.rows) for k in others
     ]
     return _needed(others.tolist(), rests, regression, signal)
 
 
-def _needed(columns: list[int], rests: list[Regression], whole: Regression, signal: Array) -> list[int]:
+def _needed(columns: list[int], rests: list[LeastSquares], whole: LeastSquares, signal: Array) -> list[int]:
     """The columns without which the signal is explained clearly less well; at least one."""
     deviations = [rest.deviation(signal) for rest in rests]
     least = min(1.3 * whole.deviation(signal) + 0.003, max(deviations))

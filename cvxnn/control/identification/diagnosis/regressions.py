@@ -60,7 +60,7 @@ def running_mean(values: Array, pole: float) -> Array:
     return means
 
 
-class Regression:
+class LeastSquares:
     """Least squares on some features and a constant, over some rows."""
 
     def __init__(self, features: Array, rows: Mask) -> None:
@@ -85,7 +85,7 @@ class Regression:
         return self.weights(target) / (self.deviation(target) * np.sqrt(abs(self._inverse.diagonal())))
 
 
-def answers(past: Past, known: Regression, signal: Array) -> Array:
+def answers(past: Past, known: LeastSquares, signal: Array) -> Array:
     """Local projections (Jordà, 2005): later outputs on what is new in a signal, given all that was `known`.
 
     Gives t-values, with a row for each lead from 1 and a column for each output. Since what is new does not

@@ -13,7 +13,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
 from cvxnn.control.identification.diagnosis.feedback import predicts, unsaturated
-from cvxnn.control.identification.diagnosis.regressions import Past, Regression, answers
+from cvxnn.control.identification.diagnosis.regressions import LeastSquares, Past, answers
 
 
 def same_row_outputs(past: Past) -> list[int]:
@@ -34,7 +34,7 @@ def _answers_at_once(past: Past, rows: Mask, column: int, given: np.ndarray) -> 
         np.r_[past.disturbances, given],
     )
     before = np.hstack((past.lagged(np.arange(past.table.shape[1])), past.table[:, present]))
-    known = Regression(before, rows)
+    known = LeastSquares(before, rows)
     moves, news = known.residuals(inputs), known.residuals(output)
     direct = np.linalg.lstsq(moves, news, rcond=1e-6)[0]
     explained, signal = moves @ direct, inputs @ direct
@@ -47,7 +47,7 @@ def _answers_at_once(past: Past, rows: Mask, column: int, given: np.ndarray) -> 
     if not predicts(past, past.lagged(np.setdiff1d(past.outputs, given)), others, signal):
         builds = course.min() > 0 and course.max() > 2.5 and course[-1] > 1
         return bool(lead > -0.15 and (builds or _is_a_test(signal[rows]) or (stepwise and len(given))))
-    after = Regression(np.column_stack((before, output)), rows)
+    after = LeastSquares(np.column_stack((before, output)), rows)
     t_values = answers(past, after, signal)[:, column - past.outputs[0]]
     return bool(lead > 0.1 and stepwise and course.min() > 0.7 and t_values[abs(t_values).argmax()] > -4.5)
 
@@ -70,7 +70,7 @@ def _course(past: Past, rows: Mask, output: Array, signal: Array) -> Array:
     features = [
         past.back(values, lag + first) for first, values in enumerate((signal, output)) for lag in range(lags)
     ]
-    weights = Regression(np.column_stack((*features, past.lagged(past.disturbances, 0))), rows).weights(
+    weights = LeastSquares(np.column_stack((*features, past.lagged(past.disturbances, 0))), rows).weights(
         output
     )
     pushes, course = weights[:lags].cumsum(), np.zeros(lags + 12)
