@@ -94,8 +94,7 @@ def _descended(
     if np.isinf(program.upper - program.lower).any():
         raise InputError(
             "Gradient descent draws its starts from a finite box. Give finite bounds, and for an unstable "
-            "plant a "
-            "shorter horizon."
+            "plant a shorter horizon."
         )
     instance = with_finite_limits(program, instance)
     check_batch(run["starts"], run["steps"], len(program.leaks) + len(program.row_starts))

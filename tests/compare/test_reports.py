@@ -12,7 +12,7 @@ from cvxnn.control import MPC, Dynamics
 
 
 def test_the_torch_objective_is_the_models(plant):
-    problem = cvxnn.Problem(plant, (-1, 1), objective="cost", quadratic_cost=0.3)
+    problem = cvxnn.Problem(plant, (-1, 1), objective="cost", quadratic_cost=0.3, within_data=False)
     proof = problem.minimize([0.2, 0.1], [0.1, -0.2]).certificate
     X = np.random.default_rng(0).uniform(-1, 1, (9, 2))
     values = rollout(program := proof.statement.program(1), proof.instance(program), np.zeros(0))(

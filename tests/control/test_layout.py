@@ -9,7 +9,7 @@ from cvxnn import Limit, control
 from cvxnn.control.mpc.goal import Situation
 from cvxnn.program.checker.kernel import FAILED
 from cvxnn.program.checker.verdict import Checker
-from cvxnn.program.program import LinearFit
+from cvxnn.program.program import Candidate
 from tests.reference.control_problems import random_dynamics
 
 STEPS, STATES, INPUTS = 3, 2, 2
@@ -63,7 +63,7 @@ def test_instances_price_and_limit_a_plan_as_a_simulation_does(seed):
         allowed &= (abs(moves) <= chosen.get("rate_limits", 9)) & (moves <= chosen.get("rise_limits", 9))
         joint = plan[1:] @ [1, -2]
         allowed &= ((joint <= 2) & (joint >= [-2, -9, -1.5])).all() or "input_limits" not in chosen
-        candidate = LinearFit(plan[1:].ravel(), 0 * layout.program.leaks, 0 * layout.program.row_scales)
+        candidate = Candidate(plan[1:].ravel(), 0 * layout.program.leaks, 0 * layout.program.row_scales)
         for exact in (False, True):
             instance = layout.instance(terms, now, exact=exact)
             verdict = Checker(layout.program, 1e-8).check(instance, candidate, exact)

@@ -18,7 +18,7 @@ from cvxnn.nn.fitting.data import check_distinct, check_labels, read_rows
 from cvxnn.nn.fitting.focus.distil import distil
 from cvxnn.nn.fitting.focus.teachers import MOST_OUTPUTS, Teachers
 from cvxnn.nn.fitting.losses import METRICS, error, score
-from cvxnn.nn.fitting.regression import Candidate, Regression, Settings
+from cvxnn.nn.fitting.regression import Regression, ScoredModel, Settings
 from cvxnn.nn.fitting.rule import fit_rule
 from cvxnn.nn.fitting.split import split
 from cvxnn.nn.modules.networks import CONTEXT_HIDDEN, ICNN
@@ -179,8 +179,8 @@ def _best_network(job: Regression, words: Sequence[str], hidden: Sequence[int], 
 
 
 def _opposite_trial(
-    job: Regression, chosen: Candidate, linear: Candidate, words: Sequence[str], steps: int
-) -> Candidate | None:
+    job: Regression, chosen: ScoredModel, linear: ScoredModel, words: Sequence[str], steps: int
+) -> ScoredModel | None:
     """A short fit of the other curvature, where the user's choice is in doubt."""
     doubtful = error(job.loss, chosen.losses) > _PLAINLY_RIGHT * error(job.loss, linear.losses)
     if not chosen.model.hidden or not (doubtful & (np.array(words) != "auto")).any():

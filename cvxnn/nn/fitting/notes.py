@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from cvxnn._core.arrays import Array, list_names
 from cvxnn.model.uncertainty import Uncertainty
 from cvxnn.nn.fitting.losses import METRICS, error, score
-from cvxnn.nn.fitting.regression import Candidate, Regression
+from cvxnn.nn.fitting.regression import Regression, ScoredModel
 
 _FEW_HELD_OUT = 20
 _FAR = 30.0
@@ -23,7 +23,7 @@ def _better(loss: str, losses: Array, rival: Array, surely: float, possibly: flo
 
 
 def comparison_notes(
-    job: Regression, chosen: Candidate, linear: Candidate, opposite: Candidate | None, is_linear: bool
+    job: Regression, chosen: ScoredModel, linear: ScoredModel, opposite: ScoredModel | None, is_linear: bool
 ) -> Iterator[str]:
     """How the chosen model stands against a linear fit and against a trial of the other curvature."""
     loss, metric = job.loss, METRICS[job.loss]
@@ -48,7 +48,7 @@ def comparison_notes(
             )
 
 
-def series_notes(later: Regression, chosen: Candidate) -> Iterator[str]:
+def series_notes(later: Regression, chosen: ScoredModel) -> Iterator[str]:
     """What the figures of a time series mean."""
     errors = ", ".join(f"{value:.4g}" for value in error(later.loss, chosen.losses))
     yield (

@@ -29,7 +29,7 @@ _DECAY, _MOST_DECAY = 800.0, 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class ScoredModel:
     """A model in the user's units, and its loss on each held-out row and output."""
 
     model: ConvexModel
@@ -178,10 +178,10 @@ class Regression:
         *inner, last = model.input_weights
         return replace(model, input_weights=(*inner, last + self.trend[: self.n_inputs].T))
 
-    def candidate(self, network: ICNN) -> Candidate:
+    def candidate(self, network: ICNN) -> ScoredModel:
         return self._measured(self._frozen(network))
 
-    def linear(self, like: ICNN, *, monotone: bool = False) -> Candidate:
+    def linear(self, like: ICNN, *, monotone: bool = False) -> ScoredModel:
         """A linear fit, as a network of the same shape as `like`."""
         line, numbers = self.line, self.linear_rows
         if monotone:
@@ -200,13 +200,13 @@ class Regression:
         predicted = np.vstack([part @ fitted[:-1] + fitted[-1] for part in parts])
         return self.losses(predicted * self.target_scaling.spread + self.target_scaling.center, held)
 
-    def _measured(self, standard: ConvexModel) -> Candidate:
+    def _measured(self, standard: ConvexModel) -> ScoredModel:
         inputs, context = self.scaling[: self.n_inputs], self.scaling[self.n_inputs :]
         model, held = (
             in_users_units(standard, inputs, context, self.target_scaling),
             np.flatnonzero(self.held),
         )
-        return Candidate(model, self.losses(self.predict(model, held), held))
+        return ScoredModel(model, self.losses(self.predict(model, held), held))
 
     def predict(self, model: ConvexModel, numbers: Indices) -> Array:
         """A frozen model's outputs at some rows."""

@@ -13,7 +13,7 @@ from cvxnn.model.uncertainty import Uncertainty
 from cvxnn.nn.fitting.bayes.fit import BayesianFit
 from cvxnn.nn.fitting.focus.optima import with_other_inputs
 from cvxnn.nn.fitting.losses import score
-from cvxnn.nn.fitting.regression import Candidate, Regression
+from cvxnn.nn.fitting.regression import Regression, ScoredModel
 from cvxnn.nn.fitting.rule import only_follows
 
 MOST_OUTPUTS = 32
@@ -34,7 +34,7 @@ class Teachers:
         trusted: For each output, whether its posterior predicts about as well as the network, or better.
     """
 
-    def __init__(self, job: Regression, network: Candidate, time_series: bool) -> None:
+    def __init__(self, job: Regression, network: ScoredModel, time_series: bool) -> None:
         self.job, self.random, rows = job, np.random.default_rng(job.seed), job.rows
         count = len(rows.points)
         sample = np.sort(self.random.permutation(count)[:_MOST_ROWS])
