@@ -241,3 +241,15 @@ def test_shuffled_and_sorted_rows_are_no_series():
     for order in (np.arange(len(y)), X[:, 0].argsort(), y.argsort()):
         assert held_out_rows(X[order], y[order])[:200].any()
     assert not held_out_rows(X, y, time_series=True)[:320].any()
+
+
+def test_a_teacher_that_is_unsure_at_its_optima_teaches_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (300, 2))
+    y = (X**2).sum(axis=1) + rng.normal(0, 0.05, 300)
+    plain = cvxnn.fit(X, y, uncertainty=False, **QUICK).predict(X)
+    assert abs(cvxnn.fit(X, y, **QUICK).predict(X) - plain).max() > 1e-3
+    monkeypatch.setattr("cvxnn.nn.fitting.focus.distil._UNSURE", 1e-3)
+    untaught = cvxnn.fit(X, y, **QUICK)
+    np.testing.assert_allclose(untaught.predict(X), plain, atol=1e-9)
+    assert untaught.uncertainty is not None

@@ -110,9 +110,11 @@ def fit(
     network = _best_network(job, words, hidden, plain_steps)
     teachers = Teachers(job, job.candidate(network), series) if bayesian else None
     region = Region.band(rows.points, n_inputs, rule, teachers.slopes() if teachers else None)
-    if teachers and teachers.trusted.any() and rows.points.shape[1] <= MOST_CURVED_COLUMNS:
-        distil(job, network, teachers, region, _share(_FOCUS_SHARE, steps))
-    elif teachers:  # they have nothing to teach, so a plain fit gets all the steps
+    if teachers and not (
+        teachers.trusted.any()
+        and rows.points.shape[1] <= MOST_CURVED_COLUMNS
+        and distil(job, network, teachers, region, _share(_FOCUS_SHARE, steps))
+    ):  # they have nothing to teach, so a plain fit gets all the steps
         network = _best_network(job, network.curvature, hidden, steps)
     trained, linear = job.candidate(network), job.linear(network)
     allowed = job.linear(network, monotone=True) if any(directions) else linear

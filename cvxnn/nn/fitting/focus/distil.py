@@ -23,13 +23,23 @@ from cvxnn.nn.modules.networks import ICNN
 _ROWS, _FILL, _LEVEL = 0.4, 0.8, 0.3
 _CLOUDS, _FILLERS = 28, 96  # in each step
 _MOST_OPTIMA, _MOST_FILLERS = 1024, 8192
+_UNSURE = 1 / 3  # a teacher's standard deviation that marks extrapolation, as a share of the output's own
 
 
-def distil(job: Regression, network: ICNN, teachers: Teachers, region: Region, steps: int) -> None:
-    """Train `network` in place. Outputs whose teacher is not trusted learn from the log alone."""
+def distil(job: Regression, network: ICNN, teachers: Teachers, region: Region, steps: int) -> bool:
+    """Train `network` in place. Outputs whose teacher is not trusted learn from the log alone.
+
+    With many inputs the region has corners far from any row. If most optima lie where a teacher is that
+    unsure, its labels would only pass its extrapolation on. Nothing is taught then, and the result is false.
+    """
     random, posteriors = teachers.random, teachers.posteriors
     signs = np.where(np.array(network.curvature) == "convex", 1.0, -1.0)
     clouds = clouds_round_optima(posteriors, signs, teachers.points, region, min(steps, _MOST_OPTIMA), random)
+    doubted = np.array(
+        [np.median(own.level(clouds.points[:256, 0])[1]) - own.level_error**2 for own in posteriors]
+    )
+    if (teachers.trusted & (doubted > (_UNSURE * job.target_scaling.spread) ** 2)).any():
+        return False
     cloud_table = job.table(*(part.reshape(-1, part.shape[-1]) for part in clouds[:2]))
     cloud_table = cloud_table.view(-1, CLOUD_SIZE, cloud_table.shape[1])
     spreads = job.tensor(job.target_scaling(clouds.labels).var(axis=1, keepdims=True))
@@ -76,3 +86,4 @@ def distil(job: Regression, network: ICNN, teachers: Teachers, region: Region, s
         return (shares * losses / usual[0]).sum()
 
     job.train(network, loss, len(cloud_table), steps, "Focusing on the optima", batch_size=_CLOUDS)
+    return True
