@@ -13,18 +13,7 @@ from threadpoolctl import threadpool_limits
 import cvxnn
 from tests.reference.lp_peers import DirectLP, Gurobi, Highs
 
-SHAPES = [
-    "2:64x64",
-    "2:200x200",
-    "8:64x64",
-    "8:128x128x128",
-    "32:64x64",
-    "32:256x256",
-    "64:64x64",
-    "128:128x128",
-    "256:64x64",
-    "256:256x256",
-]
+SHAPES = ["2:64x64", "2:200x200", "8:64x64", "8:128x128x128", "32:64x64", "128:128x128", "256:64x64"]
 # cold: the first solve of a prepared problem. one-off: the same, with the preparation timed too.
 MODES = ("cost", "context", "cold", "one-off")
 
