@@ -1,7 +1,6 @@
 """The search cut into subtrees, and run on threads or an executor."""
 
 import math
-import signal
 import threading
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
@@ -104,7 +103,7 @@ def test_ctrl_c_among_threads_leaves_a_checked_bound(monkeypatch):
     def climb_until_a_bound(self, *arguments):
         climb(self, *arguments)
         if self.bound > 0 and self.proof.lent:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
 
     monkeypatch.setattr(search.BranchAndBound, "_climb", climb_until_a_bound)
     result = landscape.global_optimum(*HARD, threads=2, certificate=True)
