@@ -98,7 +98,7 @@ def test_a_failed_executor_costs_no_result(closed, tiny_tasks):
 
 
 def test_ctrl_c_among_threads_leaves_a_checked_bound(monkeypatch):
-    climb, before = search.BranchAndBound._climb, threading.active_count()
+    climb, before = search.BranchAndBound._climb, set(threading.enumerate())
 
     def climb_until_a_bound(self, *arguments):
         climb(self, *arguments)
@@ -110,7 +110,8 @@ def test_ctrl_c_among_threads_leaves_a_checked_bound(monkeypatch):
     assert result.status == "limit"
     assert "Interrupted" in result.message
     assert 0 < result.bound == result.certificate.check().bound
-    assert threading.active_count() <= before
+    left = set(threading.enumerate()) - before
+    assert {thread.name for thread in left} <= {"tqdm_monitor"}  # the first progress bar starts that one
 
 
 @pytest.mark.parametrize("options", [{"threads": 0}, {"executor": 3}, {"checkpoint": True}])
