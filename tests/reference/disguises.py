@@ -231,8 +231,10 @@ def static_trial(seed, solver="auto"):
     result = cvxnn.minimize(model, bounds, objective="y1", linear_cost=prices, solver=solver, **options)
     disguise = {"inputs": d, "width": width, "offset": abs(middle / units).max(), "size": size}
     disguise |= {"shift": shift / size, "penalty": penalty, "squares": len(root)}
-    if expected == "optimal" and abs(where).max() > 1e10:  # unpriced units drifted off, and took its digits
-        expected = ""
+    # Units with no price can drift off in the reference. It then claims less than its own point costs.
+    if expected == "optimal" and abs(where).max() > 1e8:
+        own = plain(middle + units * where[:d])[0]
+        expected = "optimal" if own - best <= CLOSE * max(1, abs(best)) else ""
     return _judged(result, expected, best, plain, size, shift, time.process_time() - start, disguise)
 
 
