@@ -157,9 +157,6 @@ class ProgramBuilder:
         """How far some nodes usually move from their middles."""
         return self._nodes[1, nodes]
 
-    def are_variables(self, nodes: Indices) -> bool:
-        return bool((nodes < len(self._lower)).all())
-
     def handles(self, owner: Hashable) -> Handles:
         """Where an owner's numbers are in the program and its instances."""
         tables = (self._owned.get((owner, field), [range(0)]) for field in Handles._fields)

@@ -35,8 +35,8 @@ class Deadline:
 
 
 class Solver(Protocol):
-    """A method prepared for one program with a finite box, made as `Method(program)`. It keeps what it likes
-    from one solve to the next, and serves one thread at a time.
+    """A method prepared for one program with a finite box, made as `Method(program, tolerance)`. It keeps
+    what it likes from one solve to the next, and serves one thread at a time.
 
     Attributes:
         name: What `Result.solver` shows.
