@@ -2,7 +2,8 @@
 
 from cvxnn.model.context import ContextPath
 from cvxnn.model.convex import ConvexModel, load
+from cvxnn.model.kinds import Kinds
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
 
-__all__ = ["ContextPath", "ConvexModel", "FitReport", "Region", "load"]
+__all__ = ["ContextPath", "ConvexModel", "FitReport", "Kinds", "Region", "load"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,9 +15,10 @@ from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.model import constructions, storage
 from cvxnn.model.context import ContextPath
+from cvxnn.model.kinds import Kinds
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
-from cvxnn.model.rules import check_model
+from cvxnn.model.rules import FREE, check_model
 from cvxnn.model.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -42,12 +43,14 @@ class ConvexModel:
     Build one with `cvxnn.fit`, `from_weights` or `cvxnn.load`.
 
     Attributes:
-        curvature: "convex" or "concave", for each output.
+        curvature: "convex" or "concave", for each output; or "free" for all, in an ordinary ReLU network
+            whose weights have any signs.
         link: "identity", or "logit" when the outputs are log odds.
         output_scale: The standard deviation of each output in the data; tolerances are relative to it.
         region: Where the training data lay.
         report: What `fit` measured.
         uncertainty: What the log says of the plant, and how surely. Without it, limits carry no margins.
+        kinds: The columns that are whole numbers, on or off, or categories.
     """
 
     input_weights: tuple[Array, ...]
@@ -65,6 +68,7 @@ class ConvexModel:
     region: Region | None = None
     report: FitReport | None = None
     uncertainty: Uncertainty | None = None
+    kinds: Kinds = field(default_factory=Kinds)
 
     def __post_init__(self) -> None:
         for name in storage.LAYERS:
@@ -162,8 +166,13 @@ class ConvexModel:
 
     @cached_property
     def bends(self) -> Array:
-        """For each output: 1 if it is convex, −1 if concave, 0 if no hidden unit feeds it."""
-        return np.sign(self.hidden_weights[-1].sum(axis=1)) if self.hidden else np.zeros(self.n_outputs)
+        """For each output: 1 if it is convex, −1 if concave, 0 if no hidden unit feeds it, NaN if free."""
+        if not self.hidden:
+            return np.zeros(self.n_outputs)
+        last = self.hidden_weights[-1]
+        return (
+            np.where(last.any(axis=1), np.nan, 0.0) if FREE in self.curvature else np.sign(last.sum(axis=1))
+        )
 
     @cached_property
     def tuning_slices(self) -> tuple[tuple[slice, slice, slice], ...]:

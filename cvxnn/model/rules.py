@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cvxnn.model.convex import ConvexModel
 
 CURVATURES = ("convex", "concave")
+FREE = "free"
 
 
 def as_leak(leak: float) -> float:
@@ -57,8 +58,12 @@ def _check_shapes(model: ConvexModel) -> None:
 
 
 def _check_signs(model: ConvexModel) -> None:
-    signs = [1 if as_choice(word, "curvature", CURVATURES) == "convex" else -1 for word in model.curvature]
     as_leak(model.leak)
+    if set(model.curvature) == {FREE}:
+        return
+    if FREE in model.curvature:
+        raise InputError("The outputs of one network are all free, or none is. Use two models.")
+    signs = [1 if as_choice(word, "curvature", CURVATURES) == "convex" else -1 for word in model.curvature]
     for k, weights in enumerate(model.hidden_weights):
         signed = weights * np.array(signs)[:, None] if k == len(model.hidden_weights) - 1 else weights
         if signed.min() < 0:
@@ -66,7 +71,8 @@ def _check_signs(model: ConvexModel) -> None:
             raise NotConvexError(
                 f"hidden_weights[{k}][{row}, {column}] is {weights[row, column]:g}. Hidden weights "
                 "must be non-negative (non-positive into a concave output), or the network is not "
-                "convex. Clamp them during training, or pass curvature='concave' for a concave output."
+                "convex. Clamp them during training, or pass curvature='concave' for a concave output, or "
+                "'free'."
             )
 
 

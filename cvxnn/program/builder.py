@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn._compiled.simd import aligned_zeros
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
 from cvxnn.model import ConvexModel
 from cvxnn.program.program import ROUNDING_SHARE, Indices, Instance, Program
 
@@ -52,6 +52,7 @@ class ProgramBuilder:
 
     def __init__(self) -> None:
         self._lower = self._upper = np.zeros(0)
+        self._integers = np.zeros(0, np.int64)
         self._count = self._weights = self._source_count = 0
         # For each node: middle, radius, size of terms, scale, span and leak.
         self._nodes = np.ones((6, 512))
@@ -70,13 +71,17 @@ class ProgramBuilder:
         self.labels: list[tuple[str, int]] = [("the objective", 0)]
         """For each row: what it limits, and in which stage."""
 
-    def add_variables(self, owner: Hashable, lower: Array, upper: Array) -> Indices:
-        """Variables between bounds, which may be infinite."""
+    def add_variables(
+        self, owner: Hashable, lower: Array, upper: Array, whole: Mask | bool = False
+    ) -> Indices:
+        """Variables between bounds, which may be infinite. Those that are `whole` take whole numbers."""
         assert not self._layers, "variables come first"
         self._lower, self._upper = np.concatenate((self._lower, lower)), np.concatenate((self._upper, upper))
         low, high = finite_box(lower, upper)
         radius = (high - low) / 2
         nodes = self._add_nodes(((low + high) / 2, radius, np.maximum(-low, high), 2 * radius, radius), 1.0)
+        if whole is not False:
+            self._integers = np.concatenate((self._integers, nodes[np.broadcast_to(whole, nodes.shape)]))
         return self._own(owner, "nodes", nodes)
 
     def add_constants(self, owner: Hashable, middle: Array, radius: Array) -> Indices:
@@ -201,6 +206,7 @@ class ProgramBuilder:
             self._nodes[4, : self._count].copy(),
             np.concatenate(self._tunings),
             *self._quadratic,
+            self._integers,
         )
 
     def _own(self, owner: Hashable, field: str, indices: Indices) -> Indices:

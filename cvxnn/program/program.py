@@ -31,7 +31,8 @@ class Program(NamedTuple):
     earlier networks; each of its layers reads those and then the layer before.
 
     The sign rules make the program convex: no path from a ReLU to a row has a negative product of weights,
-    and none reaches a squared row. Under other signs the checker finds no bound.
+    and none reaches a squared row. Under other signs, or with `integers`, a proof needs a tree
+    (`checker/tree.py`).
 
     `cost`, `limits`, `targets` and the `tuning` (each layer's factors, then its biases) change between
     solves, so they travel apart, in an `Instance`. Bounds and limits may be infinite.
@@ -64,6 +65,8 @@ class Program(NamedTuple):
     """If the squares were split off a matrix Q, and so are `x·Qx` only up to rounding: Q. Otherwise empty."""
     split_errors: Array
     """With Q: weights w such that the squares miss `x·Qx` by at most `Σ w x²`."""
+    integers: Indices
+    """The variables that must be whole numbers."""
 
 
 class Instance(NamedTuple):

@@ -9,6 +9,7 @@ from cvxnn._core.arrays import Array
 from cvxnn._core.result import Status
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL, STATUSES
 from cvxnn.program.program import Candidate, Indices, Program
+from cvxnn.program.tree import Tree
 from cvxnn.solve.solvers.interface import NATIVE
 
 
@@ -17,6 +18,7 @@ class Answer(NamedTuple):
 
     Attributes:
         late: Whether the time limit ended the search for a proof.
+        tree: Of branch and bound. It is then the proof, and `proof` holds the point and its shadow prices.
     """
 
     status: int
@@ -27,6 +29,7 @@ class Answer(NamedTuple):
     iterations: int = 0
     trouble: str = ""
     late: bool = False
+    tree: Tree | None = None
 
     @property
     def point(self) -> Array | None:

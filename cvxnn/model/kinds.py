@@ -1,0 +1,29 @@
+"""The columns of a model that are not simply continuous."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Kinds:
+    """What a log showed of its columns, or the user declared. Solving respects it by default.
+
+    Attributes:
+        integers: Inputs that take whole values, such as those that are only ever 0 or 1.
+        running: For each input that was off (0) for part of the log, its range when on.
+        switch: One of those, if all outputs were 0 while it was off. The network and the region then
+            describe the running machine only.
+        categories: The levels of each text column. The model has a 0/1 column "name=level" for each level.
+    """
+
+    integers: tuple[str, ...] = ()
+    running: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    switch: str | None = None
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.integers or self.running or self.categories)
+
+    def level_columns(self, name: str) -> tuple[str, ...]:
+        """The model's columns for a text column. Exactly one of them is 1."""
+        return tuple(f"{name}={level}" for level in self.categories[name])
