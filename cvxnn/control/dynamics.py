@@ -4,7 +4,7 @@ state."""
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from cvxnn.control.response import Response, respond
 from cvxnn.control.schedules import as_series
 from cvxnn.control.state_space import System, noise_model, read_model, read_names, state_names
 from cvxnn.model import ConvexModel
+from cvxnn.model.kinds import Kinds
 
 FORMAT_VERSION = 2
 _FORMAT_1_NAMES = {"noise/surprise": "noise/innovation_covariance", "noise/spread": "noise/covariance"}
@@ -41,6 +42,8 @@ class Dynamics:
         linear: The linear model of the same log, when a curved one was kept.
         logged: What the log covered; see `ranges`.
         same_row: The outputs that answer within their own row of a log, a history or `simulate`.
+        kinds: In `running`, the inputs that the log showed to be either off or within a range. Those that
+            were only ever 0 or 1 are in `integers` too.
     """
 
     model: ConvexModel
@@ -54,6 +57,7 @@ class Dynamics:
     linear: Dynamics | None = None
     logged: Ranges | None = None
     same_row: tuple[str, ...] = ()
+    kinds: Kinds = field(default_factory=Kinds)
 
     def __post_init__(self) -> None:
         nx, ny = self.n_states, len(self.output_names)
@@ -66,6 +70,8 @@ class Dynamics:
             and (self.noise is None or not (len(model.hidden) > 1 or model.n_context or model.leak))
             and all(ends.shape == (width,) for ends in self.logged or ())
             and set(self.same_row) <= set(self.output_names)
+            and {*self.kinds.integers, *self.kinds.running} <= set(self.input_names)
+            and all(0 < low <= high < np.inf for low, high in self.kinds.running.values())
             and 0 < self.n_inputs <= self.model.n_inputs - nx
             and all(np.isfinite(a).all() for a in arrays)
         ):
@@ -250,6 +256,8 @@ class Dynamics:
         }
         header |= {"model": model, "report": self.report and asdict(self.report), "linear": None}
         arrays = {"readout": self.readout, "baseline": self.baseline} | _under("model/", weights)
+        if self.kinds:
+            header["kinds"] = asdict(self.kinds)
         if self.noise:
             arrays |= _under("noise/", vars(self.noise))
         if self.logged:
@@ -264,18 +272,21 @@ class Dynamics:
         """The reverse of `to_archive`, for every version of the format."""
         arrays = {_FORMAT_1_NAMES.get(name, name): array for name, array in arrays.items()}
         noise, logged = _within("noise/", arrays), _within("logged/", arrays)
+        kinds = header.get("kinds", {"integers": (), "running": {}})
+        running = {str(name): (float(low), float(high)) for name, (low, high) in kinds["running"].items()}
         return cls(
             ConvexModel.from_archive(header["model"], _within("model/", arrays)),
             as_count(header["n_inputs"], "n_inputs", 1, 10_000),
             arrays["readout"].astype(float),
             arrays["baseline"].astype(float),
             tuple(map(str, header["output_names"])),
-            Noise(*(noise[field.name].astype(float) for field in fields(Noise))) if noise else None,
+            Noise(*(noise[part.name].astype(float) for part in fields(Noise))) if noise else None,
             header["step_seconds"] and float(header["step_seconds"]),
             header["report"] and DynamicsReport.from_header(header["report"]),
             header["linear"] and cls.from_archive(header["linear"], _within("linear/", arrays)),
             Ranges(*(as_array(logged[name], name) for name in Ranges._fields)) if logged else None,
             tuple(map(str, header.get("same_row", ()))),
+            Kinds(tuple(map(str, kinds["integers"])), running),
         )
 
     def save(self, path: FilePath) -> None:

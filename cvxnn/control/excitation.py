@@ -22,6 +22,7 @@ def excite(
     start: Columns | None = None,
     rate_limits: Columns | None = None,
     levels: int | None = None,
+    min_hold: int = 1,
     seed: int = 0,
 ) -> dict[str, Array]:
     """A step test: a column for each input, or for each set point if a controller has to stay in charge.
@@ -37,6 +38,7 @@ def excite(
         start: Where each input stands. By default the middle of its range.
         rate_limits: The largest change of each input in a step.
         levels: Use only this many evenly spaced levels, such as 2 for on and off.
+        min_hold: The fewest steps between two moves, such as a compressor's least run and rest time.
 
     >>> test = excite({"heat": (1, 4)}, 200, rate_limits=0.5)["heat"]
     >>> bool(1 <= test.min() < test.max() <= 4 and abs(np.diff(test)).max() <= 0.5 + 1e-12)
@@ -70,11 +72,12 @@ def excite(
             "A rate limit needs the values between the levels. Give levels or rate_limits, not both."
         )
     count = None if levels is None else as_count(levels, "levels", 2, 1_000)
+    holds = as_count(min_hold, "min_hold", 1, steps // 3), settling
     random, widths = np.random.default_rng(as_count(seed, "seed", 0, 2**63 - 1)), upper - lower
     columns: list[Array] = []
     for middle, rate in zip((first - lower) / widths, rates / widths, strict=True):
         tries = _DRAWS if columns and steps < 20_000 else 1
-        draws = [_shares(steps, settling, middle, count, random) for _ in range(tries)]
+        draws = [_shares(steps, holds, middle, count, random) for _ in range(tries)]
         draws = draws if count else [_ramped(draw, middle, rate) for draw in draws]
         columns.append(
             min(draws, key=lambda draw: max((abs(np.cov(draw, one)[0, 1]) for one in columns), default=0))
@@ -85,17 +88,18 @@ def excite(
 
 
 def _shares(
-    steps: int, settling: int, middle: float, levels: int | None, random: np.random.Generator
+    steps: int, holds: tuple[int, int], middle: float, levels: int | None, random: np.random.Generator
 ) -> Array:
-    """One input as a share of its range."""
+    """One input as a share of its range. `holds` are the shortest one and the settling time."""
     shares, done, surplus, pivot = np.empty(steps), 0, 0.0, float(np.clip(middle, 0.25, 0.75))
-    size = random.random()
+    size, (shortest, settling) = random.random(), holds
     while done < steps:
-        hold = max(1, round(settling * 8 ** random.uniform(-0.9, 0.1)))
+        hold = shortest - 1 + max(1, round(settling * 8 ** random.uniform(-0.9, 0.1)))
+        hold += shortest * (shortest > 1 and steps - done - hold <= shortest)
         size = (size + 0.618) % 1  # by the golden ratio, which leaves no wide gaps
         level = round(pivot + (0.15 + 0.85 * min(1.2 * size, 1)) * (int(surplus <= 0) - pivot), 2)
         if levels:
-            level = (np.ceil if surplus <= 0 else np.floor)(level * (levels - 1)) / (levels - 1)
+            level = int(surplus <= 0) if levels == 2 else round(level * (levels - 1)) / (levels - 1)
         shares[done : done + hold] = level
         done, surplus = done + hold, surplus + hold * (level - pivot)
     if levels:

@@ -223,3 +223,20 @@ def test_a_null_in_a_saved_report_is_damage(heated, field, tmp_path):
 def test_the_building_refuses_endless_series(series):
     with pytest.raises(InputError, match="whole number from 1 to"):
         getattr(control.Building(), series)(10**12)
+
+
+def test_switched_inputs_are_noticed_reported_and_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    on = rng.random((3, 200)) < 0.5
+    inputs = {
+        "heater": 1.0 * on[0],
+        "pump": on[1] * rng.integers(40, 61, 200),
+        "valve": 20 + 40.0 * on[2],
+        "stepped": 50.0 * (np.arange(200) > 80),
+    }
+    level = lfilter([0, 1], [1, -0.7], sum(u / u.max() for u in inputs.values())) + rng.normal(0, 0.01, 200)
+    control.fit_dynamics(inputs, level, form="linear", order=1).save(tmp_path / "d")
+    dynamics = control.load_dynamics(tmp_path / "d")
+    assert dynamics.kinds.running == {"heater": (1, 1), "pump": (40, 60)}
+    assert dynamics.kinds.integers == ("heater",)
+    assert "'pump' was either off or between 40 and 60" in str(dynamics.report)

@@ -36,6 +36,7 @@ def register(commands: Commands) -> None:
     )
     add("--steps", type=int, metavar="N", help="the test's length (default: 12 settling times or more)")
     add("--levels", type=int, metavar="N", help="use only this many levels, such as 2 for on and off")
+    add("--min-hold", type=int, default=1, metavar="STEPS", help="the fewest steps between two moves")
     add("--step-seconds", type=float, metavar="SECONDS", help="add a column of times")
     add("--seed", type=int, default=0)
     add("--out", metavar="FILE", help="write the test as .csv, .tsv or .xlsx")
@@ -68,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.steps,
         start=numbers(arguments.start, "--start", names),
         rate_limits=numbers(arguments.rate, "--rate", names),
-        **{name: getattr(arguments, name) for name in ("settling", "levels", "seed")},
+        **{name: getattr(arguments, name) for name in ("settling", "levels", "min_hold", "seed")},
     )
     rows = range(len(test[names[0]]))
     clock = ("step", list(rows)) if step is None else ("time (s)", [k * step for k in rows])

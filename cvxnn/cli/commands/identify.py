@@ -110,6 +110,7 @@ def run(arguments: argparse.Namespace) -> int:
             "states": dynamics.n_states,
             "step_seconds": dynamics.step_seconds,
             "same_row": dynamics.same_row,
+            "switched": dict(dynamics.kinds.running),
             "response": dynamics.response().to_dict(),
         }
         report = {name: value for name, value in asdict(dynamics.report).items() if "response" not in name}

@@ -68,6 +68,7 @@ def freeze(fit: Fit, taps: Taps, split: RunSplit, scaled: Scaled) -> Dynamics:
         log.step_seconds,
         logged=Ranges(rows.min(axis=0), rows.max(axis=0)),
         same_row=scaled.same_row,
+        kinds=log.kinds,
     )
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from cvxnn._core.arrays import Array, as_matrix, column_names, list_names, same_labels
 from cvxnn._core.errors import InputError
 from cvxnn._core.marks import describe_marks, find_marks
+from cvxnn._core.switching import running_range
 from cvxnn.control.clock import as_seconds, breaks, check_order, holds_times, usual_step
 from cvxnn.model.convex import default_names
+from cvxnn.model.kinds import Kinds
 
 SHORTEST_RUN, MOST_OUTPUTS = 4, 12
 
@@ -28,6 +30,16 @@ class Log(NamedTuple):
     @property
     def names(self) -> tuple[str, ...]:
         return self.input_names + self.disturbance_names + self.output_names
+
+    @property
+    def kinds(self) -> Kinds:
+        """The inputs that are switched on and off. One step or pulse from 0 is a test of a continuous one."""
+        running = {}
+        for name, column in zip(self.input_names, np.concatenate(self.runs).T, strict=False):
+            ends = running_range(column)
+            if ends and (ends[0] < ends[1] or np.count_nonzero(np.diff(column >= ends[0])) > 2):
+                running[name] = ends
+        return Kinds(tuple(name for name, ends in running.items() if ends == (1, 1)), running)
 
 
 class Scaled(NamedTuple):

@@ -21,6 +21,9 @@ def remarks(
             f"The inputs show in {list_names(scaled.same_row)} within their own row, as when rows are "
             "stamped at their end. Histories are read in the same way."
         )
+    for name, (low, high) in dynamics.kinds.running.items():
+        on = f"at {low:.6g}" if low == high else f"between {low:.4g} and {high:.4g}"
+        notes.append(f"{name!r} was either off or {on}, so plans switch it in the same way.")
     if report.feedback:
         notes.append(
             "The inputs answer the outputs, as under a controller, so the model was trained one step ahead. "
