@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, as_array, as_matrix
 from cvxnn._core.errors import InputError, NotConvexError
+from cvxnn.model.kinds import Kinds
+from cvxnn.model.rules import FREE
 
 if TYPE_CHECKING:
     from cvxnn.model.convex import ConvexModel
@@ -32,6 +34,15 @@ def max_affine_weights(
 
 def to_nonnegative(model: ConvexModel) -> ConvexModel:
     """Split each input weight into its positive part, on u, and its negative part, on −u."""
+    if FREE in model.curvature:
+        raise NotConvexError(
+            "This network is free, and non-negative weights are always convex. Fit a convex one instead."
+        )
+    if model.kinds.switch is not None:
+        raise NotConvexError(
+            f"This model jumps to 0 where {model.kinds.switch!r} is off, and non-negative weights are always "
+            "convex. Fit the running rows alone instead."
+        )
     for output in np.flatnonzero(model.bends < 0):
         raise NotConvexError(
             f"{model.output_names[output]!r} is concave, and non-negative weights are always convex. "
@@ -46,6 +57,11 @@ def to_nonnegative(model: ConvexModel) -> ConvexModel:
             (*path.biases[:-1], path.biases[-1][order]),
         )
         path = replace(path, weights=weights, biases=biases)
+    on_context = {
+        name: levels
+        for name, levels in model.kinds.categories.items()
+        if model.kinds.level_columns(name)[0] in model.context_names
+    }
     return replace(
         model,
         input_weights=tuple(np.maximum(np.hstack((A, -A)), 0) + 0.0 for A in model.input_weights),
@@ -54,4 +70,5 @@ def to_nonnegative(model: ConvexModel) -> ConvexModel:
         context_path=path,
         region=None,
         uncertainty=None,
+        kinds=Kinds(categories=on_context),
     )

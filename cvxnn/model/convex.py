@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, Columns, as_array, as_matrix, list_names, probability
+from cvxnn._core.arrays import Array, Columns, as_array, list_names, probability
+from cvxnn._core.categories import Categories, as_columns, source_columns
 from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.model import constructions, storage
@@ -208,7 +209,7 @@ class ConvexModel:
         return np.maximum(self.context_path(context) + self.base_tuning, self.tuning_floor)
 
     def forward(self, inputs: Array, context: Array) -> Array:
-        """The outputs (n, n_outputs) for checked rows of inputs and of context."""
+        """The network's outputs (n, n_outputs) for checked rows of inputs and of context."""
         return self.layer_sums(inputs - self.input_center, self.tuning(context))[-1]
 
     def layer_sums(self, centred: Array, tuning: Array, slopes: Sequence[Array] | None = None) -> list[Array]:
@@ -231,9 +232,11 @@ class ConvexModel:
         """The outputs in the user's units: shape (n,) for one output, otherwise (n, n_outputs).
 
         `X` and `context` are arrays, or DataFrames or mappings matched by column name. One row of either
-        serves all rows of the other. A model trained with the logistic loss gives log odds.
+        serves all rows of the other. A model trained with the logistic loss gives log odds. A category
+        is given as text, under its own name. A machine whose `kinds.switch` is 0 gives 0.
         """
-        inputs, conditions = as_matrix(X, "X", self.input_names), as_contexts(context, self.context_names)
+        inputs = as_columns(X, "X", self.input_names, self.kinds.categories)
+        conditions = as_contexts(context, self.context_names, self.kinds.categories)
         rows = len(conditions) if len(inputs) == 1 else len(inputs)
         if len(conditions) not in (1, rows):
             raise InputError(f"X has {rows} rows but context has {len(conditions)}. Give one, or as many.")
@@ -241,7 +244,8 @@ class ConvexModel:
         return outputs[:, 0] if self.n_outputs == 1 else outputs
 
     def outputs(self, inputs: Array, context: Array) -> Array:
-        """`forward` in parts that fit the cache. One row of either argument serves all rows of the other."""
+        """`forward` in parts that fit the cache, and 0 where the machine is off. One row of either argument
+        serves all rows of the other."""
         rows, step = (
             len(context) if len(inputs) == 1 else len(inputs),
             max(1, _CHUNK_CELLS // self.base_tuning.size),
@@ -250,6 +254,8 @@ class ConvexModel:
         for start in range(0, rows, step):
             parts = [part if len(part) == 1 else part[start : start + step] for part in (inputs, context)]
             outputs[start : start + step] = self.forward(*parts)
+        if self.kinds.switch is not None:
+            return np.where(inputs[:, [self.input_names.index(self.kinds.switch)]] == 0, 0.0, outputs)
         return outputs
 
     def predict_proba(self, X: Columns, context: Columns | None = None) -> Array:
@@ -273,7 +279,7 @@ class ConvexModel:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A SHA-256 digest of the names, weights and region, by which a saved result knows its model."""
+        """A SHA-256 digest of the names, weights, region and kinds, by which a result knows its model."""
         return storage.fingerprint(self)
 
     def __repr__(self) -> str:
@@ -295,12 +301,13 @@ def default_names(stem: str, count: int) -> tuple[str, ...]:
     return ("y",) if (stem, count) == ("y", 1) else tuple(f"{stem}{i + 1}" for i in range(count))
 
 
-def as_contexts(context: Columns | None, names: Sequence[str]) -> Array:
+def as_contexts(context: Columns | None, names: Sequence[str], categories: Categories | None = None) -> Array:
     """Checked rows of context; one empty row for a model that takes none."""
     if names and context is None:
-        raise InputError(f"This model needs a context: give a value for each of {list_names(names)}.")
+        wanted = list_names(source_columns(names, categories or {}))
+        raise InputError(f"This model needs a context: give a value for each of {wanted}.")
     if names:
-        return as_matrix(context, "context", names)
+        return as_columns(context, "context", names, categories or {})
     if context is not None and (len(context) if isinstance(context, Mapping) else np.asarray(context).size):
         raise InputError("This model takes no context. Leave it out, or fit the model with context columns.")
     return np.empty((1, 0))

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from cvxnn._core.categories import level_columns
+from cvxnn._core.errors import InputError
+
 
 @dataclass(frozen=True)
 class Kinds:
@@ -13,7 +16,8 @@ class Kinds:
         running: For each input that was off (0) for part of the log, its range when on.
         switch: One of those, if all outputs were 0 while it was off. The network and the region then
             describe the running machine only.
-        categories: The levels of each text column. The model has a 0/1 column "name=level" for each level.
+        categories: The levels of each text column. The model has a 0/1 column "name=level" for each level,
+            all among its inputs or all in its context. They are not listed in `integers`.
     """
 
     integers: tuple[str, ...] = ()
@@ -21,9 +25,22 @@ class Kinds:
     switch: str | None = None
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        try:
+            running = {str(name): (float(low), float(high)) for name, (low, high) in self.running.items()}
+            categories = {str(name): tuple(map(str, levels)) for name, levels in self.categories.items()}
+            integers = (self.integers,) if isinstance(self.integers, str) else tuple(self.integers)
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(
+                "Kinds takes integers=(name, ...), running={name: (low, high)} and "
+                "categories={name: (level, ...)}."
+            ) from None
+        for name, value in (("integers", integers), ("running", running), ("categories", categories)):
+            object.__setattr__(self, name, value)
+
     def __bool__(self) -> bool:
         return bool(self.integers or self.running or self.categories)
 
     def level_columns(self, name: str) -> tuple[str, ...]:
         """The model's columns for a text column. Exactly one of them is 1."""
-        return tuple(f"{name}={level}" for level in self.categories[name])
+        return level_columns(name, self.categories[name])

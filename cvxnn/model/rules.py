@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvxnn._core.arrays import as_choice, list_names
+from cvxnn._core.arrays import as_choice, fold_name, list_names
 from cvxnn._core.errors import InputError, NotConvexError
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def check_model(model: ConvexModel) -> None:
     _check_shapes(model)
     _check_signs(model)
     _check_parts(model)
+    _check_kinds(model)
 
 
 def _check_shapes(model: ConvexModel) -> None:
@@ -106,3 +107,30 @@ def _check_parts(model: ConvexModel) -> None:
     for name, fits in agree.items():
         if not fits:
             raise InputError(f"The model's {name} does not fit its inputs, context and outputs.")
+
+
+def _check_kinds(model: ConvexModel) -> None:
+    kinds = model.kinds
+    if unknown := [name for name in (*kinds.integers, *kinds.running) if name not in model.input_names]:
+        raise InputError(
+            f"The model's kinds name {list_names(unknown)}, but its inputs are "
+            f"{list_names(model.input_names)}."
+        )
+    for name, (low, high) in kinds.running.items():
+        if not (0 < low <= high < np.inf or -np.inf < low <= high < 0):
+            raise InputError(
+                f"The running range of {name!r} is {low:g} to {high:g}. Give finite ends on one side of 0, "
+                "the lower first."
+            )
+    if kinds.switch is not None and kinds.switch not in kinds.running:
+        raise InputError(f"The switch {kinds.switch!r} has no running range. Add it to the kinds' running.")
+    names = (*model.input_names, *model.context_names, *model.output_names)
+    for name, levels in kinds.categories.items():
+        if name in names or not levels or len(set(map(fold_name, levels))) < len(levels):
+            raise InputError(f"The category {name!r} needs distinct levels, and a name that no column has.")
+        columns = kinds.level_columns(name)
+        if not any({*columns} <= {*group} for group in (model.input_names, model.context_names)):
+            raise InputError(
+                f"The category {name!r} needs the columns {list_names(columns)}, all as inputs or all as "
+                "context."
+            )

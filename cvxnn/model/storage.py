@@ -12,6 +12,7 @@ import numpy as np
 from cvxnn._core.arrays import Array, as_array
 from cvxnn.model.basis import Basis
 from cvxnn.model.context import ContextPath
+from cvxnn.model.kinds import Kinds
 from cvxnn.model.posterior import Posterior
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
@@ -32,6 +33,8 @@ def to_archive(model: ConvexModel) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and arrays of the model's file."""
     header = {name: getattr(model, name) for name in _SETTINGS}
     header["report"] = model.report and asdict(model.report)
+    if model.kinds:
+        header["kinds"] = asdict(model.kinds)
     arrays = _program_arrays(model)
     if known := model.uncertainty:
         header["follows_rule"] = known.follows_rule
@@ -96,6 +99,7 @@ def read_parts(header: dict[str, Any], arrays: dict[str, Array]) -> dict[str, An
         parts["region"] = Region(**{name: arrays[f"region/{name}"] for name in _REGION}, rule=rule)
     if header["report"]:
         parts["report"] = FitReport.from_header(header["report"])
+    parts["kinds"] = Kinds(**header.get("kinds", {}))
     if "follows_rule" in header:
         posteriors = tuple(posterior(f"uncertainty/{k}") for k in range(len(header["output_names"])))
         parts["uncertainty"] = Uncertainty(posteriors, tuple(map(bool, header["follows_rule"])))
@@ -106,6 +110,8 @@ def fingerprint(model: ConvexModel) -> str:
     """A digest of all that a proof rests on. Saved results hold it, so it must never change."""
     arrays = _program_arrays(model)
     digest = hashlib.sha256(json.dumps([getattr(model, name) for name in _SETTINGS]).encode())
+    if model.kinds:
+        digest.update(json.dumps(asdict(model.kinds), sort_keys=True).encode())
     for name in sorted(arrays):
         digest.update(name.encode() + arrays[name].astype("<f8").tobytes())
     return digest.hexdigest()

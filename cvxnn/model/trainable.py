@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
+from cvxnn.model.rules import FREE
 
 if TYPE_CHECKING:
     from cvxnn.model.convex import ConvexModel
@@ -36,7 +37,8 @@ def path_output(
 class TorchModel(nn.Module):
     """What `ConvexModel.to_torch` returns: the same function in float64, with every weight a parameter.
 
-    Hidden weights are used through their absolute values, so training keeps each output's curvature.
+    Hidden weights are used through their absolute values, so training keeps each output's curvature; those
+    of a free model may change sign. Categories are given as their 0/1 columns.
     Shapes: inputs (..., n_inputs) and context (..., n_context) to (..., n_outputs).
 
     >>> from cvxnn import ConvexModel
@@ -54,7 +56,8 @@ class TorchModel(nn.Module):
         super().__init__()
         self.model, path = model, model.context_path
         self.input_weights, self.biases = _parameters(model.input_weights), _parameters(model.biases)
-        self.hidden_weights = _parameters(map(abs, model.hidden_weights))
+        self.free = FREE in model.curvature
+        self.hidden_weights = _parameters(W if self.free else abs(W) for W in model.hidden_weights)
         self.context_weights = _parameters(path.weights if path else ())
         self.context_biases = _parameters(path.biases if path else ())
         constants = {
@@ -68,6 +71,8 @@ class TorchModel(nn.Module):
 
     def weights(self) -> tuple[list[Tensor], list[Tensor]]:
         """The differentiable forms of `ConvexModel.input_weights` and `hidden_weights`."""
+        if self.free:
+            return list(self.input_weights), list(self.hidden_weights)
         hidden = [raw.abs() for raw in self.hidden_weights]
         return list(self.input_weights), hidden[:-1] + [last * self.output_signs for last in hidden[-1:]]
 
@@ -92,6 +97,8 @@ class TorchModel(nn.Module):
                 gated = active if context is None else active * tuning[..., gate]
                 total = total + functional.linear(gated, W[k - 1])
             values = total + tuning[..., bias]
+        if (switch := self.model.kinds.switch) is not None:
+            return values * (inputs[..., [self.model.input_names.index(switch)]] != 0)
         return values
 
     def _checked(self, rows: Tensor | None, label: str, columns: int) -> Tensor:
@@ -102,7 +109,7 @@ class TorchModel(nn.Module):
         return rows.to(self.floor.dtype)
 
     def freeze(self) -> ConvexModel:
-        """The model with the present weights. It keeps its names and region, but not its report or
+        """The model with the present weights. It keeps its names, region and kinds, but not its report or
         uncertainty."""
         (A, W), path = self.weights(), self.model.context_path
         if path:

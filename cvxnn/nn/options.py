@@ -1,14 +1,17 @@
 """The settings of a network or a fit, checked, and the limits on their size."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from cvxnn._core.arrays import as_choice, as_count, find_name
 from cvxnn._core.errors import InputError
 from cvxnn.model.rules import CURVATURES
+
+if TYPE_CHECKING:
+    import torch
 
 MAX_COLUMNS = 1_024
 MAX_LAYERS = 64
@@ -82,6 +85,8 @@ def as_names(names: Any, label: str, default: Sequence[str]) -> tuple[str, ...]:
 
 
 def as_device(device: Any) -> torch.device:
+    import torch
+
     try:
         chosen = torch.device(device)
         torch.ones(1, dtype=torch.float32, device=chosen).item()

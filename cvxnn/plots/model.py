@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import Array, Columns, Mask, as_matrix
+from cvxnn._core.categories import as_columns
 from cvxnn._core.marks import find_marks
 from cvxnn._core.result import Result
 from cvxnn.model import ConvexModel
@@ -61,10 +62,11 @@ def _draw_fit(
     context: Columns | None,
     held_out: ArrayLike | None,
 ) -> None:
-    inputs, measured = as_matrix(X, "X", model.input_names, gaps=True), as_matrix(y, "y", gaps=True)
-    contexts = (
-        as_matrix(context, "context", model.context_names, gaps=True) if model.n_context else inputs[:, :0]
-    )
+    categories, measured = model.kinds.categories, as_matrix(y, "y", gaps=True)
+    inputs = as_columns(X, "X", model.input_names, categories, gaps=True)
+    contexts = inputs[:, :0]
+    if model.n_context:
+        contexts = as_columns(context, "context", model.context_names, categories, gaps=True)
     table = np.hstack((inputs, contexts, measured))
     rows = np.flatnonzero(~(np.isnan(table) | find_marks(table, ordered=False)).any(axis=1))
     later = model.report is not None and model.report.later_rows

@@ -11,14 +11,10 @@ import numpy as np
 import pandas as pd
 
 from cvxnn._core.arrays import Array, fold_name
+from cvxnn._core.categories import GAP_WORDS
 
-_GAPS = (
-    "|-|--|---|.|?|–|—|na|n/a|n.a.|n.a|<na>|nan|+nan|-nan|nat|null|none|missing|\\n"
-    "|#n/a|#na|#div/0!|#value!|#ref!|#name?|#num!|#null!|#spill!|#calc!|#nv|#n/d|#n/b|#wert!|#valeur!"
-    "|unavailable|unknown|bad|bad input|no data|i/o timeout|comm fail|calc failed|scan off|pt created"
-)
 SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
-_WORDS = SWITCHES | dict.fromkeys(_GAPS.split("|"), math.nan)
+_WORDS = SWITCHES | dict.fromkeys(GAP_WORDS, math.nan)
 _PLAIN = str.maketrans(
     "０１２３４５６７８９．，＋－−–\u00a0\u202f\u2009’", "0123456789.,+---   '", "\0\x1a\u200b\ufeff"
 )
