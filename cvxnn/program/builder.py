@@ -66,7 +66,7 @@ class ProgramBuilder:
         self._squares: list[tuple[Indices, Array]] = []
         self._curvatures: list[float] = []
         self._quadratic = np.zeros((0, 0)), np.zeros(0)
-        self._owned: dict[tuple[Hashable, str], list[range]] = defaultdict(list)
+        self._owned: dict[tuple[Hashable, str], list[range | Indices]] = defaultdict(list)
         self._stages: list[tuple[int, int]] = []
         self.labels: list[tuple[str, int]] = [("the objective", 0)]
         """For each row: what it limits, and in which stage."""
@@ -91,26 +91,28 @@ class ProgramBuilder:
         return self._own(owner, "nodes", self._add_layer(0, np.zeros(0, np.int64), np.zeros(0), ranges, 1.0))
 
     def add_network(
-        self, owner: Hashable, model: ConvexModel, inputs: Indices, usual: tuple[Array, Array] | None = None
+        self,
+        owner: Hashable,
+        model: ConvexModel,
+        inputs: Indices,
+        usual: tuple[Array, Array] | None = None,
+        switch: int | None = None,
     ) -> Indices:
         """Feed nodes to a network, and return its outputs. A model's weights are stored once.
 
-        `usual` is the middle and radius of the outputs in ordinary use. Give it along a chain of networks,
-        where intervals would grow without end.
+        Args:
+            usual: The middle and radius of the outputs in ordinary use. Give it along a chain of networks,
+                where intervals would grow without end.
+            switch: A 0/1 variable z, for a machine that may be off. The outputs are then the perspective
+                `z f(inputs / z)`, and the caller's rows must hold the inputs at 0 where z is 0. Unless the
+                model has a context, its biases become weights, and the owner gets no tuning.
         """
         context = np.zeros(0) if model.context_path is None else model.context_path.center
-        tuning, start, nodes = model.tuning(context), self._count, inputs[:0]
-        self._add_tuning(owner, tuning)
-        for k, (scale, gate, bias) in enumerate(model.tuning_slices):
-            if (model, k) not in self._matrices:
-                parts = model.input_weights[k].T, *([model.hidden_weights[k - 1].T] if k else [])
-                self._add_matrix((model, k), np.concatenate(parts))
-            sources = np.concatenate((inputs, nodes))
-            centers, leak = np.zeros(len(sources)), model.leak if k < len(model.hidden) else 1.0
-            centers[: len(inputs)] = model.input_center
-            nodes = self._add_sums(
-                (model, k), sources, centers, tuning[scale.start : gate.stop], tuning[bias], leak
-            )
+        if switch is None:
+            start, nodes = self._count, self._add_layers(owner, model, model.tuning(context), inputs)
+        else:
+            start = self._count + len(inputs)
+            nodes = self._add_perspective(owner, model, model.tuning(context), inputs, switch)
         self._owned[owner, "hidden"].append(range(start, nodes[0]))
         if usual is not None:
             self._set_usual(nodes, *usual)
@@ -120,6 +122,19 @@ class ProgramBuilder:
             points = self._nodes[0, inputs] + self._nodes[1, inputs] * probes(len(inputs))
             spread = np.ptp(model.forward(points, context), axis=0)
             self._nodes[3, nodes] = np.maximum(spread, 1e-3 * self._nodes[1, nodes])
+        if usual is None and switch is not None:  # the outputs also fall to zero
+            level = model.forward(self._nodes[:1, inputs], context)[0]
+            self._nodes[3, nodes] = np.maximum(self._nodes[3, nodes], abs(level))
+        return self._own(owner, "nodes", nodes)
+
+    def add_multiples(self, owner: Hashable, node: int, usual: Array) -> Indices:
+        """Nodes `factors · node`, whose factors each instance sets in its tuning."""
+        count, first = len(usual), self._tuned()
+        if ("identity", count) not in self._matrices:
+            self._add_matrix(("identity", count), np.eye(count))
+        self._owned[owner, "tuning"].append(range(first, first + count))
+        self._tunings += [usual, zeros := np.zeros(count)]
+        nodes = self._add_sums(("identity", count), np.full(count, node), zeros, usual, zeros, 1.0)
         return self._own(owner, "nodes", nodes)
 
     def add_linear_map(
@@ -165,9 +180,7 @@ class ProgramBuilder:
     def handles(self, owner: Hashable) -> Handles:
         """Where an owner's numbers are in the program and its instances."""
         tables = (self._owned.get((owner, field), [range(0)]) for field in Handles._fields)
-        return Handles(
-            *(np.array([own.start for own in table])[:, None] + np.arange(len(table[0])) for table in tables)
-        )
+        return Handles(*map(_stacked, tables))
 
     def successors(self, width: int) -> tuple[Indices, Indices]:
         """For each node and each row, the one a stage later; those of the last stage keep their own. A stage
@@ -208,6 +221,55 @@ class ProgramBuilder:
             *self._quadratic,
             self._integers,
         )
+
+    def _add_layers(self, owner: Hashable, model: ConvexModel, tuning: Array, inputs: Indices) -> Indices:
+        self._add_tuning(owner, tuning)
+        nodes = inputs[:0]
+        for k, (scale, gate, bias) in enumerate(model.tuning_slices):
+            if (model, k) not in self._matrices:
+                self._add_matrix((model, k), _layer_matrix(model, k))
+            sources = np.concatenate((inputs, nodes))
+            centers, leak = np.zeros(len(sources)), model.leak if k < len(model.hidden) else 1.0
+            centers[: len(inputs)] = model.input_center
+            nodes = self._add_sums(
+                (model, k), sources, centers, tuning[scale.start : gate.stop], tuning[bias], leak
+            )
+        return nodes
+
+    def _add_perspective(
+        self, owner: Hashable, model: ConvexModel, tuning: Array, inputs: Indices, switch: int
+    ) -> Indices:
+        """A ReLU is positively homogeneous, so `z f(u / z)` is the same network with no constants:
+
+            v = u − z·input_center,    p[k] = A[k] (scale ∘ v) + z·bias[k] + W[k-1] (gate ∘ nodes[k-1])
+
+        Biases that follow a context are the factors of as many repeats of z, behind an identity block.
+        """
+        d, tuned = len(inputs), model.context_path is not None
+        if (model, "centring") not in self._matrices:
+            self._add_matrix((model, "centring"), np.vstack((np.eye(d), -model.input_center)))
+        self._tunings += [ones := np.ones(d + 1), np.zeros(d)]
+        centred = self._add_sums(
+            (model, "centring"), np.append(inputs, switch), 0 * ones, ones, np.zeros(d), 1.0
+        )
+        repeats = max(map(len, model.biases)) if tuned else 1
+        shared, nodes = np.concatenate((centred, np.full(repeats, switch))), inputs[:0]
+        places = np.zeros(len(tuning), np.int64)
+        for k, (scale, gate, bias) in enumerate(model.tuning_slices):
+            key, width = (model, k, "perspective"), len(model.biases[k])
+            if key not in self._matrices:
+                block = np.eye(repeats, width) if tuned else model.biases[k][None]
+                self._add_matrix(key, _layer_matrix(model, k, block))
+            sources = np.concatenate((shared, nodes))
+            factors, leak = np.ones(len(sources)), model.leak if k < len(model.hidden) else 1.0
+            if tuned:
+                for part, first in ((scale, 0), (bias, d), (gate, d + repeats)):
+                    own = first + np.arange(part.stop - part.start)
+                    factors[own], places[part] = tuning[part], self._tuned() + own
+            self._tunings += [factors, zeros := np.zeros(width)]
+            nodes = self._add_sums(key, sources, 0 * factors, factors, zeros, leak)
+        self._owned[owner, "tuning"].append(places if tuned else range(0))
+        return nodes
 
     def _own(self, owner: Hashable, field: str, indices: Indices) -> Indices:
         first = int(indices[0]) if len(indices) else 0
@@ -280,6 +342,20 @@ def row_ranges(
     )
     scales[0] += curvatures @ ((scales[count:] / 2) ** 2 + ROUNDING_SHARE * sizes[count:] ** 2)
     return scales[:count] + ROUNDING_SHARE * sizes[:count], sizes[:count]
+
+
+def _layer_matrix(model: ConvexModel, k: int, *between: Array) -> Array:
+    """The weights on the inputs, then any rows `between`, then those on the layer before."""
+    return np.concatenate(
+        (model.input_weights[k].T, *between, *([model.hidden_weights[k - 1].T] if k else []))
+    )
+
+
+def _stacked(table: Sequence[range | Indices]) -> Indices:
+    starts = [own.start for own in table if isinstance(own, range)]
+    if len(starts) < len(table):
+        return np.array(table, np.int64)
+    return np.array(starts)[:, None] + np.arange(len(table[0]))
 
 
 def _used(nodes: Indices, weights: Array) -> tuple[Indices, Array]:

@@ -1,8 +1,8 @@
-"""Where each node of a program can lie, given the bounds of the variables."""
+"""Where each node of a program can lie, given the bounds of the variables, and which way it is pressed."""
 
 import numpy as np
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
 from cvxnn.program.program import Program, layer_parts
 
 # Ranges are widened by this share of their terms, which is far more than rounding can narrow them.
@@ -58,3 +58,18 @@ def chord_of_relu(low: Array, high: Array, leak: float) -> tuple[Array, Array]:
     both = (low < 0) & (high > 0)
     share = np.where(both, high / np.where(both, high - low, 1), low >= 0)
     return leak + (1 - leak) * share, np.where(both, (leak - 1) * share * low, 0)
+
+
+def pressed_upward(program: Program, tuning: Array) -> Mask:
+    """The nodes that some row would gain by raising. The epigraph would give such a ReLU slack."""
+    signs = np.zeros((2, len(program.leaks)), bool)
+    linear = np.arange(len(program.row_nodes)) < program.row_starts[len(program.row_scales)]
+    signs[0, program.row_nodes[(program.row_weights > 0) | ~linear]] = True
+    signs[1, program.row_nodes[(program.row_weights < 0) | ~linear]] = True
+    for layer in program.layers[::-1]:
+        nodes, matrix, sources, _, factors, _ = layer_parts(program, layer)
+        matrix = matrix.T * tuning[factors]
+        passed = signs[:, nodes] @ (matrix > 0) | signs[::-1, nodes] @ (matrix < 0)
+        for side in (0, 1):
+            signs[side, sources[passed[side]]] = True
+    return signs[1]

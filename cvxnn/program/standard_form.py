@@ -1,10 +1,11 @@
-"""A program's epigraph as a sparse LP or QP: the one form that every other solver and file is given."""
+"""A program as a sparse LP or QP, with integers if need be: the one form for other solvers and files."""
 
 import numpy as np
 from scipy import sparse
 
 from cvxnn._core.arrays import Array
 from cvxnn.program.checker.tolerances import objective_spread
+from cvxnn.program.intervals import node_ranges, pressed_upward
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance
 
@@ -18,15 +19,21 @@ class StandardForm:
     The objective is in units of `scale`, and `nodes = middles + units ∘ y`. All are near 1, since solvers
     drop small entries and their tolerances are absolute. The rows are `p − z` for each node after the
     variables, `leak·p − z` for each leaky one, and the limits.
+
+    With `mixed` it is exact for any program with a finite box. The columns that are `whole` are then the
+    program's integers, in their own units, and after the nodes a binary for each ReLU that needs one.
     """
 
-    def __init__(self, matrices: Matrices, instance: Instance) -> None:
+    def __init__(self, matrices: Matrices, instance: Instance, mixed: bool = False) -> None:
         self.program = program = matrices.program
         d, count, leaks = len(program.lower), len(instance.limits), program.leaks
         middles, radii, sizes = program.ranges
         self.middles = middles = np.where(leaks == 0, 0.0, middles)
         units = np.where(radii > 0, radii, np.where(sizes > 0, sizes, 1.0))
         self.units = units = np.where(leaks == 0, np.maximum(units, 1e-3 * sizes), units)
+        self.whole = np.zeros(len(leaks), bool)
+        if mixed:
+            self.whole[program.integers], middles[program.integers], units[program.integers] = True, 0, 1
         self.lower, self.upper = np.where(leaks == 0, 0, -np.inf), np.full(len(leaks), np.inf)
         self.lower[:d], self.upper[:d] = (np.array([program.lower, program.upper]) - middles[:d]) / units[:d]
 
@@ -55,6 +62,40 @@ class StandardForm:
         roots = np.sqrt(program.curvatures / self.scale)
         self.squares = sparse.csr_array(rows[count:] * units * roots[:, None])
         self.shifts = roots * (levels[count:] - instance.targets)
+        if mixed:
+            self._add_binaries(instance.tuning)
+
+    def _add_binaries(self, tuning: Array) -> None:
+        """Close the epigraph of each ReLU that some row presses upward, with p from `least` to `most`:
+
+            z ≤ p − (1 − leak) · least · (1 − on),      z ≤ leak · p + (1 − leak) · most · on
+
+        Where p keeps one sign, an equation or a bound does instead.
+        """
+        program, d, n = self.program, len(self.program.lower), len(self.units)
+        pressed, (least, most) = pressed_upward(program, tuning), node_ranges(program, tuning)
+        pressed &= program.leaks < 1
+        never, always = pressed & (most <= 0), pressed & (least >= 0) & (most > 0)
+        self.equal[: len(self.owners)] |= np.where(self._shares == 1, always[self.owners], never[self.owners])
+        self.upper[never & (program.leaks == 0)] = 0
+        picks = np.flatnonzero(pressed & ~never & ~always)
+        leaks, units, count = program.leaks[picks], self.units[picks], len(picks)
+        lacks, sides = self.matrix[picks - d], self.sides[picks - d]  # p − z = lacks y − sides
+        down, up = (1 - leaks) * least[picks] / units, (1 - leaks) * most[picks] / units
+        own = sparse.eye_array(n, format="csr")[picks] * (1 - leaks)[:, None]
+        blocks = [
+            [self.matrix, sparse.csr_array((len(self.sides), count))],
+            [-lacks, sparse.diags_array(-down)],
+            [own - lacks * leaks[:, None], sparse.diags_array(-up)],
+        ]
+        self.matrix = sparse.block_array(blocks, format="csr")
+        self.sides = np.r_[
+            self.sides, -sides - down, -leaks * sides - (1 - leaks) * self.middles[picks] / units
+        ]
+        self.equal, self.whole = np.pad(self.equal, (0, 2 * count)), np.r_[self.whole, np.ones(count, bool)]
+        self.lower, self.upper = np.pad(self.lower, (0, count)), np.r_[self.upper, np.ones(count)]
+        self.slopes = np.pad(self.slopes, (0, count))
+        self.squares.resize((len(self.shifts), n + count))
 
     def quadratic_form(self) -> tuple[sparse.csc_array, Array, float]:
         """The objective as `½ y·hessian·y + slopes·y + constant`."""
@@ -68,6 +109,7 @@ class StandardForm:
     def point(self, y: Array) -> Array:
         """The variables in their own units."""
         program, d = self.program, len(self.program.lower)
+        y = np.where(self.whole, np.round(y) + 0.0, y)
         inside = np.clip(self.middles[:d] + self.units[:d] * y[:d], program.lower, program.upper)
         return np.select(
             [y[:d] <= self.lower[:d], y[:d] >= self.upper[:d]], [program.lower, program.upper], inside

@@ -1,4 +1,4 @@
-"""A program's epigraph as an LP or MPS file, for any other solver."""
+"""A program's standard form as an LP or MPS file, for any other solver."""
 
 import re
 import shutil
@@ -32,21 +32,24 @@ def column_name(index: int, name: str) -> str:
 
 
 def export(
-    program: Program, instance: Instance, sign: int, names: Sequence[str], path: FilePath
+    program: Program, instance: Instance, sign: int, names: Sequence[str], path: FilePath, mixed: bool = False
 ) -> dict[str, str]:
     """Write the file that `path`'s ending asks for, and return the columns of the variables.
 
     The variables and the objective are in the user's units. They are tied to the standard form's columns `z`.
     Readers of MPS files disagree on the sign of the objective's constant, so the column `one` carries it; and
-    on how to maximise, so such a file always minimises.
+    on how to maximise, so such a file always minimises. A program that needs a tree is `mixed`, and gives a
+    MILP.
     """
     suffix = Path(path).suffix.lower()
     if suffix not in (".lp", ".mps"):
         raise InputError(f"Cannot export to {path}. End the name with .lp or .mps.")
-    # A box that is far too wide says nothing about scale, so the columns are centred on a solution.
-    point = Dispatcher(program, TOLERANCE).solve(instance, "auto", Deadline(10)).point
-    form = StandardForm(Matrices(narrowed(program, instance, point)), instance)
-    d, n, sense = len(program.lower), len(program.leaks), sign if suffix == ".lp" else 1
+    scaled = program
+    if not mixed:  # a box that is far too wide says nothing about scale, so centre the columns on a solution
+        point = Dispatcher(program, TOLERANCE).solve(instance, "auto", Deadline(10)).point
+        scaled = narrowed(program, instance, point)
+    form = StandardForm(Matrices(scaled), instance, mixed)
+    d, n, sense = len(program.lower), len(form.lower), sign if suffix == ".lp" else 1
     hessian, slopes, constant = (sense * form.scale * part for part in form.quadratic_form())
     units = form.units[:d]
     ties = 1 / np.maximum(1, np.sqrt(units)) / np.minimum(1, units)
@@ -60,10 +63,11 @@ def export(
     model.lp_ = as_lp(
         np.r_[np.zeros(d), slopes, constant],
         np.r_[program.lower, np.full(d, -np.inf), form.lower[d:], 1],
-        np.r_[program.upper, np.full(n, np.inf), 1],
+        np.r_[program.upper, np.full(d, np.inf), form.upper[d:], 1],
         sparse.block_array([blocks, [None, form.matrix, None]]),
         np.r_[ties * form.middles[:d], form.sides],
         np.r_[np.ones(d, bool), form.equal],
+        np.r_[form.whole[:d], np.zeros(d, bool), form.whole[d:], False],
     )
     lp, columns = model.lp_, [column_name(index, name) for index, name in enumerate(names)]
     lp.sense_ = highspy.ObjSense.kMinimize if sense > 0 else highspy.ObjSense.kMaximize

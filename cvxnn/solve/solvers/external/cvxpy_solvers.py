@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxnn._core.arrays import list_names
+from cvxnn._core.arrays import Array, list_names
 from cvxnn._core.errors import InputError
 from cvxnn._core.threads import without_warnings
 from cvxnn.program.matrices import Matrices
@@ -29,6 +29,33 @@ def require_installed(name: str) -> None:
         raise InputError(f"solver must be one of {choices}; got {name!r}. Install it, or choose another.")
 
 
+def solve_form(form: StandardForm, name: str, deadline: Deadline) -> tuple[Array | None, Array | None, str]:
+    """The solver's columns, its multipliers where there are no integers, and why there are no columns."""
+    integers = (np.flatnonzero(form.whole),) if form.whole.any() else False
+    y, equal = cp.Variable(len(form.lower), bounds=[form.lower, form.upper], integer=integers), form.equal
+    objective = form.slopes @ y + (cp.sum_squares(form.squares @ y + form.shifts) if len(form.shifts) else 0)
+    rules = [form.matrix[equal] @ y == form.sides[equal]]
+    rules += [form.matrix[~equal] @ y <= form.sides[~equal]] if not equal.all() else []
+    options = _OPTIONS.get(name, {})
+    if deadline.left() < np.inf:
+        seconds = max(deadline.left(), 1e-3)
+        options = options | ({_TIME_LIMITS[name]: seconds} if name in _TIME_LIMITS else {})
+        options |= {"scip_params": {"limits/time": seconds}} if name == "SCIP" else {}
+    problem, duals = cp.Problem(cp.Minimize(objective), rules), np.zeros(len(equal))
+    try:
+        with without_warnings:
+            problem.solve(solver=name, **options)
+    except Exception as error:  # each solver raises its own types, for licences and size limits too
+        return None, None, f"{name} raised: {error}"
+    if problem.status not in cp.settings.SOLUTION_PRESENT or y.value is None:
+        return None, None, f"{name} ended as {problem.status}."
+    if rules[0].dual_value is None:
+        return np.asarray(y.value), None, f"{name} ended as {problem.status}, with no multipliers."
+    for rows, rule in zip((equal, ~equal), rules, strict=False):
+        duals[rows] = rule.dual_value
+    return np.asarray(y.value), duals, ""
+
+
 class ThroughCvxpy:
     iterations, trouble = 0, ""
 
@@ -36,25 +63,7 @@ class ThroughCvxpy:
         self._matrices, self.name = Matrices(program), name
 
     def candidates(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
-        form, options = StandardForm(self._matrices, instance), _OPTIONS.get(self.name, {})
-        y, equal = cp.Variable(len(form.lower), bounds=[form.lower, form.upper]), form.equal
-        objective = form.slopes @ y + (
-            cp.sum_squares(form.squares @ y + form.shifts) if len(form.shifts) else 0
-        )
-        rules = [form.matrix[equal] @ y == form.sides[equal]]
-        rules += [form.matrix[~equal] @ y <= form.sides[~equal]] if not equal.all() else []
-        if self.name in _TIME_LIMITS and deadline.left() < np.inf:
-            options = options | {_TIME_LIMITS[self.name]: max(deadline.left(), 1e-3)}
-        problem, duals = cp.Problem(cp.Minimize(objective), rules), np.zeros(len(equal))
-        try:
-            with without_warnings:
-                problem.solve(solver=self.name, **options)
-        except Exception as error:  # each solver raises its own types, for licences and size limits too
-            self.trouble = f"{self.name} raised: {error}"
-            return
-        whole = problem.status in cp.settings.SOLUTION_PRESENT and rules[0].dual_value is not None
-        self.trouble = "" if whole else f"{self.name} ended as {problem.status}."
-        if whole:
-            for rows, rule in zip((equal, ~equal), rules, strict=False):
-                duals[rows] = rule.dual_value
-            yield form.candidate(np.asarray(y.value), duals)
+        form = StandardForm(self._matrices, instance)
+        y, duals, self.trouble = solve_form(form, self.name, deadline)
+        if y is not None and duals is not None:
+            yield form.candidate(y, duals)

@@ -1,5 +1,5 @@
-"""HiGHS, for linear programs. Its QP method can cycle for minutes past any time limit, so it gets no
-squares."""
+"""HiGHS, for linear programs with or without integers. Its QP method can cycle for minutes past any time
+limit, so it gets no squares."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import highspy
 import numpy as np
 from scipy import sparse
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program
 from cvxnn.program.standard_form import StandardForm
@@ -30,7 +30,13 @@ def new_highs(**options: float) -> highspy.Highs:
 
 
 def as_lp(
-    cost: Array, lower: Array, upper: Array, matrix: sparse.sparray, sides: Array, equal: Array
+    cost: Array,
+    lower: Array,
+    upper: Array,
+    matrix: sparse.sparray,
+    sides: Array,
+    equal: Array,
+    whole: Mask | None = None,
 ) -> highspy.HighsLp:
     """Minimise `cost·y` between bounds, with `matrix y ≤ sides` and equality where `equal`."""
     lp, columns = highspy.HighsLp(), sparse.csc_array(matrix)
@@ -41,7 +47,44 @@ def as_lp(
     entries.start_, entries.index_, entries.value_ = (
         part.tolist() for part in (columns.indptr, columns.indices, columns.data)
     )
+    if whole is not None and whole.any():
+        kinds = highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger
+        lp.integrality_ = [kinds[own] for own in whole.tolist()]
     return lp
+
+
+def mixed_optimum(form: StandardForm, gap: float, deadline: Deadline) -> Array | None:
+    """The best columns that HiGHS finds for a form with integers, to within `gap` of the objective's scale.
+
+    Each square gets a column that its tangents hold from below. More are added at every solution, until the
+    value there meets the bound.
+    """
+    n, count, best, value = len(form.lower), len(form.shifts), None, np.inf
+    blocks, sides = [[form.matrix, sparse.csr_array((len(form.sides), count))]], form.sides
+    columns = (
+        np.r_[form.slopes, np.ones(count)],
+        np.pad(form.lower, (0, count)),
+        np.r_[form.upper, [np.inf] * count],
+    )
+    touches = [np.full(count, sign * 0.5**k) for k in range(12 * bool(count)) for sign in (1, -1)]
+    options = {"mip_rel_gap": 0.0, "mip_abs_gap": gap / 10, "mip_feasibility_tolerance": 1e-9}
+    while deadline.left() > 0:
+        blocks += [[form.squares * (2 * at)[:, None], -sparse.eye_array(count)] for at in touches]
+        sides = np.concatenate((sides, *(at * (at - 2 * form.shifts) for at in touches)))
+        equal, whole = np.pad(form.equal, (0, len(sides) - len(form.equal))), np.pad(form.whole, (0, count))
+        highs = new_highs(time_limit=max(deadline.left(), 1e-3), primal_feasibility_tolerance=1e-9, **options)
+        highs.passModel(as_lp(*columns, sparse.block_array(blocks), sides, equal, whole))
+        highs.run()
+        if highs.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
+            break
+        y, squares = np.split(np.array(highs.getSolution().col_value), [n])
+        misses = form.squares @ y + form.shifts
+        if form.slopes @ y + misses @ misses < value:
+            best, value = y, form.slopes @ y + misses @ misses
+        if misses @ misses - squares.sum() <= max(gap, 1e-7):
+            break
+        touches = [misses * share for share in (1, 0.9, 1.1, 0.99, 1.01)]
+    return best
 
 
 class Highs:

@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import highspy
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from cvxnn._core.arrays import Array
 from cvxnn.program.checker.kernel import FAILED
 from cvxnn.program.checker.verdict import Checker
-from cvxnn.program.intervals import node_ranges
+from cvxnn.program.intervals import node_ranges, pressed_upward
 from cvxnn.program.matrices import Matrices
-from cvxnn.program.program import Candidate, Instance, Program, dual_zeros, layer_parts
+from cvxnn.program.program import Candidate, Instance, Program, dual_zeros
 from cvxnn.program.standard_form import StandardForm
 from cvxnn.solve.solvers.external.highs import as_lp, new_highs
 from cvxnn.solve.solvers.interface import Deadline
@@ -28,21 +27,6 @@ class MixedOutcome(NamedTuple):
     """Infinite if HiGHS finds that there is no point."""
     finished: bool
     trouble: str = ""
-
-
-def pressed_upward(program: Program, tuning: Array) -> NDArray[np.bool_]:
-    """The nodes that some row would gain by raising. The epigraph would give such a ReLU slack."""
-    signs = np.zeros((2, len(program.leaks)), bool)
-    linear = np.arange(len(program.row_nodes)) < program.row_starts[len(program.row_scales)]
-    signs[0, program.row_nodes[(program.row_weights > 0) | ~linear]] = True
-    signs[1, program.row_nodes[(program.row_weights < 0) | ~linear]] = True
-    for layer in program.layers[::-1]:
-        nodes, matrix, sources, _, factors, _ = layer_parts(program, layer)
-        matrix = matrix.T * tuning[factors]
-        passed = signs[:, nodes] @ (matrix > 0) | signs[::-1, nodes] @ (matrix < 0)
-        for side in (0, 1):
-            signs[side, sources[passed[side]]] = True
-    return signs[1]
 
 
 def solve_mixed(program: Program, instance: Instance, tolerance: float, deadline: Deadline) -> MixedOutcome:
