@@ -1,7 +1,8 @@
 """Neural networks that can be solved exactly. Public names are imported on first use."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from cvxnn._core.lazy import on_first_use
 
 __version__ = "0.1.0"
 
@@ -18,6 +19,7 @@ _HOMES = {
     "check": "entry",
     "fit": "nn",
     "from_torch": "nn",
+    "import_network": "nn",
     "load": "entry",
     "load_result": "entry",
     "maximize": "solve",
@@ -51,21 +53,11 @@ if TYPE_CHECKING:
     from cvxnn.model import ConvexModel as ConvexModel
     from cvxnn.nn import fit as fit
     from cvxnn.nn import from_torch as from_torch
+    from cvxnn.nn import import_network as import_network
     from cvxnn.solve import Limit as Limit
     from cvxnn.solve import Problem as Problem
     from cvxnn.solve import maximize as maximize
     from cvxnn.solve import minimize as minimize
     from cvxnn.solve.expression import to_cvxpy as to_cvxpy
 else:  # hidden from type checkers, which would take a misspelt name for Any
-
-    def __getattr__(name: str) -> Any:
-        if name in _PACKAGES:
-            return import_module(f"cvxnn.{name}")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'cvxnn' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"cvxnn.{_HOMES[name]}"), name)
-        return value
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES, *_PACKAGES})
+    __getattr__, __dir__ = on_first_use(globals(), _HOMES, _PACKAGES)

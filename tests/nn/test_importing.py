@@ -264,7 +264,7 @@ def test_a_negative_hidden_weight_is_refused_by_name(layer):
         (lambda a, b: torch.max(a, b).sum(1), "'max'.*may well be convex"),
         (lambda a, b: (a - 1).abs().sum(1), "negative weight"),
         (lambda a, b: a.sum(1) + b.max(), "over all rows"),
-        (lambda a, b: (a**2).sum(1), "'pow'.*may well be convex, but it is not piecewise linear"),
+        (lambda a, b: (a**2).sum(1), "'pow'.*may well be convex.* but it is not piecewise linear"),
         (lambda a, b: (a * a).sum(1), "not piecewise linear, even where it is convex"),
         (lambda a, b: F.softplus(a).sum(1), "'softplus'.*may well be convex"),
         (lambda a, b: torch.max(a - b, torch.zeros(1)).sum(1), "negative weight"),

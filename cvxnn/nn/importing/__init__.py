@@ -1,1 +1,1 @@
-"""From a user's torch module to a frozen model."""
+"""From a network made elsewhere to a frozen model. Each reader gives blocks, which are then laid out."""

@@ -8,12 +8,15 @@ The parameters are detached first, which makes `requires_grad` mean "depends on 
 import inspect
 import os
 from functools import partial, reduce
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from cvxnn._core.errors import InputError, NotConvexError
+from cvxnn.model.trainable import to_numpy
+from cvxnn.nn.importing import refusals
+from cvxnn.nn.importing.blocks import Block, Fall
 from cvxnn.nn.importing.copying import InDouble, named_layers, named_tensors, tensors_in
 
 _ROW_COUNTS = (131, 137, 139, 149, 151, 157)
@@ -39,31 +42,27 @@ _FACTS = """
 """
 _ABOUT = set(_FACTS.split())
 _EXTREMES = dict.fromkeys(("max", "maximum", "amax"), 1) | dict.fromkeys(("min", "minimum", "amin"), -1)
-_CURVED = {"softplus", "square", "pow", "exp", "elu", "celu", "logsumexp", "logaddexp", "norm", "cosh"}
+_RESHAPING = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "getitem", "contiguous", "clone", "to"}
 # These take only a shape or a type from one argument. The slice holds the others.
 _READ = dict.fromkeys(("to", "type_as", "expand_as", "view_as", "reshape_as"), slice(0, 1))
 _READ |= dict.fromkeys(("new_tensor", "new_full", "new_empty", "full_like", "empty_like"), slice(1, None))
-_ALLOWED = "Only linear layers, sums, ReLU, leaky ReLU, abs and max can be solved exactly."
-
-
-class TracedBlock(NamedTuple):
-    """Units `max(p, leak·p)` with `p = Σ weights[s] block[s] + bias`. Block 0 is the inputs."""
-
-    weights: dict[int, Tensor]
-    bias: Tensor
-    leak: Tensor
 
 
 class Tracer(InDouble):
-    """The blocks of a module whose parameters are float64 and detached. The last block is its outputs."""
+    """The blocks of a module whose parameters are float64 and detached. The last block is its outputs.
 
-    def __init__(self, module: nn.Module, n_inputs: int) -> None:
+    Attributes:
+        convex: Whether to refuse operations that cannot be part of a convex network.
+        sigmoid: Where the module ends in a sigmoid, if it does. The outputs are then what enters that.
+    """
+
+    def __init__(self, module: nn.Module, n_inputs: int, convex: bool) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.convex, self.sigmoid = module, convex, ""
         widths = {n_inputs, *(size for _, tensor in named_tensors(module) for size in tensor.shape)}
         self._rows = min(_ROW_COUNTS, key=widths.__contains__)
         self._fresh = [torch.zeros(self._rows, n_inputs, dtype=torch.float64, requires_grad=True)]
-        self.blocks = [TracedBlock({}, torch.zeros(n_inputs, dtype=torch.float64), torch.ones(n_inputs))]
+        self.blocks = [Block.inputs(n_inputs)]
         self._before: list[Tensor] = [self._fresh[0]]
         self._steps: list[tuple[Tensor, str]] = []
         # The parameter that each tensor last met. Holding the tensor keeps its id from being used again.
@@ -94,7 +93,21 @@ class Tracer(InDouble):
             raise InputError(
                 f"{self._place()} runs under torch.no_grad, so it cannot be traced. Remove that."
             )
-        elif name in ("relu", "leaky_relu", "prelu", "clamp", "clamp_min", "clip"):
+        elif self.sigmoid and name not in _RESHAPING:
+            self._refuse("sigmoid", self.sigmoid)
+        elif name in ("sigmoid", "special_expit") and not self.convex:
+            result, self.sigmoid = varying[0], self._place(name)
+        elif name in (
+            "relu",
+            "leaky_relu",
+            "prelu",
+            "clamp",
+            "clamp_min",
+            "clamp_max",
+            "clip",
+            "hardtanh",
+            "relu6",
+        ):
             result = self._activate(name, spelt.endswith("_"), args, kwargs, varying)
         elif name in ("abs", "absolute") and len(tensors) == 1:
             result = self._leaky(varying[0], -1.0)
@@ -132,7 +145,7 @@ class Tracer(InDouble):
                 raise NotConvexError(
                     f"{self._place()} multiplies a value from {sources[0]} by one from {sources[1]}. A "
                     "product of two values that depend on the inputs is not piecewise linear, even where it "
-                    f"is convex, as a square is. {_ALLOWED}"
+                    f"is convex, as a square is. {refusals.PIECEWISE_LINEAR}"
                 )
         elif name not in _LINEAR:
             only_first = len(varying) == 1 and bool(args) and varying[0] is args[0]
@@ -144,27 +157,36 @@ class Tracer(InDouble):
         self, name: str, in_place: bool, args: Any, kwargs: dict[str, Any], varying: list[Tensor]
     ) -> Tensor:
         before, second = varying[0], args[1] if len(args) > 1 else None
-        leak: Any = 0.0
-        floor: Any = 0.0
         if len(varying) > 1 or before is not (args[0] if args else kwargs.get("input")):
             self._refuse(name)
         if name in ("leaky_relu", "prelu"):
             leak = kwargs.get("negative_slope", kwargs.get("weight", 0.01 if second is None else second))
-        elif name != "relu":
-            floor = kwargs.get("min", second)
-            if floor is None or kwargs.get("max", args[2] if len(args) > 2 else None) is not None:
-                self._refuse(f"{name} with an upper end")
-        after = self._leaky(before - floor, leak) + floor
+            after = self._leaky(before, leak)
+        else:
+            ends = {"relu": (0.0, None), "relu6": (0.0, 6.0), "clamp_max": (None, second)}
+            floor, ceiling = ends.get(name, (*args[1:], None, None)[:2])
+            floor, ceiling = (
+                kwargs.get(key, kwargs.get(f"{key}_val", end))
+                for key, end in (("min", floor), ("max", ceiling))
+            )
+            if self.convex and floor is not None and ceiling is not None:
+                raise NotConvexError(
+                    f"{self._place(name)} has a lower and an upper end, so it bends both ways. Drop one end, "
+                    "or read the module with import_network."
+                )
+            after = before if floor is None else self._add_block(before - floor, 0.0) + floor
+            after = after if ceiling is None else ceiling - self._add_block(ceiling - after, 0.0)
         return before.copy_(after) if in_place or kwargs.get("inplace") else after
 
     def _leaky(self, before: Tensor, leak: float | Tensor) -> Tensor:
-        """`max(p, leak·p)`. Blocks must rise, so with a negative leak it is `leak·p + (1 − leak)·relu(p)`."""
+        """p right of zero, `leak·p` left of it. With a leak outside [0, 1] it is `leak·p + (1 −
+        leak)·relu(p)`."""
         leaks = torch.as_tensor(leak, dtype=torch.float64)
-        if not (leaks <= 1).all():
+        if self.convex and not (leaks <= 1).all():
             raise NotConvexError(
                 f"{self._place()} has a slope above 1 left of zero, so it bends downwards. Keep it at most 1."
             )
-        if (leaks >= 0).all():
+        if ((leaks >= 0) & (leaks <= 1)).all():
             return self._add_block(before, leaks)
         leaks = leaks.reshape(-1, *[1] * (before.ndim - 2))
         return leaks * before + (1 - leaks) * self._add_block(before, 0.0)
@@ -195,11 +217,12 @@ class Tracer(InDouble):
         hidden = [matrix for source, matrix in _jacobians(units, self._fresh).items() if source]
         weights = torch.cat([units.new_zeros(units.shape[1], 0), *hidden], dim=1)
         falls = (weights < 0).any(dim=1)
-        if (falls & (weights > 0).any(dim=1)).any():
+        if self.convex and (falls & (weights > 0).any(dim=1)).any():
             raise NotConvexError(
                 f"Cannot import {self._place(name)}: each side has hidden units of its own. That may well be "
                 "convex, but ReLUs with non-negative weights hold it only where the sides' difference is "
-                "convex or concave. Make one side affine in the inputs, and train again."
+                "convex or concave. Make one side affine in the inputs, or read the module with "
+                "import_network."
             )
         swapped = self._shaped(falls.expand_as(units), difference)
         return torch.where(swapped, a, b) + self._add_block(
@@ -226,13 +249,15 @@ class Tracer(InDouble):
     def _add_block(self, before: Tensor, leak: float | Tensor) -> Tensor:
         units = self._units(before)
         leaks = torch.as_tensor(leak, dtype=torch.float64).expand(units.shape[1])
-        self.blocks.append(TracedBlock(_jacobians(units, self._fresh), units[0].detach().clone(), leaks))
+        weights = {source: to_numpy(matrix) for source, matrix in _jacobians(units, self._fresh).items()}
+        self.blocks.append(Block.of(weights, to_numpy(units[0]), to_numpy(leaks)))
         self._before.append(units)
         self._fresh.append(torch.zeros(units.shape, dtype=torch.float64, requires_grad=True))
         return self._shaped(self._fresh[-1], before)
 
-    def blame(self, block: int, unit: int, source: int, column: int) -> str:
+    def blame(self, fall: Fall) -> str:
         """The first operation that makes one unit fall as an earlier one rises."""
+        block, unit, source, column, _ = fall
         target = self._before[block][0, unit]
         for result, label in self._steps:
             (reach,) = _gradients(target, [result], None)
@@ -242,10 +267,10 @@ class Tracer(InDouble):
                     return label
         return f"the sum in front of activation {block}"
 
-    def _refuse(self, name: str) -> NoReturn:
-        why = " It may well be convex, but it is not piecewise linear." * (name in _CURVED)
+    def _refuse(self, name: str, place: str = "") -> NoReturn:
         raise NotConvexError(
-            f"Cannot import {self._place(name)}.{why} {_ALLOWED} Replace it, and train again."
+            f"Cannot import {place or self._place(name)}.{refusals.reason(name)} "
+            f"{refusals.PIECEWISE_LINEAR} {refusals.RETRAIN}"
         )
 
     def _place(self, operation: str = "") -> str:
