@@ -31,7 +31,8 @@ def import_network(
         InputError: Names the operation that cannot be imported, and says why.
 
     >>> from sklearn.neural_network import MLPRegressor
-    >>> network = MLPRegressor((8,), solver="lbfgs", random_state=0).fit([[0], [1], [2], [3]], [0, 1, 0, 1])
+    >>> network = MLPRegressor(hidden_layer_sizes=(8,), solver="lbfgs", random_state=0)
+    >>> _ = network.fit([[0], [1], [2], [3]], [0, 1, 0, 1])
     >>> import_network(network, input_names=["speed"])
     ConvexModel(inputs=['speed'], outputs={'y': 'free'}, hidden=(8,))
     """
