@@ -1,6 +1,7 @@
-"""The tests run in two processes, so each keeps to one thread."""
+"""The tests run in two processes, so each keeps to one thread. They exercise the compiled kernels."""
 
 import os
 
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+os.environ.setdefault("CVXNN_COMPILE_AT_ONCE", "1")

@@ -17,6 +17,7 @@ _HOMES = {
     "Limit": "solve",
     "Problem": "solve",
     "check": "entry",
+    "compile_kernels": "compiling",
     "fit": "nn",
     "from_torch": "nn",
     "import_network": "nn",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from cvxnn._core.errors import NotConvexError as NotConvexError
     from cvxnn._core.result import Result as Result
     from cvxnn._core.result import Status as Status
+    from cvxnn.compiling import compile_kernels as compile_kernels
     from cvxnn.entry import check as check
     from cvxnn.entry import load as load
     from cvxnn.entry import load_result as load_result

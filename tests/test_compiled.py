@@ -77,6 +77,16 @@ def test_a_cache_that_cannot_be_written_costs_a_recompile(new_kernel, tmp_path):
     assert hits(kernel) == 0
 
 
+def test_a_cache_is_read_by_a_user_who_can_write_nowhere(new_kernel, monkeypatch):
+    assert hits(new_kernel()) == 0
+
+    def refuse(_):
+        raise PermissionError
+
+    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", refuse)
+    assert hits(new_kernel()) == 1
+
+
 SCRIPT = """
 import json, sys
 import numpy as np

@@ -28,7 +28,7 @@ Name features to time only those; `--checkout` times another copy of cvxnn, and 
 - **First** includes the imports, and loading the model and the cached kernels. **Repeated** is the median of
   the later calls; a call of over 7 s is not repeated. **Command** is the whole process, with reading and
   writing files. Memory is the process's peak.
-- **Empty cache** is the very first run, when numba compiles: of the command, or else of the Python call.
+- **Empty cache** is the very first run, with nothing compiled: of the command, or else of the Python call.
   Rows without it compile nothing, or mostly share the kernels of a row that has it.
 - **Peer** is the repeated call of the fastest installed peer, and how many times as long it takes. The LP
   peers stay warm between solves, and their values must agree with cvxnn's. They and Gurobi's search have one
@@ -53,6 +53,7 @@ class Runner:
     def run(self, arguments, folder="", cache=None):
         """The output, seconds and peak MB of one Python process."""
         environment = os.environ | {"PYTHONPATH": self.path, "NUMBA_CACHE_DIR": str(cache or self.cache)}
+        environment["CVXNN_COMPILE_AT_ONCE"] = "0" if cache else "1"  # an empty cache is met as by a user
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             began = time.perf_counter()
             with subprocess.Popen(

@@ -14,6 +14,7 @@ from numba.core import event
 from numba.core.typing.templates import infer_global
 
 from cvxnn._compiled.cache import CONFIG, KernelCache
+from cvxnn._compiled.deferral import deferral
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,11 +32,55 @@ _SUBROUTINES: list[Any] = []
 def kernel(function: F, **options: Any) -> F:
     """Compile a function on its first call."""
     if PLAIN:
-        return np.errstate(all="ignore")(function)  # compiled code divides by zero in silence too
+        return _silent(function)
     compiled: Any = numba.njit(nogil=True, **_OPTIONS, **options)(function)
-    with suppress(RuntimeError):  # nowhere to write: compile in each process instead
+    with suppress(RuntimeError, OSError):  # no source file, or no home: compile in each process instead
         compiled._cache = KernelCache(function)
     return compiled
+
+
+def deferred_kernel(function: F, body: Callable[..., Any] | None = None, **options: Any) -> F:
+    """A kernel so brief that plain Python can stand in for it, until compiling is worth while
+    (`deferral.py`). If there is a `body`, that is compiled in its place."""
+    if PLAIN:
+        return _silent(function)
+    compiled: Any = kernel(body or function, **options)
+    compile_for, plain, absent = compiled._compile_for_args, _silent(function), False
+
+    def stand_in(*arguments: Any) -> Any:
+        with deferral.standing_in():
+            found = plain(*arguments)
+        if isinstance(found, tuple):  # compiled code returns Python's own numbers
+            return tuple(part.item() if isinstance(part, np.generic) else part for part in found)
+        return found
+
+    def choose(*arguments: Any) -> Any:
+        """numba asks this what to call, but only while it has no code for the arguments."""
+        nonlocal absent
+        absent = deferral.lasts and (absent or not _is_cached(compiled, tuple(map(numba.typeof, arguments))))
+        return stand_in if absent else compile_for(*arguments)
+
+    compiled._compile_for_args, compiled.plain = choose, plain
+    return compiled
+
+
+def is_deferred(compiled: Any) -> bool:
+    """Whether a call would have to compile this kernel, while its caller should still use a stand-in."""
+    return deferral.lasts and not (PLAIN or compiled.overloads or _is_cached(compiled))
+
+
+def can_be_kept(compiled: Any) -> bool:
+    """Whether later processes will find this kernel in the cache, once this one has compiled it."""
+    return not PLAIN and (getattr(compiled._cache, "writable", False) or _is_cached(compiled))
+
+
+def _is_cached(compiled: Any, signature: Any = None) -> bool:
+    return isinstance(compiled._cache, KernelCache) and compiled._cache.holds(signature)
+
+
+def _silent(function: F) -> F:
+    """Compiled code divides by zero in silence too."""
+    return np.errstate(all="ignore")(function)
 
 
 def subroutine(function: F, body: Callable[..., Any] | None = None, **options: Any) -> F:
@@ -52,6 +97,11 @@ def subroutine(function: F, body: Callable[..., Any] | None = None, **options: A
 def lean_kernel(function: F) -> F:
     """A kernel that makes no arrays. With no references to count, it compiles and runs faster."""
     return kernel(function, _nrt=False)
+
+
+def deferred_lean_kernel(function: F) -> F:
+    """A deferred kernel that makes no arrays."""
+    return deferred_kernel(function, _nrt=False)
 
 
 def lean_subroutine(function: F) -> F:

@@ -3,7 +3,7 @@
 The compiler does not vectorise short loops with several accumulators by itself. Offsets count elements from
 the start of a C-contiguous array of any shape, and only NUMBA_BOUNDSCHECK=1 checks them.
 
-Above each helper stands its plain form, in which lanes are an array. It runs under NUMBA_DISABLE_JIT=1.
+Above each helper stands its plain form, in which lanes are an array. A call from Python runs that.
 """
 
 import math
@@ -16,19 +16,19 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.extending import _Intrinsic
 from numba.core.imputils import impl_ret_borrowed
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from cvxnn._compiled.jit import PLAIN
+from cvxnn._compiled.cache import PROCESSOR
 from cvxnn._core.arrays import Array
 
 T = TypeVar("T", bound=np.generic)
 
 WIDTH = 8
-IN_ONE_REGISTER = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+IN_ONE_REGISTER = "+avx512f" in PROCESSOR[2]
 """Whether the processor holds all eight lanes in one register, and masks them for free."""
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDEX = ir.IntType(32)
@@ -101,9 +101,19 @@ def _vector_at(context: Any, builder: Any, kind: Any, args: Any, count: Any) -> 
     return builder.bitcast(_address(context, builder, kind, args, count, types.float64), _VECTOR.as_pointer())
 
 
+class _Helper(_Intrinsic):  # type: ignore[misc]
+    def __init__(self, plain: Callable[..., Any], definition: Callable[..., Any]) -> None:
+        super().__init__(definition.__name__, definition)
+        self._plain = plain
+        self._register()
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._plain(*arguments)
+
+
 def _helper(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Make an intrinsic that computes what `plain` does. Callers leave out its first parameter."""
-    return lambda definition: plain if PLAIN else intrinsic(definition)
+    return partial(_Helper, plain)
 
 
 def _lanes(offset: int, count: int = WIDTH, stride: int = 1) -> NDArray[np.int64]:

@@ -19,11 +19,15 @@ def dot(a: Array, b: Array) -> float:
     return a.dot(b[: len(a)])
 
 
-@inline_subroutine
-def add_multiple(target: Array, factor: float, source: Array) -> None:
+def _add_multiple(target: Array, factor: float, source: Array) -> None:
     for i in range(0, len(target), WIDTH):
         left = len(target) - i
         store_first(target, i, left, load_first(target, i, left) + factor * load_first(source, i, left))
+
+
+@partial(inline_subroutine, body=_add_multiple)
+def add_multiple(target: Array, factor: float, source: Array) -> None:
+    target += factor * source[: len(target)]
 
 
 def _copy(target: Array, source: Array) -> None:
@@ -36,7 +40,11 @@ def copy(target: Array, source: Array) -> None:
     target[:] = source[: len(target)]
 
 
-@inline_subroutine
-def clear(target: Array) -> None:
+def _clear(target: Array) -> None:
     for i in range(len(target)):
         target[i] = 0
+
+
+@partial(inline_subroutine, body=_clear)
+def clear(target: Array) -> None:
+    target[:] = 0

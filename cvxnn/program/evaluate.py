@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn._compiled.jit import inline_subroutine, lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import deferred_lean_kernel, inline_subroutine, lean_subroutine
 from cvxnn._compiled.records import by_reference
 from cvxnn._compiled.simd import span
 from cvxnn._compiled.vectors import copy, dot
@@ -112,7 +112,7 @@ def forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
             out[j] = out[j] if out[j] > 0 else leak * out[j]
 
 
-@lean_kernel
+@deferred_lean_kernel
 def forward_pass(program: Program, tuning: Array, x: Array, work: Work) -> None:
     """`forward`, compiled."""
     forward(program, tuning, x, work)

@@ -208,14 +208,3 @@ def test_a_limit_on_a_logistic_model_is_a_probability(run, vee):
     answer = run("solve", "m", *options, "--limit", "t >= -1.9", "--json")
     assert (answer["x"]["t"], answer["outputs"]["y"]) == (pytest.approx(-1.9), pytest.approx(0.99))
     assert "between 0 and 1" in run("solve", "m", *options, "--limit", "y <= 2", code=2)
-
-
-def test_the_warm_up_compiles_only_what_can_be_kept(monkeypatch):
-    from numba.core.caching import NullCache
-
-    from cvxnn.cli.shared.warm_up import warm_up
-    from cvxnn.solve.solvers.cutting_plane.method import solve_many
-
-    assert warm_up("solve") and warm_up("control")
-    monkeypatch.setattr(solve_many, "_cache", NullCache())
-    assert not warm_up("solve")

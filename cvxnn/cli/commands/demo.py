@@ -10,7 +10,6 @@ from cvxnn._core.errors import InputError
 from cvxnn.cli.shared.demo_control import run_demo
 from cvxnn.cli.shared.output import Commands, print_json, remark, unused_name
 from cvxnn.cli.shared.reports import print_quality, print_result, quality
-from cvxnn.cli.shared.warm_up import compiling_meanwhile
 
 if TYPE_CHECKING:
     import numpy as np
@@ -79,22 +78,21 @@ def run(arguments: argparse.Namespace) -> int:
         return run_demo(folder, arguments.json)
     names = "plant.csv", "tomorrow.csv", "plant.cvxnn", "best.result", "demo.png", "advice.html"
     table, tomorrow, saved, proof, picture, page = (folder / name for name in names)
-    remark("Fitting a model to a simulated cooling plant. The first run also compiles the solver.")
-    with compiling_meanwhile("solve"):
-        from cvxnn.entry import save_result
-        from cvxnn.nn import fit, held_out_rows
-        from cvxnn.plots.canvas import save_figure
-        from cvxnn.plots.model import plot_overview
-        from cvxnn.plots.page import write_page
-        from cvxnn.solve import Problem
-        from cvxnn.tables import write_table
+    remark("Fitting a model to a simulated cooling plant.")
+    from cvxnn.entry import save_result
+    from cvxnn.nn import fit, held_out_rows
+    from cvxnn.plots.canvas import save_figure
+    from cvxnn.plots.model import plot_overview
+    from cvxnn.plots.page import write_page
+    from cvxnn.solve import Problem
+    from cvxnn.tables import write_table
 
-        log, day = _simulate()
-        write_table(tomorrow, day)
-        write_table(table, log)
-        X, C, y = ({name: log[name] for name in names} for names in (_INPUTS, _CONTEXT, [_TARGET]))
-        model = fit(X, y, context=C)
-        model.save(saved)
+    log, day = _simulate()
+    write_table(tomorrow, day)
+    write_table(table, log)
+    X, C, y = ({name: log[name] for name in names} for names in (_INPUTS, _CONTEXT, [_TARGET]))
+    model = fit(X, y, context=C)
+    model.save(saved)
     problem = Problem(model)
     result, results = problem.minimize(_TODAY), problem.minimize_batch(day)
     advice = results.advise(day)

@@ -31,7 +31,7 @@ def run_demo(folder: Path, as_json: bool) -> int:
         },
     )
     with announce_compiling():
-        with compiling_meanwhile("control"):
+        with compiling_meanwhile("plan"):
             dynamics = control.fit_dynamics(
                 {"power": log["power"]},
                 {"room": log["room"]},
@@ -43,7 +43,6 @@ def run_demo(folder: Path, as_json: bool) -> int:
         mpc = control.MPC(
             dynamics, STEPS_A_DAY, building.input_bounds, soft_limits=(17, None), violation_cost=2
         )
-        mpc.step(measured=log["room"][-1], disturbances=weather)  # so that no timed step loads the kernels
         policies = {"MPC": None, "PI thermostat": thermostat()}
         loops = {name: building.heat(mpc, weather, _DAYS, log, policy) for name, policy in policies.items()}
     save_figure(plot_closed_loop(loops["MPC"]), picture)

@@ -7,11 +7,15 @@ A filter's state is z = [x, p]: the model's state, and integrating disturbances.
 K is the gain of the model's own noise model. Since e = y − H z − baseline, the term K e is a known function
 of z once y is in. So a measurement is taken in by an ordinary Kalman update, followed by the affine map
 z ← z + K (y − H z − baseline). Row f of `means`, `covariances` and `gains` belongs to filter f.
+
+A step is defined in NumPy, which serves until it is compiled from the loops above it.
 """
+
+from functools import partial
 
 import numpy as np
 
-from cvxnn._compiled.jit import kernel, lean_subroutine
+from cvxnn._compiled.jit import deferred_kernel, lean_subroutine
 from cvxnn._core.arrays import Array
 
 
@@ -39,8 +43,7 @@ def _transform(matrix: Array, covariance: Array, out: Array, work: Array) -> Non
             out[j, i] = out[i, j]
 
 
-@kernel
-def predict(
+def _predict(
     units: Array,
     direct: Array,
     hidden: Array,
@@ -49,7 +52,6 @@ def predict(
     means: Array,
     covariances: Array,
 ) -> tuple[Array, Array]:
-    """next z = direct [z, v, 1] + hidden relu(units [z, v, 1]), with slopes J;  next P = J P Jᵀ + process"""
     size, width = direct.shape
     later, spread = np.empty(means.shape), np.empty(covariances.shape)
     point, slopes, work = np.empty(width), np.empty((size, size)), np.empty((size, size))
@@ -78,18 +80,28 @@ def predict(
     return later, spread
 
 
-@kernel
-def correct(
+@partial(deferred_kernel, body=_predict)
+def predict(
+    units: Array,
+    direct: Array,
+    hidden: Array,
+    process: Array,
+    drives: Array,
+    means: Array,
+    covariances: Array,
+) -> tuple[Array, Array]:
+    """next z = direct [z, v, 1] + hidden relu(units [z, v, 1]), with slopes J;  next P = J P Jᵀ + process"""
+    count, size = means.shape
+    points = np.hstack((means, np.broadcast_to(np.append(drives, 1), (count, len(drives) + 1))))
+    sums = points @ units.T
+    slopes = direct[:, :size] + hidden * (sums > 0)[:, None] @ units[:, :size]
+    spread = slopes @ covariances @ slopes.mT
+    return points @ direct.T + np.maximum(sums, 0) @ hidden.T, (spread + spread.mT) / 2 + process
+
+
+def _correct(
     readout: Array, gains: Array, measured: Array, means: Array, covariances: Array, misfits: Array
 ) -> None:
-    """Take in `measured = readout z + e`, in place, where the entries of e are independent with variance 1.
-
-    One at a time, with ν the innovation and s = h P hᵀ + 1 its variance:
-
-        z += P hᵀ ν / s,    P −= P hᵀ h P / s
-
-    Each filter's Σ ν² / s and Σ log s are added to its row of `misfits`.
-    """
     count, size = readout.shape
     shared, errors = np.empty(size), np.empty(count)
     kept, work = np.empty((size, size)), np.empty((size, size))
@@ -131,7 +143,33 @@ def correct(
         _transform(kept, covariance, covariance, work)
 
 
-@kernel
+@partial(deferred_kernel, body=_correct)
+def correct(
+    readout: Array, gains: Array, measured: Array, means: Array, covariances: Array, misfits: Array
+) -> None:
+    """Take in `measured = readout z + e`, in place, where the entries of e are independent with variance 1.
+
+    One at a time, with ν the innovation and s = h P hᵀ + 1 its variance:
+
+        z += P hᵀ ν / s,    P −= P hᵀ h P / s
+
+    Each filter's Σ ν² / s and Σ log s are added to its row of `misfits`.
+    """
+    for row, reading in zip(readout, measured, strict=True):
+        shared, innovations = row @ covariances, reading - means @ row
+        variances = np.maximum(shared @ row, 0) + 1
+        shares = shared / variances[:, None]
+        means += shares * innovations[:, None]
+        covariances -= shares[:, :, None] * shared[:, None]
+        misfits[:, 0] += innovations**2 / variances
+        misfits[:, 1] += np.log(variances)
+    means += (gains @ (measured - means @ readout.T)[..., None])[..., 0]
+    kept = np.eye(means.shape[1]) - gains @ readout
+    spread = kept @ covariances @ kept.mT
+    covariances[:] = (spread + spread.mT) / 2
+
+
+@deferred_kernel
 def weigh(misfits: Array, priors: Array, means: Array) -> tuple[Array, Array]:
     """Each filter's posterior probability, and the mean of `means` under those.
 

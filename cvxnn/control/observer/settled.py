@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn._compiled.jit import kernel
+from cvxnn._compiled.jit import deferred_kernel
+from cvxnn._compiled.vectors import dot
 from cvxnn._core.arrays import Array
 from cvxnn.control.observer.kalman import weigh
 
@@ -55,13 +56,13 @@ def settle(
     pulls = np.linalg.solve(factors, seen @ covariances).swapaxes(1, 2)
     corrected = predicted + gains @ misses + kept @ pulls @ innovations
     return Settled(
-        np.concatenate((corrected, innovations, np.tile(outputs, (len(process), 1, 1))), axis=1),
+        np.concatenate((corrected, innovations, np.tile(outputs, (len(process), 1, 1))), axis=1).copy(),
         2 * np.log(factors.diagonal(0, 1, 2)).sum(axis=1),
         kept @ (covariances - pulls @ pulls.swapaxes(1, 2)) @ kept.swapaxes(1, 2),
     )
 
 
-@kernel
+@deferred_kernel
 def step(
     maps: Array,
     log_variances: Array,
@@ -90,9 +91,7 @@ def step(
             point[j] = means[f, j]
         sums[f, 0], sums[f, 1] = memory * misfits[f, 0], memory * misfits[f, 1] + log_variances[f]
         for i in range(size + 2 * ny):
-            total = 0.0
-            for j in range(width):
-                total += maps[f, i, j] * point[j]
+            total = dot(point, maps[f, i])
             if i < size:
                 later[f, i] = total
             elif i < size + ny:

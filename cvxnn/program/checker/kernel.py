@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import deferred_lean_kernel, lean_subroutine
 from cvxnn._compiled.vectors import clear
 from cvxnn._core.arrays import Array
 from cvxnn._core.result import Status
@@ -66,7 +66,7 @@ def is_only_squares(program: Program, cost: Array) -> bool:
     return plain
 
 
-@lean_kernel
+@deferred_lean_kernel
 def judge(
     program: Program,
     instance: Instance,

@@ -7,14 +7,18 @@ The solvers are tried in turn until the checker proves a candidate, or time runs
 3. with `solver="auto"`, the general ones on working boxes.
 
 Once a feasible point is in hand, the rest get only a short time: a proof is not worth a long wait.
+
+While the fastest solvers are not compiled, the general ones stand in for them (`_compiled/deferral.py`).
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from cvxnn._compiled.deferral import ALLOWANCE, deferral
+from cvxnn._compiled.jit import is_deferred
 from cvxnn._core.arrays import Array
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import PROVEN, Checker
@@ -22,8 +26,10 @@ from cvxnn.program.evaluate import forward_pass, new_work
 from cvxnn.program.program import Candidate, Indices, Instance, Program, dual_zeros
 from cvxnn.solve.solvers import active_set
 from cvxnn.solve.solvers.answers import Answer, Answers
+from cvxnn.solve.solvers.cutting_plane.method import solve_many
 from cvxnn.solve.solvers.cutting_plane.solver import CuttingPlanes
 from cvxnn.solve.solvers.interface import NATIVE, Deadline, Solver, with_finite_limits
+from cvxnn.solve.solvers.interior_point.method import follow_path
 from cvxnn.solve.solvers.interior_point.solver import InteriorPoint
 from cvxnn.solve.solvers.penalties import HUGE, softened
 from cvxnn.solve.solvers.phase_one import PhaseOne
@@ -40,6 +46,11 @@ _HABIT = 8  # solves for which a need of working boxes is assumed to last
 _UNPENALISED = 64  # solves for which a lack of huge penalties is
 _WIDE, _VAST = 1e6, 1e13  # widths from which a box may be a mere formality, and mostly is
 _PATIENCE, _LEAST_PATIENCE = 4, 0.4  # times the time to the first feasible point; seconds
+_KERNELS = {CUTS: solve_many, INTERIOR: follow_path}
+_LARGE_TABLE, _LARGE_PROGRAM = 32, 300_000  # rows; weights. From these on, stand-ins would be too slow
+
+Plan: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
+"""The methods to try first, and those in reserve."""
 
 
 def make_solver(method: str, program: Program, tolerance: float) -> Solver:
@@ -70,7 +81,7 @@ class Dispatcher:
         successors: For a receding horizon: each node's and each row's counterpart a step later.
 
     Attributes:
-        plans: For each name that users give as `solver`, the methods to try first and those in reserve.
+        plans: For each name that users give as `solver`, its plan.
     """
 
     def __init__(
@@ -89,6 +100,7 @@ class Dispatcher:
         self._in_place = successors and (np.arange(len(successors[0])), np.arange(len(successors[1])))
         self._solvers: dict[Any, Any] = {}
         self._habit = self._unpenalised = 0
+        self._small = len(program.weights) + len(program.row_nodes) < _LARGE_PROGRAM
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process prepares its own solvers."""
@@ -109,6 +121,10 @@ class Dispatcher:
     ) -> Answers:
         """Solve instances with no targets in turn, each within `seconds`. A table of one row serves all."""
         tables, cut = (costs, tunings, limits), self._plan(solver)[0][0] == CUTS and not self._vast
+        if self._stand_ins(solver):
+            if max(map(len, tables)) >= _LARGE_TABLE:
+                deferral.end()
+            cut = cut and not deferral.lasts
         if cut:
             answers = self._solver(CUTS).solve_table(*tables, seconds)
         else:
@@ -130,6 +146,7 @@ class Dispatcher:
         *,
         shift: bool = True,
         prove: bool = True,
+        reserve: bool = True,
         tried: Answer | None = None,
     ) -> Answer:
         """The first answer that the checker proves, or else the one with the least gap.
@@ -137,10 +154,46 @@ class Dispatcher:
         Args:
             shift: Whether the horizon has moved on a step since the last solve.
             prove: Whether to go on when a point is feasible but not proven.
+            reserve: Whether to turn to the methods in reserve.
             tried: What the cutting planes have found already.
         """
-        (first, reserve), best, limit, checker = self._plan(solver), None, deadline, self.checker
-        enough, finite = PROVEN if prove else (*PROVEN, FEASIBLE), with_finite_limits(self.program, instance)
+        (first, later), enough = self._plan(solver), PROVEN if prove else (*PROVEN, FEASIBLE)
+        if stand_ins := self._stand_ins(solver, tried is not None):
+            seconds = deadline.left()
+            self._solver(stand_ins[0][0])  # its imports count against no time limit
+            with deferral.standing_in():
+                answer = self._hand_over(
+                    instance, stand_ins, Deadline(min(seconds, ALLOWANCE)), shift, enough
+                )
+            if answer.status in enough or seconds <= 0:
+                return answer
+            deferral.end()
+            deadline = Deadline(seconds)
+        return self._hand_over(instance, (first, later if reserve else ()), deadline, shift, enough, tried)
+
+    def _stand_ins(self, solver: str, cuts_tried: bool = False) -> Plan | None:
+        """A plan that needs no compiling, if the usual one does and that can wait."""
+        if not (deferral.lasts and self._small and solver == "auto"):
+            return None
+        first = [method for method in self.plans["auto"][0] if not (cuts_tried and method == CUTS)]
+        kernel = next((_KERNELS[method] for method in first if method in _KERNELS), None)
+        if kernel is None or not is_deferred(kernel):
+            return None
+        general = _general(self.program)
+        return (*(method for method in first if method not in _KERNELS), general[0]), general[1:]
+
+    def _hand_over(
+        self,
+        instance: Instance,
+        plan: Plan,
+        deadline: Deadline,
+        shift: bool,
+        enough: tuple[int, ...],
+        tried: Answer | None = None,
+    ) -> Answer:
+        """Follow a plan until some status is `enough`."""
+        (first, reserve), best, limit, checker = plan, None, deadline, self.checker
+        finite = with_finite_limits(self.program, instance)
         checker.rational_tries = Checker.rational_tries
         direct = (*first, _PHASE_ONE + _for_phase_one(first)) if self._finite else ()
         step: Any
@@ -208,7 +261,7 @@ class Dispatcher:
             return False
         return True
 
-    def _plan(self, solver: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def _plan(self, solver: str) -> Plan:
         if not (isinstance(solver, str) and solver in self.plans):
             name = HIGHS if solver == "cvxpy" else str(solver).upper()
             if name not in (HIGHS, CLARABEL):
@@ -248,14 +301,16 @@ def _dwarfs_the_kinks(program: Program) -> bool:
 
 
 def _for_phase_one(methods: tuple[str, ...]) -> str:
-    return INTERIOR if methods[0] in (CUTS, ACTIVE_SET) else methods[0]
+    return next((method for method in methods if method not in (CUTS, ACTIVE_SET)), INTERIOR)
 
 
-def _plans(
-    program: Program, receding: bool, fixed: bool
-) -> dict[str, tuple[tuple[str, ...], tuple[str, ...]]]:
+def _general(program: Program) -> tuple[str, ...]:
+    return (CLARABEL,) if len(program.curvatures) else (HIGHS, CLARABEL)
+
+
+def _plans(program: Program, receding: bool, fixed: bool) -> dict[str, Plan]:
     """Order the methods by their speed on a program of this shape."""
-    general = (CLARABEL,) if len(program.curvatures) else (HIGHS, CLARABEL)
+    general = _general(program)
     if receding:
         native = (ACTIVE_SET, INTERIOR) if fixed and active_set.suits(program) else (INTERIOR,)
         return {NATIVE: (native, ()), "auto": (native, general)}

@@ -5,7 +5,7 @@ What is carried is the last point, each ReLU's slope and the multipliers. No ans
 
 import numpy as np
 
-from cvxnn._compiled.jit import lean_kernel
+from cvxnn._compiled.jit import deferred_lean_kernel
 from cvxnn.program.checker.tolerances import objective_spread
 from cvxnn.program.evaluate import Work, push_forward, row_value
 from cvxnn.program.program import Indices, Instance, Program
@@ -17,7 +17,7 @@ _LEAST_BARRIER, _MOST_BARRIER = 0.025, 0.15  # of a ReLU's range; the more its l
 _MEMORY = 0.75  # the share of each slope that is carried over
 
 
-@lean_kernel
+@deferred_lean_kernel
 def carry_over(
     program: Program, instance: Instance, state: Interior, nodes: Indices, rows: Indices, work: Work
 ) -> None:
