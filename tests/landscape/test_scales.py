@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from cvxnn import InputError, landscape
+from cvxnn.landscape.cone.closed import fit_closed
+from cvxnn.landscape.problem import Samples, unit_rows
 from tests.landscape.brute_force import brute_force, teacher
 
 
@@ -78,3 +80,16 @@ def test_weight_decay_keeps_its_gap_beside_an_offset():
     X, y = teacher(10, 1, 2, 0.3, 0)
     result = landscape.weight_decay_optimum(X, y + 1e5, 1e-3)
     assert (result.status == "optimal") == (result.gap < 1e-6 * result.value)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_weights_do_not_run_away_along_a_direction_that_no_sample_sees(seed):
+    """Two neurons of opposite sign differ on two samples, so both can grow along the line through those."""
+    rng = np.random.default_rng(seed)
+    rows, y = np.column_stack([rng.normal(size=(12, 2)), np.ones(12)]), rng.normal(size=12)
+    rows[1, :2] = 1e-3 * rng.normal(size=2) - rows[0, :2]  # a small pivot magnifies the rounding
+    pattern = np.tile((rows @ np.cross(rows[0], rows[1]) > 0)[:, None], 2)
+    pattern[:2], signs = [True, False], np.array([1.0, -1.0])
+    fit = fit_closed(Samples(rows, unit_rows(rows), y, np.ones(12), 1e-10), pattern, signs, False)
+    outputs = np.maximum(rows @ fit.theta.reshape(2, 3).T, 0) @ signs
+    assert fit.bound == pytest.approx(np.sum((outputs - y) ** 2), rel=1e-7)

@@ -26,6 +26,11 @@ from cvxnn.landscape.cone.bounds import ZERO, Cuts, Multipliers, empty_multiplie
 ALL_NEURONS = ZERO - 1
 _PROXIMAL_ROOT = 1e-7
 """Root of the weight that holds an unconstrained direction near its last value."""
+_FLAT = 5e-11
+"""A cut's slope along an unconstrained direction counts as zero below this, half the least tolerance.
+
+Such a slope is rounding. Taken at its word, it would let the weights escape the cut by growing without end.
+"""
 
 
 @by_reference
@@ -145,7 +150,7 @@ def _most_violated(factor: Array, cuts: Cuts, total: int, only: int, count: int,
     for k in range(n):
         new[k] = cuts.normals[entering, k - first] if first <= k < first + rank else 0.0
     for k in range(first, n):
-        entry = new[k]
+        entry = new[k] if factor[k, k] > 0.0 or abs(new[k]) > _FLAT else 0.0
         for column in range(np.uint64(k + 1), np.uint64(n)):
             new[column] -= entry * factor[k, column]
         new[k] = entry * work.roots[k]
