@@ -31,8 +31,9 @@ from cvxnn.landscape.proof.tree import MAX_NEURONS, MAX_SIZE, searchable
 
 METHODS = ("search", "exhaustive")
 _ROUNDING = (
-    "Rounding keeps the gap open: some samples are nearly collinear, or X is far from its origin. "
-    "Centre X and round it to the digits that were measured, or allow a larger gap."
+    "Rounding keeps the gap open: in some cell, the samples barely determine the weights. That is usual if "
+    "they are nearly collinear, or far from their origin. Centre X and round it to the digits that were "
+    "measured, or allow a larger gap."
 )
 
 
@@ -107,7 +108,7 @@ def run_search(
     threads: int | None,
     executor: Workers,
     progress: bool | None,
-    meanwhile: Callable[[], None] = lambda: None,
+    meanwhile: Callable[[BranchAndBound], None] = lambda search: None,
 ) -> NetworkResult:
     """Run a search with a progress bar that calls `meanwhile` often, and judge what it found."""
     path, search = (
@@ -129,7 +130,7 @@ def run_search(
             bar.update(min(time.perf_counter() - began, seconds - 0.05) - bar.n)
             if saved:
                 saved.save_if_due()
-            meanwhile()
+            meanwhile(search)
 
         search.run(watch, scheduler)
     finished, message = search.finished, _why_open(search)

@@ -23,6 +23,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 MAX_PARAMETERS = 4000
 GAP = 1e-7
 """The default relative gap at which a loss counts as optimal."""
+LEAST_FLAT = 3
+"""The least rank to which a subset is reduced. Rank 2 stands for one input, which must come sorted."""
 _EPS = float(np.finfo(float).eps)
 
 
@@ -52,6 +54,7 @@ class Inputs:
         rows: The distinct samples, shape (distinct, rank). With `bias` the last column is 1, and one
             input comes sorted.
         groups: For each given sample, its row in `rows`.
+        first: For each row in `rows`, one of its given samples.
         tolerance: Samples this close to a degenerate position count as being in it.
         rounding: How far rounding alone may have moved a normal.
     """
@@ -84,7 +87,8 @@ class Inputs:
             order = np.argsort(rows[:, 0])
             new = np.append(True, np.diff(rows[order, 0]) > self.tolerance)
             self.groups = (np.cumsum(new) - 1)[np.argsort(order)][self.groups]
-            rows = rows[order[new]]
+            rows, first = rows[order[new]], first[order[new]]
+        self.first = first
         self.rows = np.column_stack([rows, np.ones(len(rows))]) if bias else rows
         self.normals = unit_rows(self.rows)
 
@@ -124,7 +128,7 @@ class TrainingProblem:
         self.neurons = as_count(neurons, "neurons", 1, MAX_PARAMETERS)
         self.output_bias = bool(output_bias)
         self.rank = inputs.rows.shape[1]
-        self.size = self.neurons * self.rank + self.output_bias
+        self.size = self.unknowns(self.rank)
         if self.size > MAX_PARAMETERS:
             raise InputError(
                 f"The network has {self.size:,} free parameters, and the limit is {MAX_PARAMETERS:,}. "
@@ -149,12 +153,25 @@ class TrainingProblem:
         """The problem of training a network of this one's shape."""
         return cls(X, y, network.neurons, network.biases is not None, network.output_bias is not None)
 
+    def unknowns(self, rank: int) -> int:
+        """A network's free parameters on samples of this rank."""
+        return self.neurons * rank + self.output_bias
+
     def subset(self, rows: Indices) -> TrainingProblem:
-        """For a search on some distinct samples, in rising order: in the same units, with no scatter."""
+        """For a search on some distinct samples, in rising order: in the same units, with no scatter.
+
+        Samples that span fewer dimensions than the whole get coordinates in their span. A weight vector
+        acts on them as its projection does, so the least loss stays the same.
+        """
         part, whole = copy.copy(self), self.samples
-        part.samples = Samples(
-            whole.rows[rows], whole.normals[rows], whole.targets[rows], whole.counts[rows], whole.tolerance
-        )
+        points, normals = whole.rows[rows], whole.normals[rows]
+        axes = np.linalg.svd(normals, full_matrices=len(rows) < self.rank)[2].T
+        remainders = np.sqrt(np.cumsum((normals @ axes[:, ::-1]) ** 2, axis=1)).max(axis=0)
+        rank = max(int(np.sum(remainders > whole.tolerance)), LEAST_FLAT)
+        if rank < self.rank:
+            points, normals = points @ axes[:, :rank], normals @ axes[:, :rank]
+            part.rank, part.size = rank, self.unknowns(rank)
+        part.samples = Samples(points, normals, whole.targets[rows], whole.counts[rows], whole.tolerance)
         part.scatter, part.total = 0.0, float(part.samples.counts @ part.samples.targets**2)
         return part
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -13,7 +14,7 @@ from cvxnn._core.files import FilePath
 from cvxnn._core.limits import as_generator
 from cvxnn._core.result import Status
 from cvxnn._core.threads import Workers
-from cvxnn.landscape.branch_bound.search import start_clock
+from cvxnn.landscape.branch_bound.search import BranchAndBound, start_clock
 from cvxnn.landscape.cells.locality import is_local_minimum
 from cvxnn.landscape.heuristics.incumbent import Incumbent
 from cvxnn.landscape.network import NetworkLike, NetworkResult, ReluNetwork, as_network
@@ -58,14 +59,32 @@ class Verification:
         return self.gap / self.bound if self.bound else math.inf if self.gap else 0.0
 
     @property
+    def summary(self) -> str:
+        """`within` as a sentence. Its figure is rounded up, so the sentence is true as it stands."""
+        if self.verdict == "global":
+            return "Its loss is the best possible for its shape."
+        if not self.bound:
+            return "No bound above zero was proven, so the best possible loss may be far lower."
+        if self.within < 9:
+            return f"Its loss is within {_rounded_up(100 * self.within)}% of the best possible for its shape."
+        return f"Its loss is at most {_rounded_up(1 + self.within)} times the best possible for its shape."
+
+    def __str__(self) -> str:
+        return f"Verdict: {self.verdict}. {self.summary}"
+
+    @property
     def better(self) -> ReluNetwork | None:
         """The evidence for "suboptimal": a network with a lower loss. None for other verdicts."""
         return self.optimum.network if self.verdict == "suboptimal" else None
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain Python values."""
-        names = ("verdict", "value", "bound", "gap", "within", "local_minimum")
+        names = ("verdict", "value", "bound", "gap", "within", "summary", "local_minimum")
         return {name: getattr(self, name) for name in names} | {"optimum": self.optimum.to_dict()}
+
+
+def _rounded_up(number: float) -> str:
+    return f"{Context(3, ROUND_CEILING).create_decimal_from_float(number):,f}"
 
 
 def verify(
@@ -87,8 +106,8 @@ def verify(
     Args:
         network: A `ReluNetwork`, a torch Linear–ReLU–Linear module, a fitted scikit-learn `MLPRegressor`,
             or (weights, biases, output_weights[, output_bias]) with weights of shape (neurons, inputs).
-        time_limit: Seconds. With one neuron all of them go to the bound. With more, once a better network
-            is known, the search for the very best gets a tenth.
+        time_limit: Seconds. If a better network is known after a tenth of them, and no bound is in sight,
+            the search ends there. With None, it ends after 6 s if a better network is known.
         gap: The network counts as a minimum if nothing is better by this share of its loss.
 
     The other arguments are those of `global_optimum`.
@@ -102,8 +121,8 @@ def verify(
     value = given.loss(problem.inputs.X, problem.y)
     incumbent = Incumbent(problem, as_generator(seed), start_clock(time_limit))
     began = time.perf_counter()
-    early = began + (6.0 if incumbent.deadline == math.inf else (incumbent.deadline - began) / 10)
-    worth_bounding = problem.neurons == 1 and incumbent.deadline < math.inf
+    unlimited = incumbent.deadline == math.inf
+    early = began + (6.0 if unlimited else (incumbent.deadline - began) / 10)
     start = problem.whitened(given)
     incumbent.offer(start)
     incumbent.descend(start)
@@ -111,8 +130,9 @@ def verify(
     def beaten(loss: float) -> bool:
         return not problem.proves(loss, value, gap / 2)
 
-    def hurry() -> None:
-        if not worth_bounding and beaten(incumbent.loss * problem.scale**2):
+    def hurry(search: BranchAndBound) -> None:
+        in_vain = time.perf_counter() > early and not search.hopeful
+        if (unlimited or in_vain) and beaten(incumbent.loss * problem.scale**2):
             incumbent.deadline = min(incumbent.deadline, early)
 
     optimum = run_search(incumbent, gap / 10, certificate, checkpoint, threads, executor, progress, hurry)

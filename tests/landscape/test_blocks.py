@@ -8,7 +8,11 @@ from sklearn.datasets import load_diabetes
 
 import cvxnn
 from cvxnn import landscape
+from cvxnn._core.result import Status
 from cvxnn.landscape.branch_bound import blocks, scheduler, search
+from cvxnn.landscape.branch_bound.subtrees import ROOT, Explorer, Subtree
+from cvxnn.landscape.claim import claim_of
+from cvxnn.landscape.heuristics.flats import find_flats
 from cvxnn.landscape.heuristics.incumbent import Incumbent
 from cvxnn.landscape.heuristics.partition import balanced_blocks
 from cvxnn.landscape.problem import TrainingProblem
@@ -80,3 +84,53 @@ def test_a_search_out_of_reach_gives_the_blocks_bound_which_checks(threads, monk
     assert len(result.claim.blocks) > 1 and result.bound >= 0.5 * result.value
     found = cvxnn.check(result)
     assert found and found.bound == pytest.approx(result.bound, rel=1e-3)
+
+
+def switched(count, dials, modes, seed):
+    """Simulated samples with a few continuous inputs, and a mode as columns of 0 and 1."""
+    rng = np.random.default_rng(seed)
+    mode = np.arange(count) % modes
+    X = np.column_stack([rng.normal(size=(count, dials)), np.eye(modes)[mode, 1:]])
+    return X, np.abs(X @ rng.normal(size=X.shape[1])) + rng.normal(size=count), mode
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_subset_in_its_own_span_keeps_its_least_loss(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(20, 6)), rng.normal(size=20)
+    bias, neurons = seed % 4 > 0, 1 + seed % 2
+    X[:7] = bias * X[7] + rng.normal(size=(7, 1 + (seed < 6))) @ X[8 : 9 + (seed < 6)]
+    problem = TrainingProblem(X, y, neurons, bias, True)
+    part = problem.subset(np.sort(problem.inputs.groups[:7]))
+    roots = [Subtree(positives, ROOT) for positives in range(neurons + 1)]
+    report = Explorer(part, 1e-9).run(roots, part.total, math.inf, 10**10, False)
+    assert (problem.rank, part.rank) == (6 + bias, 3)
+    expected = brute_force(X[:7], y[:7], neurons, bias, True)
+    assert report.bound * problem.scale**2 == pytest.approx(expected, abs=1e-7)
+
+
+def test_flats_are_found_where_samples_have_them_and_nowhere_else():
+    (X, y, mode), rng = switched(120, 2, 6, 0), np.random.default_rng(0)
+    problem = TrainingProblem(X, y, 2, True, True)
+    found = [mode[problem.inputs.first[flat]].tolist() for flat in find_flats(problem, 3, rng, math.inf)]
+    assert sorted(found) == [[each] * 20 for each in range(6)]
+    jittered = TrainingProblem(X + 1e-6 * rng.normal(size=X.shape), y, 2, True, True)
+    assert not find_flats(jittered, 3, rng, math.inf)
+    assert jittered.subset(np.sort(jittered.inputs.groups[mode == 0])).rank == 8
+
+
+def test_flats_bound_two_neurons_on_many_inputs_and_the_bound_checks():
+    X, y, mode = switched(120, 2, 6, 1)
+    whole = started(X, y, 2, output_bias=True)
+    bound, problem = blocks.BlockBound(whole), whole.problem
+    while bound.rank == 3:
+        bound.advance(10**6, scheduler.Scheduler(), lambda: None)
+    shown, network = problem.safe_bound(bound.bound), problem.network(whole.best)
+    assert 0.4 * network.loss(X, y) < shown < network.loss(X, y)
+    for block, least in zip(bound.blocks, bound.shown.min(axis=0), strict=True):
+        rows = problem.inputs.first[block]
+        alone = landscape.global_optimum(X[rows, :2], y[rows], 2, output_bias=True, threads=1)
+        assert len(set(mode[rows])) == 1 and problem.safe_bound(least) <= alone.value
+    claim = claim_of(problem, network, 1e-7, bound.shown, bound.blocks)
+    found = cvxnn.check(problem.result(network, shown, 1e-7, Status.LIMIT, "", solver="blocks", claim=claim))
+    assert found and found.bound == pytest.approx(shown, rel=1e-3)

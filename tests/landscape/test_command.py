@@ -25,7 +25,8 @@ def test_solve_check_and_verify(run, tmp_path):
     assert "Status: optimal" in run("check proof")
     assert run("landscape verify t.csv --target y --network net.json --json")["verdict"] == "global"
     (tmp_path / "net.json").write_text('{"weights": [[4]], "biases": [-6], "output_weights": [1]}')
-    assert "Verdict: suboptimal" in run("landscape verify t.csv --target y --network net.json")
+    printed = run("landscape verify t.csv --target y --network net.json")
+    assert "Verdict: suboptimal" in printed and "within 178% of the best possible" in printed  # 5 against 1.8
 
 
 @pytest.mark.parametrize("option", ["--exhaustive", "--reduce kmeans", "--decay 0.1"])

@@ -74,3 +74,21 @@ def test_no_gradient_run_passes_the_bound():
     assert found.optimum.status == "optimal"
     assert found.runs.values.min() >= found.optimum.bound
     assert 0 < found.success_rate < 1
+
+
+@pytest.mark.parametrize(
+    ("weight", "words"),
+    [
+        (1.0, "within 11.2% of"),  # a loss of 2 is 11.11% above 1.8, so "11.1%" would be false
+        (1.21, "within 0.0278% of"),
+        (30.0, "at most 2,310 times"),
+        (1.2, "is the best possible"),
+    ],
+)
+def test_the_summary_is_true_as_it_stands(weight, words):
+    found = landscape.verify([0, 1, 2], [-1, 2, 2], ([[weight]], [0], [1]))
+    assert words in str(found) and found.to_dict()["summary"] == found.summary
+
+
+def test_the_summary_gives_no_share_of_an_exact_fit():
+    assert "No bound above zero" in landscape.verify([0, 1, 2], [0, 1, 2], ([[2.0]], [0], [1])).summary

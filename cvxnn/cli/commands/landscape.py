@@ -165,8 +165,7 @@ def _verify(arguments: argparse.Namespace) -> int:
         print_rows(
             [("loss", found.value), ("bound", found.bound), ("gap", found.gap), ("local minimum", local)]
         )
-        if found.verdict != "global" and found.within < 9:
-            print(f"Its loss is within {100 * found.within:.3g}% of the best possible.")
+        print(found.summary)
         if found.better:
             print("A better network:")
             print_result(found.optimum, data.names)

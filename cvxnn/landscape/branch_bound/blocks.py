@@ -7,6 +7,9 @@ For the networks with k positive neurons, the least losses L[k, b] on the blocks
 A block's tree grows with about the fourth power of the bound that it must show, so many small trees show far
 more than one large tree. What is lost is each block's overfitting. The blocks are balanced to keep that
 small, and when little more can be had from one partition, the next has fewer and larger ones.
+
+A tree also grows exponentially with the rank of its samples, the faster the more neurons there are. Where
+that of the whole is too high, the blocks are taken from flats, if the samples have any.
 """
 
 import math
@@ -18,13 +21,17 @@ import numpy as np
 from cvxnn.landscape.branch_bound.passes import Pass
 from cvxnn.landscape.branch_bound.scheduler import SLICE, Scheduler
 from cvxnn.landscape.branch_bound.subtrees import ROOT, Explorer, Subtree
+from cvxnn.landscape.heuristics.flats import find_flats
 from cvxnn.landscape.heuristics.incumbent import Incumbent
 from cvxnn.landscape.heuristics.partition import balanced_blocks
-from cvxnn.landscape.problem import Indices
+from cvxnn.landscape.problem import LEAST_FLAT, Indices, TrainingProblem, WhitenedNetwork
 
 _GAP = 1e-3
 _SAMPLES_PER_UNKNOWN = 3
 _MANY_BLOCKS, _MOST_BLOCKS, _LEAST_SECONDS = 20, 256, 0.03
+_EASY, _HOPELESS, _HALVING = 16, 48, 6
+"""Values of neurons²·rank: one that needs no flats, the most for a flat, and a rise that halves a bound."""
+_HIGHEST_FLAT = 12
 
 
 class _Term:
@@ -58,6 +65,7 @@ class BlockBound:
     Attributes:
         bound: In inner units.
         blocks, shown: The partition that gave it, and its bounds on L[k, b].
+        rank: Of the flats from which the present blocks are taken; the whole counts as one flat.
     """
 
     def __init__(self, whole: Incumbent, start: float = 0.0) -> None:
@@ -67,17 +75,14 @@ class BlockBound:
         self._pilot: _Term | None = None
         self.whole, self.bound = whole, whole.problem.scatter
         self.blocks, self.shown = list[Indices](), np.zeros((whole.problem.neurons + 1, 0))
-        seconds = max(whole.deadline - time.perf_counter(), 0.0)
-        most = min(_MOST_BLOCKS, seconds / _LEAST_SECONDS)
-        self._count = int(
-            min(len(whole.problem.samples.rows) / _SAMPLES_PER_UNKNOWN / whole.problem.size, most)
-        )
         self._terms: list[list[_Term]] = []
+        self._choose_flats(LEAST_FLAT)
 
     @property
     def finished(self) -> bool:
         """Whether the next partition would be the whole problem, or could add next to nothing."""
-        return self._count < 2 or self.bound >= (1 - 2 * _GAP) * self.whole.loss
+        undivided = self._count < 2 and self.rank == self.whole.problem.rank
+        return undivided or self.bound >= (1 - 2 * _GAP) * self.whole.loss
 
     def advance(self, effort: int, scheduler: Scheduler, waiting: Callable[[], None]) -> None:
         """Spend about this much effort on the weakest k, and there on the blocks that have had least."""
@@ -85,11 +90,12 @@ class BlockBound:
         while self._credit > 0 and not self.finished:
             self._terms = self._terms or self._partition()
             weakest = min(self._terms, key=lambda terms: sum(term.bound for term in terms))
-            bound = self.whole.problem.scatter + sum(term.bound for term in weakest)
+            gained = sum(term.bound for term in weakest)
+            bound = self.whole.problem.scatter + gained
             if bound > self.bound:
                 self.bound, self.blocks = bound, self._blocks
                 self.shown = np.array([[term.bound for term in terms] for terms in self._terms])
-            if sum(term.headroom for term in weakest) <= max(0.1 * (self.whole.loss - bound), 0.0):
+            if sum(term.headroom for term in weakest) <= 0.1 * np.clip(self.whole.loss - bound, 0.0, gained):
                 self._coarsen()
                 continue
             unsettled = (term for term in weakest if term.headroom)
@@ -115,30 +121,77 @@ class BlockBound:
             for term in others:
                 term.aim(max(term.work.goal, 0.9 * pilot.bound))
 
+    def _choose_flats(self, lowest: int) -> None:
+        """Take the rank that promises most: many samples beyond the unknowns, in small trees."""
+        problem, now = self.whole.problem, time.perf_counter()
+        seconds, steepness = max(self.whole.deadline - now, 0.0), problem.neurons**2
+        everything = [np.arange(len(problem.samples.rows))]
+
+        def promise(rank: int, flats: list[Indices]) -> float:
+            surplus = sum(len(flat) - problem.unknowns(rank) for flat in flats)
+            return max(surplus, 0) * 0.5 ** (steepness * rank / _HALVING)
+
+        self.rank, self._flats = problem.rank, everything
+        highest = min(problem.rank - 1, _HOPELESS // steepness, _HIGHEST_FLAT)
+        for rank in range(lowest, highest + 1) if steepness * problem.rank > _EASY else ():
+            if promise(rank, everything) <= (best := promise(self.rank, self._flats)):
+                break
+            flats = find_flats(problem, rank, self._rng, now + min(seconds / 10, 5.0))
+            if promise(rank, flats) > best:
+                self.rank, self._flats = rank, flats
+        wanted = sum(map(len, self._flats)) / _SAMPLES_PER_UNKNOWN / problem.unknowns(self.rank)
+        self._count = int(min(wanted, _MOST_BLOCKS, seconds / _LEAST_SECONDS))
+
+    def _divisions(self) -> list[int]:
+        """Each flat's share of the blocks."""
+        covered = sum(map(len, self._flats))
+        return [max(round(self._count * len(flat) / covered), 1) for flat in self._flats]
+
     def _partition(self) -> list[list[_Term]]:
         whole, best, self._began = self.whole, self.whole.best, time.perf_counter()
-        self._blocks = balanced_blocks(
-            whole.problem, best, self._count, self._rng, whole.deadline - self._began
-        )
+        self._blocks = list[Indices]()
+        for flat, count in zip(self._flats, self._divisions(), strict=True):
+            if count == 1:
+                self._blocks.append(flat)
+                continue
+            seconds = count / self._count * (whole.deadline - self._began)
+            pieces = balanced_blocks(*_restricted(whole.problem, best, flat), count, self._rng, seconds)
+            self._blocks += [flat[piece] for piece in pieces]
         scatter = whole.problem.scatter
-        goal = (
-            max(self.bound - scatter, 2 * (self._start - scatter), 0.005 * (whole.loss - scatter))
-            / self._count
+        goal = max(self.bound - scatter, 2 * (self._start - scatter), 0.005 * (whole.loss - scatter)) / len(
+            self._blocks
         )
         terms: list[list[_Term]] = [[] for _ in range(whole.problem.neurons + 1)]
-        for block in map(whole.problem.subset, self._blocks):
+        for rows in self._blocks:
+            block, start = _restricted(whole.problem, best, rows)
             for positives, row in enumerate(terms):
                 incumbent = Incumbent(block, self._rng, whole.deadline)
                 if positives == np.sum(best.signs > 0):
-                    incumbent.descend(best)
+                    incumbent.descend(start)
                 row.append(_Term(incumbent, positives, goal))
-        self._pilot = terms[int(np.sum(best.signs > 0))][0] if self._count >= _MANY_BLOCKS else None
+        alike = len(self._flats) == 1 and self._count >= _MANY_BLOCKS
+        self._pilot = terms[int(np.sum(best.signs > 0))][0] if alike else None
         return terms
 
     def _coarsen(self) -> None:
         """Choose blocks whose trees should take most of the time that is left."""
-        now = time.perf_counter()
+        now, self._terms = time.perf_counter(), []
+        if len(self._blocks) <= 1.1 * len(self._flats):
+            return self._choose_flats(self.rank + 1)
         rise = min((0.6 * max(self.whole.deadline - now, 0.0) / (now - self._began)) ** 0.25, 3.0)
         # A block's overfitting stays the same as it grows, so all that it gains in samples goes to its bound.
         growth = max(1 + max(self.bound / (self.whole.loss or 1.0), 0.15) * (rise - 1), 1.05)
-        self._count, self._terms = min(round(self._count / growth), self._count - 1), []
+        self._count = min(round(self._count / growth), self._count - 1)
+        while sum(self._divisions()) == len(self._blocks):
+            self._count -= 1
+
+
+def _restricted(
+    problem: TrainingProblem, network: WhitenedNetwork, rows: Indices
+) -> tuple[TrainingProblem, WhitenedNetwork]:
+    """The problem on some samples, and the same network in its coordinates."""
+    part, hidden = problem.subset(rows), problem.hidden(network.theta)
+    if part.rank < problem.rank:
+        hidden = np.linalg.lstsq(part.samples.rows, problem.samples.rows[rows] @ hidden.T, rcond=1e-8)[0].T
+    theta = np.append(hidden, network.theta[problem.neurons * problem.rank :])
+    return part, WhitenedNetwork(network.signs, theta)

@@ -99,6 +99,12 @@ class BranchAndBound:
         return closed or (self.proof is not None and self.proof.finished)
 
     @property
+    def hopeful(self) -> bool:
+        """Whether more time should raise the bound: it has begun to rise, or there are flats to work on."""
+        on_flats = self.blocks is not None and self.blocks.rank < self.problem.rank
+        return on_flats or self.bound > self.problem.scatter
+
+    @property
     def nodes(self) -> int:
         """The nodes judged in all passes."""
         return self.ladder.nodes + sum(each.nodes for each in (self.proof, self.rung) if each)
