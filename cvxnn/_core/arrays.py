@@ -26,6 +26,10 @@ Columns: TypeAlias = ArrayLike | Frame | Mapping[str, ArrayLike]
 """Rows of numbers as users give them."""
 
 
+SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
+"""Words that stand for numbers."""
+
+
 def fold_name(name: str) -> str:
     """The form in which two spellings of a column name are the same: letter case and spacing aside."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -133,7 +137,10 @@ def _convert_cells(raw: NDArray[Any], label: str, names: Sequence[str] | None) -
     values = np.empty(raw.shape)
     for index, cell in np.ndenumerate(raw):
         try:
-            values[index] = np.nan if str(cell).strip() in ("", "None", "<NA>") else float(cell)
+            text = str(cell).strip()
+            values[index] = (
+                np.nan if text in ("", "None", "<NA>") else float(SWITCHES.get(text.lower(), cell))
+            )
         except (TypeError, ValueError):
             where = _place(index, names)
             raise InputError(f"{label} holds {str(cell)!r}{where}. Give a number there.") from None

@@ -1,6 +1,7 @@
 """Columns of text, such as a mode or a supplier. A model has a 0/1 column "name=level" for each level."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn._core.arrays import Array, as_matrix, column_names, find_name, fold_name, list_names
+from cvxnn._core.arrays import SWITCHES, Array, as_matrix, column_names, find_name, fold_name, list_names
 from cvxnn._core.errors import InputError
 
 Categories: TypeAlias = Mapping[str, Sequence[str]]
@@ -20,6 +21,10 @@ _GAPS = (
     "|unavailable|unknown|bad|bad input|no data|i/o timeout|comm fail|calc failed|scan off|pt created"
 )
 GAP_WORDS = frozenset(_GAPS.split("|"))
+MAYBE_LEVELS = frozenset(("none", "bad"))
+"""Gaps among numbers, but in a column of text they can name a level."""
+MAX_LEVELS = 32
+_READING = re.compile(r"[-+−<>~(€$£¥ ]*[.,]?\d")
 
 
 def level_columns(name: str, levels: Sequence[str]) -> tuple[str, ...]:
@@ -34,16 +39,52 @@ def source_columns(names: Sequence[str], categories: Categories) -> tuple[str, .
 
 
 def distinct_cells(column: Any) -> tuple[list[str], NDArray[np.intp]]:
-    """A column's different cells as text, in order of appearance, and which of them each row holds."""
+    """A column's different cells as text, in order of appearance, and which of them each row holds.
+
+    A blank, None or NaN is "", and so is not the word "none".
+    """
     cells, seen = np.ma.filled(np.ma.asarray(column, dtype=object), np.nan), dict[Any, int]()
     codes = [seen.setdefault(cell if type(cell) is str else _as_text(cell), len(seen)) for cell in cells.flat]
-    return [cell.strip() for cell in seen], np.array(codes, np.intp).reshape(cells.shape)
+    texts = [re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip()) for cell in seen]
+    return texts, np.array(codes, np.intp).reshape(cells.shape)
 
 
 def _as_text(cell: object) -> str:
     if isinstance(cell, Real) and not isinstance(cell, bool):
         return "" if math.isnan(cell) else f"{float(cell):.15g}"
-    return "" if cell is None else cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    if cell is None:
+        return ""
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+
+
+def is_category(cells: Sequence[str], counts: Sequence[int]) -> bool:
+    """Whether words outnumber readings, both in rows and in kinds. Dates and numbers with a unit are
+    readings.
+
+    >>> is_category(["wet", "dry", "NA"], [5, 3, 9]), is_category(["1.5", "1.7", "Shutdown"], [1, 1, 9])
+    (True, False)
+    """
+    filled = [(key, n) for key, n in zip(map(fold_name, cells), counts, strict=True) if key not in GAP_WORDS]
+    words = [(key, n) for key, n in filled if not _READING.match(key) and key not in SWITCHES]
+    readings = [(key, n) for key, n in filled if _READING.match(key)]
+    units = {re.sub(r"[\W\d_]|e(?=[-+]?\d)", "", key) for key, _ in readings} - {""}
+    if len(units) > 1 and len(readings) <= MAX_LEVELS:  # labels such as 1A and 1B
+        labels = [(key, n) for key, n in readings if re.search("[a-df-z]", key)]
+        words, readings = words + labels, [pair for pair in readings if pair not in labels]
+    return len(words) >= len(readings) and sum(n for _, n in words) > sum(n for _, n in readings)
+
+
+def find_levels(cells: Sequence[str], label: str) -> tuple[str, ...]:
+    """The levels among a text column's `distinct_cells`, in alphabetical order and as first spelt."""
+    spelt = {fold_name(cell): cell for cell in reversed(cells)}
+    gaps = GAP_WORDS - (MAYBE_LEVELS if "good" in spelt else {"none"})
+    levels = tuple(spelt[key] for key in sorted(spelt.keys() - gaps))
+    if not 0 < len(levels) <= MAX_LEVELS:
+        raise InputError(
+            f"{label} is a category with {len(levels):,} levels ({list_names(levels, 3)}), and fit takes 1 "
+            f"to {MAX_LEVELS}. Merge rare levels, or leave the column out."
+        )
+    return levels
 
 
 def one_hot(column: Any, levels: Sequence[str], label: str, *, gaps: bool = False) -> Array:

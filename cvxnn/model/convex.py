@@ -233,14 +233,15 @@ class ConvexModel:
 
         `X` and `context` are arrays, or DataFrames or mappings matched by column name. One row of either
         serves all rows of the other. A model trained with the logistic loss gives log odds. A category
-        is given as text, under its own name. A machine whose `kinds.switch` is 0 gives 0.
+        is given as text, under its own name. A machine whose `kinds.switch` reads about 0 gives 0.
         """
         inputs = as_columns(X, "X", self.input_names, self.kinds.categories)
         conditions = as_contexts(context, self.context_names, self.kinds.categories)
         rows = len(conditions) if len(inputs) == 1 else len(inputs)
         if len(conditions) not in (1, rows):
             raise InputError(f"X has {rows} rows but context has {len(conditions)}. Give one, or as many.")
-        outputs = self.outputs(inputs, conditions)
+        stopped = self.kinds.stopped(inputs, self.input_names)
+        outputs = np.where(stopped[:, None], 0.0, self.outputs(inputs, conditions))
         return outputs[:, 0] if self.n_outputs == 1 else outputs
 
     def outputs(self, inputs: Array, context: Array) -> Array:

@@ -1,10 +1,16 @@
 """The columns of a model that are not simply continuous."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from cvxnn._core.arrays import Array, Mask
 from cvxnn._core.categories import level_columns
 from cvxnn._core.errors import InputError
+
+METER_ZERO = 0.1
+"""A reading of a switch within this share of its least running value from 0 is a meter's error."""
 
 
 @dataclass(frozen=True)
@@ -44,3 +50,11 @@ class Kinds:
     def level_columns(self, name: str) -> tuple[str, ...]:
         """The model's columns for a text column. Exactly one of them is 1."""
         return level_columns(name, self.categories[name])
+
+    def stopped(self, inputs: Array, names: Sequence[str]) -> Mask:
+        """The rows of logged inputs in which the switch reads about 0."""
+        if self.switch is None:
+            return np.zeros(len(inputs), bool)
+        return abs(inputs[:, names.index(self.switch)]) <= METER_ZERO * min(
+            map(abs, self.running[self.switch])
+        )

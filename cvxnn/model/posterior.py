@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
 from cvxnn.model.basis import Basis
+from cvxnn.model.off_columns import OffColumns
 
 _CHUNK = 512
 _CLEAR = 3.0  # standard deviations
@@ -23,6 +24,7 @@ class Posterior:
     Attributes:
         level_error: What the basis cannot tell: drift soon after the log's end, and its own misfit.
         effects: For each input, how many standard deviations its effect lies from none.
+        off: Further arguments of the basis, with which the value can jump where an input is off.
     """
 
     center: Array
@@ -32,11 +34,13 @@ class Posterior:
     root: Array
     level_error: float
     effects: Array
+    off: OffColumns
 
     def __post_init__(self) -> None:
-        columns, size = self.basis.maxima.shape[2] - 1, self.basis.size
+        columns, size = self.basis.maxima.shape[2] - 1 - len(self.off), self.basis.size
         shapes = self.center.shape, self.factor.shape, self.weights.shape, self.root.shape[:-1]
-        if shapes != ((columns,), (columns,), (size,), (size,)) or not self.level_error >= 0:
+        fits = shapes == ((columns,), (columns,), (size,), (size,))
+        if not (fits and self.level_error >= 0 and self.off.edges.shape == self.effects.shape):
             raise InputError("The arrays of the model's uncertainty do not fit together.")
 
     @property
@@ -44,17 +48,20 @@ class Posterior:
         """For each input, whether chance could explain its effect."""
         return self.effects < _CLEAR
 
+    def _arguments(self, points: Array) -> Array:
+        return self.off.inserted((points - self.center) * self.factor, points)
+
     def _features(self, points: Array) -> Iterator[Array]:
         for start in range(0, len(points) or 1, _CHUNK):
-            yield self.basis((points[start : start + _CHUNK] - self.center) * self.factor)
+            yield self.basis(self._arguments(points[start : start + _CHUNK]))
 
     def mean(self, points: Array) -> Array:
         """The expected value at each row."""
         return np.concatenate([features @ self.weights for features in self._features(points)])
 
     def mean_and_gradient(self, points: Array) -> tuple[Array, Array]:
-        value, gradient = self.basis.value_and_gradient((points - self.center) * self.factor, self.weights)
-        return value, gradient * self.factor
+        value, gradient = self.basis.value_and_gradient(self._arguments(points), self.weights)
+        return value, np.delete(gradient, self.off.places, axis=1) * self.factor
 
     def level(self, points: Array) -> tuple[Array, Array]:
         """The mean and the variance of the value at each row."""

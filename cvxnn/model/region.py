@@ -1,6 +1,6 @@
 """A small polytope around the training data, which keeps a search where the log has evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -53,13 +53,21 @@ class Region:
 
     @classmethod
     def band(
-        cls, points: Array, n_inputs: int, rule: ContextPath | None, slopes: Array | None = None
+        cls,
+        points: Array,
+        n_inputs: int,
+        rule: ContextPath | None,
+        slopes: Array | None = None,
+        play: Array | None = None,
     ) -> Self:
         """The range of some rows along each column, of each input about its `rule`, and along those axes of
         the inputs and of the context where the rows are thin. Rows that fill a box give just that box.
 
         `slopes` are more axes of the inputs: the directions in which an optimiser will push. Without them it
         would find a corner between the others, much further out than any row.
+
+        `play` is how much further each input may depart from the rule. One that moves in steps needs some, or
+        a close rule would leave it no step to stand on.
         """
         points_less_rule, axes = _less_rule(points, rule), []
         if rule is not None:
@@ -77,7 +85,11 @@ class Region:
             thin = variances < _THIN**2 * own**2 @ np.ptp(part, axis=0) ** 2 / 12
             thin &= np.count_nonzero(own, axis=1) > 1
             axes.append(np.pad(own[thin], ((0, 0), (start, points.shape[1] - stop))))
-        return cls._along(points, points_less_rule, np.vstack(axes), rule)
+        region = cls._along(points, points_less_rule, np.vstack(axes), rule)
+        if rule is None or play is None:
+            return region
+        more = abs(region.axes[:, follows]) @ play[follows]
+        return replace(region, axis_lower=region.axis_lower - more, axis_upper=region.axis_upper + more)
 
     @classmethod
     def _along(cls, points: Array, points_less_rule: Array, axes: Array, rule: ContextPath | None) -> Self:

@@ -13,6 +13,7 @@ from cvxnn._core.arrays import Array, as_array
 from cvxnn.model.basis import Basis
 from cvxnn.model.context import ContextPath
 from cvxnn.model.kinds import Kinds
+from cvxnn.model.off_columns import OffColumns
 from cvxnn.model.posterior import Posterior
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
@@ -41,6 +42,8 @@ def to_archive(model: ConvexModel) -> tuple[dict[str, Any], dict[str, Array]]:
         for k, posterior in enumerate(known.posteriors):
             arrays |= _fields(f"uncertainty/{k}", posterior, _POSTERIOR)
             arrays |= _fields(f"uncertainty/{k}", posterior.basis, _BASIS)
+            if len(posterior.off):
+                arrays[f"uncertainty/{k}/off_edges"] = posterior.off.edges
     return header, arrays
 
 
@@ -86,7 +89,8 @@ def read_parts(header: dict[str, Any], arrays: dict[str, Array]) -> dict[str, An
         )
         monomials, bumps, maxima = (arrays[f"{folder}/{name}"] for name in _BASIS)
         basis = Basis(monomials.astype(np.intp), bumps, maxima)
-        return Posterior(center, factor, basis, weights, root, float(level_error), effects)
+        off = OffColumns(arrays.get(f"{folder}/off_edges", 0 * effects))
+        return Posterior(center, factor, basis, weights, root, float(level_error), effects, off)
 
     parts = {
         name: tuple(header[name]) if isinstance(header[name], list) else header[name] for name in _SETTINGS

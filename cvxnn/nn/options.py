@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cvxnn._core.arrays import as_choice, as_count, find_name
 from cvxnn._core.errors import InputError
-from cvxnn.model.rules import CURVATURES
+from cvxnn.model.rules import CURVATURES, FREE
 
 if TYPE_CHECKING:
     import torch
@@ -45,14 +45,19 @@ def check_size(
         )
 
 
-def as_curvatures(curvature: Any, outputs: int, choices: Sequence[str] = CURVATURES) -> tuple[str, ...]:
+def as_curvatures(
+    curvature: Any, outputs: int, choices: Sequence[str] = (*CURVATURES, FREE)
+) -> tuple[str, ...]:
     listed = isinstance(curvature, Iterable) and not isinstance(curvature, str | Mapping)
     words = list(curvature) if listed else [curvature] * outputs
     if len(words) != outputs:
         raise InputError(
             f"curvature has {len(words)} words for {outputs} outputs. Give one, or one for each."
         )
-    return tuple(str(as_choice(word, "curvature", choices)) for word in words)
+    words = [str(as_choice(word, "curvature", choices)) for word in words]
+    if FREE in words and len(set(words)) > 1:
+        raise InputError("The outputs of one network are all free, or none is. Fit two models.")
+    return tuple(words)
 
 
 def as_directions(monotone: Any, names: Sequence[str]) -> list[int]:

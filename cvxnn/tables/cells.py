@@ -10,10 +10,9 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from cvxnn._core.arrays import Array, fold_name
+from cvxnn._core.arrays import SWITCHES, Array, fold_name
 from cvxnn._core.categories import GAP_WORDS
 
-SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
 _WORDS = SWITCHES | dict.fromkeys(GAP_WORDS, math.nan)
 _PLAIN = str.maketrans(
     "０１２３４５６７８９．，＋－−–\u00a0\u202f\u2009’", "0123456789.,+---   '", "\0\x1a\u200b\ufeff"

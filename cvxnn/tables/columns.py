@@ -15,13 +15,14 @@ from cvxnn.tables.layout import TableLayout, find_layout
 from cvxnn.tables.long import QUALITY, long_columns, pick_tags, pivot
 from cvxnn.tables.options import TableOptions
 from cvxnn.tables.table import Origin, Table, file_stamp, list_lines
+from cvxnn.tables.text import TextColumns, encode, holds_text
 from cvxnn.tables.times import COMPACT, Times, count_seconds, parse_times
 
 Names = Sequence[str] | None
 
 
 def read_file(
-    path: str, columns: Names, optional: Sequence[str], time: Names, options: TableOptions
+    path: str, columns: Names, optional: Sequence[str], time: Names, options: TableOptions, text: TextColumns
 ) -> Table:
     """Every data row, with its gaps. With `time=None` the clock is looked for, as it is for a long table."""
     wanted = [*(columns or ()), *optional]
@@ -49,9 +50,9 @@ def read_file(
 
     counter = clock if _is_counter(layout, clock) else []
     quality = [i for i, name in enumerate(layout.names) if long and re.search(QUALITY, name)]
-    texts = dict.fromkeys([*(() if counter else clock), *long[:1], *quality])
-    body = Body(layout, places + counter, list(texts), options)
-    values, bad = body.values[:, : len(used)], np.isinf(body.values)
+    texts = [*(() if counter else clock), *long[:1], *quality]
+    body, worded = _read_body(layout, places, counter, texts, options, TextColumns() if long else text)
+    values, bad = body.values[:, : len(body.used) - len(counter)], np.isinf(body.values)
     tags: np.ndarray | int = 0
     if long:
         for i in quality:
@@ -66,6 +67,10 @@ def read_file(
         others = sorted(set(range(body.width)) - {*np.array(places)[numeric], *clock})
         left_out = [layout.names[i] for i in others if layout.sample[i] or layout.headings[i]]
     body.check_numbers(bad)
+    levels = {}
+    for j in (j for j, i in enumerate(places) if i in worded):
+        codes, levels[names[j]] = encode(body.cells[places[j]], options.gap_words or ())
+        values = np.insert(values, j, codes, axis=1)
     times = run_on(_times(body, clock), tags, options.time_zone) if clock else Times(np.empty(0))
     own = layout.header or layout.names
     table = Table(
@@ -84,8 +89,35 @@ def read_file(
         zone=times.zone,
         yearless=times.dated and times.period > 0,
         repeated=times.repeated,
+        levels=levels,
     )
     return pivot(table, tags) if isinstance(tags, np.ndarray) else table
+
+
+def _read_body(
+    layout: TableLayout,
+    places: list[int],
+    counter: list[int],
+    texts: list[int],
+    options: TableOptions,
+    text: TextColumns,
+) -> tuple[Body, set[int]]:
+    """The rows, and which of the `places` are text. The first rows suggest that, and all of them decide."""
+
+    def read(worded: set[int]) -> Body:
+        numbers = [i for i in places if i not in worded]
+        return Body(layout, numbers + counter, list(dict.fromkeys([*texts, *sorted(worded)])), options)
+
+    surely, maybe = (
+        {layout.find(name)[0] for name in names if layout.has(name)} & {*places} for names in text
+    )
+    gap_words = options.gap_words or ()
+    tried = surely | {i for i in maybe if holds_text(layout.sample[i], gap_words)}
+    body = read(tried)
+    if late := maybe & {i for i, column in zip(body.used, body.values.T, strict=True) if np.inf in column}:
+        body = read(tried := tried | late)
+    worded = surely | {i for i in tried - surely if holds_text(body.cells[i], gap_words)}
+    return body if worded == tried else read(worded), worded
 
 
 def _no_columns(layout: TableLayout, optional: Sequence[str]) -> InputError:

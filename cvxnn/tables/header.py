@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from cvxnn._core.arrays import fold_name
+from cvxnn._core.arrays import SWITCHES, fold_name
 from cvxnn._core.errors import InputError
-from cvxnn.tables.cells import SWITCHES, TIME_LIKE, filled, is_number, is_text, unguard
+from cvxnn.tables.cells import TIME_LIKE, filled, is_number, is_text, unguard
 from cvxnn.tables.options import MAX_COLUMNS, check_limit
 from cvxnn.tables.sources import WIDE_SPACES, Row, TableSource
 

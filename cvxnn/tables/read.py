@@ -12,6 +12,7 @@ from cvxnn.tables.files import read_files
 from cvxnn.tables.options import TableOptions
 from cvxnn.tables.steps import in_step
 from cvxnn.tables.table import Table, list_lines
+from cvxnn.tables.text import TextColumns
 
 
 def read_table(
@@ -21,6 +22,8 @@ def read_table(
     optional: Sequence[str] = (),
     time: str | Sequence[str] | None = None,
     gaps: bool = False,
+    text: Sequence[str] = (),
+    maybe_text: Sequence[str] = (),
     options: TableOptions | None = None,
 ) -> Table:
     """Read `columns`, then those of `optional` that the file has; with None, every numeric column.
@@ -29,10 +32,13 @@ def read_table(
     dates, or a date column and a clock column. Rows with a gap in any of these are dropped, or with `gaps`
     kept with NaN there. At least one row is returned. Rows stay in the file's order, unless the table is
     long or is to be resampled: then it is read as by `read_log`.
+
+    The columns named in `text` are read as text, and so are those in `maybe_text` that hold mostly words.
+    `Table.by_name` gives their cells.
     """
     options = options or TableOptions()
     clock = _listed(time) or (None if options.resample else [])
-    table = read_files(path, _listed(columns), optional, clock, options)
+    table = read_files(path, _listed(columns), optional, clock, options, TextColumns(text, maybe_text))
     if table.rearranged or options.resample:
         table = in_step(table, (), (), None, options)
     blank = np.isnan(table.values)
@@ -68,7 +74,7 @@ def read_log(
     options, names = options or TableOptions(), list(_listed(columns) or ())
     names += [name for name in [*inputs, *outputs] if name not in names]
     roles = [[j for j, name in enumerate(names) if name in role] for role in (inputs, outputs)]
-    table = read_files(path, names or None, (), _listed(time), options)
+    table = read_files(path, names or None, (), _listed(time), options, TextColumns())
     return in_step(table, roles[0], roles[1], step, options)
 
 

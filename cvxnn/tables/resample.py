@@ -37,6 +37,7 @@ def resample(
     values: Array,
     inputs: Collection[int],
     outputs: Collection[int],
+    text: Collection[int],
     step: float | None,
     max_gap: float | None,
 ) -> tuple[Array, Array, float]:
@@ -69,7 +70,7 @@ def resample(
             bridged = (last >= 0) & np.append(until[:-1] == t[1:], False)[last]
             between = np.where(bridged, np.interp(grid, t, v), np.nan)
             held = np.where(np.isnan(between) & (near >= 0), held, between)
-        elif not measured and pace <= step / 2:
+        elif not measured and j not in text and pace <= step / 2:
             held = _step_means(t, v, until, np.append(grid, grid[-1] + step), held)
         result[:, j] = held
     filled = ~np.isnan(result).all(axis=1)

@@ -31,9 +31,11 @@ def in_step(
     times, values, step = times[known], table.values[known], duration(options.resample) or step
     values[np.isnan(values) & (sparse | (sparse.any() and not even))] = np.inf
     marks = find_marks(values)  # once blended with its neighbours, a mark such as −9999 would pass for data
+    text = [j for j, name in enumerate(table.names) if name in table.levels]
+    marks[:, text] = False
     table = replace(table, notes=(*table.notes, *describe_marks(values, marks, table.names)))
     values[marks] = np.nan
-    grid, values, step = resample(times, values, inputs, outputs, step, duration(options.max_gap))
+    grid, values, step = resample(times, values, inputs, outputs, text, step, duration(options.max_gap))
     if not len(grid):
         raise InputError(
             f"{table.label} has no values at a step of {step:g} s. See --resample and --max-gap."

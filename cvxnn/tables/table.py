@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -60,6 +60,8 @@ class Table:
     yearless: bool = False  # whether the dates have no year
     repeated: float = 0.0  # seconds by which repeated autumn hours put the last time after its stamp
     rearranged: bool = False  # whether rows were turned round, merged, pivoted or resampled
+    # For each column of text, its different cells. Its `values` are places among them.
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def dropped(self) -> int:
@@ -82,6 +84,14 @@ class Table:
         """Some of the columns that were read, shape (n, len(names))."""
         unique = list(dict.fromkeys(self.names))
         return self.values[:, [self.names.index(unique[find_name(name, unique)]) for name in names]]
+
+    def by_name(self) -> dict[str, NDArray[Any]]:
+        """The columns that were read. Those of text hold their cells, with "" for a gap."""
+        columns: dict[str, NDArray[Any]] = dict(zip(self.names, self.values.T, strict=True))
+        for name, levels in self.levels.items():
+            places = np.where(np.isnan(columns[name]), -1, columns[name]).astype(np.intp)
+            columns[name] = np.array([*levels, ""], object)[places]
+        return columns
 
     def place(self, row: int) -> str:
         """The start of a message about a row of `values`, such as "log.csv, line 12"."""

@@ -125,7 +125,8 @@ def _beside(
     """The user's names, and their rows with `count` new cells each. Files are lined up by their names."""
     if table.rearranged:
         (name, times), *_ = later_stamps(table, np.asarray(table.times), 6)
-        rows = ([time, *row.tolist()] for time, row in zip(times, table.values, strict=True))
+        columns = table.by_name()
+        rows = zip(times, *(columns[own].tolist() for own in table.names), strict=True)
         return [name, *table.names], ([*(_spell(cell, mark) for cell in row), *next(new)] for row in rows)
     keys = [[(fold_name(n), o.names[:i].count(n)) for i, n in enumerate(o.names)] for o in table.origins]
     names = {

@@ -4,6 +4,7 @@ from scipy.stats import multivariate_normal
 
 from cvxnn._core.holdout import correlation_time
 from cvxnn.model.basis import Basis
+from cvxnn.model.off_columns import OffColumns
 from cvxnn.nn.fitting.bayes import evidence
 from cvxnn.nn.fitting.bayes.fit import BayesianFit
 
@@ -15,7 +16,9 @@ def posterior(rows, targets, ages=None):
     fit = BayesianFit(
         rows, standard, np.ones(count), ages, everywhere, columns, 1, 0.0, np.random.default_rng(0)
     )
-    return fit.posterior(np.zeros(columns), np.ones(columns), offset, unit)
+    return fit.posterior(
+        np.zeros(columns), np.ones(columns), offset, unit, OffColumns(np.zeros(fit.n_inputs))
+    )
 
 
 def test_the_posterior_and_evidence_match_the_gaussian_process_form():

@@ -25,7 +25,7 @@ FRAME = pd.DataFrame({"flow": X[:, 0], "heat": X[:, 1], "cost": y})
         ({"X": X.T}, "X has 2 rows"),
         ({"X": X[:, :0]}, "no columns"),
         ({"X": X[:, :, None]}, "rows, columns"),
-        ({"X": FRAME[["flow"]].assign(state="on")}, "'on' at row 0, column 'state'"),
+        ({"X": FRAME.assign(state=["Err", *range(39)])}, "'Err' at row 0, column 'state'"),
         ({"X": FRAME, "y": FRAME["cost"]}, "called 'cost'"),
         ({"X": FRAME[["flow"]], "y": FRAME["cost"][::-1]}, "different orders"),
         ({"X": FRAME[["flow", "heat"]], "input_names": ["heat", "flow"]}, "by position"),

@@ -1,6 +1,7 @@
 """`cvxnn fit`: a table to a model."""
 
 import argparse
+from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
 
@@ -25,13 +26,22 @@ def register(commands: Commands) -> None:
         "--curvature",
         nargs="+",
         type=str.lower,
-        choices=["convex", "concave", "auto"],
+        choices=["convex", "concave", "auto", "free"],
         default=["convex"],
-        help="convex to minimise (the default), concave to maximise, or auto; once, or for each target",
+        help="convex to minimise (the default), concave to maximise, or auto; once, or for each target. "
+        "free fits an ordinary network, which is slower to solve",
     )
     add("--increasing", default=[], help="inputs that can only raise the targets", **columns)
     add("--decreasing", default=[], help="inputs that can only lower them", **columns)
-    add("--hidden", nargs="+", type=int, default=[64, 64], metavar="N", help="layer widths (default: 64 64)")
+    add("--integers", default=[], help="inputs that take only whole values", **columns)
+    add("--categories", default=[], help="columns whose numbers are only labels, as text is", **columns)
+    add(
+        "--continuous",
+        nargs="*",
+        metavar="COL",
+        help="inputs that look on/off in the table but can take any value; with no names, all",
+    )
+    add("--hidden", nargs="+", type=int, metavar="N", help="layer widths (default: 64 64; if free, 32 32)")
     add("--loss", type=str.lower, choices=["squared", "absolute", "logistic"], default="squared")
     add("--leak", type=float, default=0.0, help="the slope of a leaky ReLU left of zero (default: 0)")
     add("--weights", metavar="COL", help="how much each row counts")
@@ -80,7 +90,11 @@ def run(arguments: argparse.Namespace) -> int:
         [arguments.weights] * bool(arguments.weights),
     )
     wanted = [name for group in groups for name in group]
-    table = load_table(arguments, arguments.file, wanted, time=arguments.time, gaps=True)
+    settings = [*arguments.inputs, *arguments.context]
+    labels = [settings[find_name(name, settings, "input or context")] for name in arguments.categories]
+    table = load_table(
+        arguments, arguments.file, wanted, time=arguments.time, gaps=True, text=labels, maybe_text=settings
+    )
     for name in table.names:
         if table.names.count(name) > 1:
             raise InputError(
@@ -88,14 +102,18 @@ def run(arguments: argparse.Namespace) -> int:
             )
     ends = np.cumsum([len(group) for group in groups]).tolist()
     inputs, context, targets = (table.names[start:stop] for start, stop in pairwise([0, *ends[:3]]))
-    values = table.values if table.times is None else table.values[np.argsort(table.times, kind="stable")]
-    X, conditions, y, weights = np.hsplit(values, ends[:3])
-    C, series = conditions if context else None, arguments.time_series
+    order = slice(None) if table.times is None else np.argsort(table.times, kind="stable")
+    cells = table.by_name()
+    X, conditions, y = ({name: cells[name][order] for name in own} for own in (inputs, context, targets))
+    C, series = conditions or None, arguments.time_series
     split: dict[str, Any] = {
-        "weights": weights if arguments.weights else None,
+        "weights": table.values[order, -1] if arguments.weights else None,
         "validation": arguments.validation,
         "time_series": True if arguments.time and series is None else series,
         "seed": arguments.seed,
+        "loss": arguments.loss,
+        "categories": list(table.levels),
+        "continuous": arguments.continuous is not None and (arguments.continuous or True),
     }
     monotone: dict[str, str] = {}
     for direction in ("increasing", "decreasing"):
@@ -110,12 +128,11 @@ def run(arguments: argparse.Namespace) -> int:
         y,
         context=C,
         curvature=arguments.curvature[0] if len(arguments.curvature) == 1 else arguments.curvature,
-        hidden=tuple(arguments.hidden),
         monotone=monotone,
-        input_names=inputs,
-        context_names=context or None,
-        output_names=targets,
-        **{name: getattr(arguments, name) for name in ("loss", "leak", "steps", "device", "uncertainty")},
+        **{
+            name: getattr(arguments, name)
+            for name in ("hidden", "integers", "leak", "steps", "device", "uncertainty")
+        },
         **split,
     )
     model.save(arguments.out)
@@ -125,6 +142,7 @@ def run(arguments: argparse.Namespace) -> int:
             "inputs": inputs,
             "context": context,
             "curvature": model.curvature,
+            "kinds": asdict(model.kinds),
         }
         print_json(described | (quality(model) or {}))
     else:

@@ -28,16 +28,19 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
+    from cvxnn._core.categories import as_columns, source_columns
     from cvxnn.model import load
     from cvxnn.tables import write_table
 
     check_outputs([arguments.out, arguments.plot], [arguments.model, arguments.file])
     model = load(arguments.model)
-    needed = model.input_names + model.context_names
-    table = load_table(
-        arguments, arguments.file, needed + model.output_names * bool(arguments.plot), gaps=True
-    )
-    points = table.values[:, : len(needed)]
+    names, categories = model.input_names + model.context_names, model.kinds.categories
+    needed = source_columns(names, categories)
+    wanted = needed + model.output_names * bool(arguments.plot)
+    table = load_table(arguments, arguments.file, wanted, gaps=True, text=list(categories))
+    cells = table.by_name()
+    given = {name: cells[own] for name, own in zip(needed, table.names, strict=False)}
+    points = as_columns(given, table.label, names, categories, gaps=True)
     whole = ~np.isnan(points).any(axis=1)
     if not whole.any():
         raise InputError(
@@ -49,7 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     predicted = np.full((len(points), model.n_outputs), np.nan)
     predicted[whole] = predict(X, C).reshape(len(X), -1)
-    outside = int((~model.region.contains(points[whole])).sum()) if model.region else 0
+    running = ~model.kinds.stopped(X, model.input_names)
+    outside = int((running & ~model.region.contains(points[whole])).sum()) if model.region else 0
     if not whole.all():
         remark(f"Rows left blank for gaps: {int((~whole).sum()):,}.")
     if outside:

@@ -72,12 +72,23 @@ def load_table(
     optional: Sequence[str] = (),
     time: str | Sequence[str] | None = None,
     gaps: bool = False,
+    text: Sequence[str] = (),
+    maybe_text: Sequence[str] = (),
 ) -> Table:
     """`cvxnn.tables.read_table` with the parsed options. Remarks on what was dropped or left out."""
     from cvxnn.tables import read_table
 
     options = table_options(arguments, path)
-    table = read_table(path, columns, optional=optional, time=time, gaps=gaps, options=options)
+    table = read_table(
+        path,
+        columns,
+        optional=optional,
+        time=time,
+        gaps=gaps,
+        text=text,
+        maybe_text=maybe_text,
+        options=options,
+    )
     for note in table.notes:
         remark(note)
     return table

@@ -4,15 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, Columns, Mask, as_matrix, column_names, list_names
+from cvxnn._core.arrays import Array, Columns, Mask, as_matrix, column_names, find_name, list_names
 from cvxnn._core.errors import InputError
+from cvxnn._core.holdout import Indices
 from cvxnn._core.marks import describe_marks, find_marks
 from cvxnn.model.convex import default_names
+from cvxnn.model.kinds import Kinds
+from cvxnn.nn.fitting.text import Coded, read_coded
 from cvxnn.nn.options import MAX_COLUMNS, as_names
 
 MIN_ROWS = 10
@@ -25,8 +29,8 @@ _HUGE = 1e30
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The complete rows. `points` is `[inputs, context]`; `used` says which of the given rows they are.
-    The `weights` average 1."""
+    """The rows to fit. `points` is `[inputs, context]`; `used` says which of the given rows they are, and
+    `dropped` how many had gaps. The `weights` average 1."""
 
     points: Array
     targets: Array
@@ -36,6 +40,35 @@ class Rows:
     context_names: tuple[str, ...]
     output_names: tuple[str, ...]
     notes: tuple[str, ...]
+    dropped: int
+    kinds: Kinds
+
+    @cached_property
+    def indicators(self) -> Indices:
+        """For each 0/1 column of `points`, the first column of its category, or itself. −1 for others."""
+        names = (*self.input_names, *self.context_names)
+        groups = np.array(
+            [
+                j if name in self.kinds.integers and self.kinds.running.get(name) == (1, 1) else -1
+                for j, name in enumerate(names)
+            ]
+        )
+        for category in self.kinds.categories:
+            own = [names.index(name) for name in self.kinds.level_columns(category)]
+            groups[own] = own[0]
+        return groups
+
+    @property
+    def whole(self) -> Mask:
+        """Which inputs take only whole values."""
+        return np.isin(self.input_names, self.kinds.integers) | (
+            self.indicators[: len(self.input_names)] >= 0
+        )
+
+    @property
+    def least_running(self) -> Array:
+        """Each input's least value when on, or 0 if it is never off."""
+        return np.array([self.kinds.running.get(name, (0.0,))[0] for name in self.input_names])
 
 
 def read_rows(
@@ -44,16 +77,26 @@ def read_rows(
     context: Columns | None,
     names: Sequence[Sequence[str] | None] = (None, None, None),
     weights: ArrayLike | None = None,
+    categories: Sequence[str] | str = (),
 ) -> Rows:
     """Check the data. `names` holds the user's input, context and output names, or None for each."""
     given = {"X": X, "context": context, "y": y}
     _check_limits({label: _shape(data) for label, data in given.items() if data is not None})
     if X is None or y is None:
         raise InputError("fit needs both X, the inputs, and y, the targets; got None.")
-    parts = {"X": as_matrix(X, "X", gaps=True), "y": as_matrix(y, "y", gaps=True)}
-    rows = len(parts["X"])
+    declared = [categories] if isinstance(categories, str) else list(map(str, categories))
+    keywords = dict(zip(given, ("input_names", "context_names", "output_names"), strict=True))
+    naming = {
+        label: partial(_names, own, keywords[label], given[label], stem)
+        for own, label, stem in zip(names, given, "xcy", strict=True)
+    }
+    coded, targets = {"X": read_coded(X, "X", naming["X"], declared)}, as_matrix(y, "y", gaps=True)
+    rows = len(coded["X"].values)
     absent = context is None or (isinstance(context, Mapping | list | tuple) and not context)
-    parts["context"] = np.empty((rows, 0)) if absent else as_matrix(context, "context", gaps=True)
+    coded["context"] = read_coded(
+        np.empty((rows, 0)) if absent else context, "context", naming["context"], declared
+    )
+    parts = {"X": coded["X"].values, "y": targets, "context": coded["context"].values}
     for label, part in parts.items():
         if len(part) != rows:
             raise InputError(
@@ -64,15 +107,13 @@ def read_rows(
             raise InputError(f"{label} has no columns. Give at least one.")
     _check_limits({label: part.shape for label, part in parts.items()})
     _check_order(given | {"weights": weights})
-    inputs, contexts, outputs = (
-        _names(own, keyword, given[label], default_names(stem, parts[label].shape[1]))
-        for own, keyword, label, stem in zip(
-            names, ("input_names", "context_names", "output_names"), given, "xcy", strict=True
-        )
-    )
-    every = (*inputs, *contexts, *outputs)
+    outputs = naming["y"](targets.shape[1])
+    every = (*coded["X"].names, *coded["context"].names, *outputs)
+    for name in declared:
+        find_name(name, every[: -len(outputs)], "input or context")
     table = np.concatenate([parts[label] for label in given], axis=1)
     marks = find_marks(table, ordered=False)
+    marks[:, np.isin(every, [*coded["X"].levels, *coded["context"].levels])] = False
     for j in np.flatnonzero(marks.any(axis=0)):  # a column that is huge throughout has an odd unit, not marks
         marks[:, j] &= np.nanmedian(abs(table[:, j])) < _HUGE
     notes, gaps = tuple(describe_marks(table, marks, every)), np.isnan(table) | marks
@@ -93,8 +134,14 @@ def read_rows(
                 "Change its unit or, if that value marks a gap, write NaN instead."
             )
     points, targets = np.hsplit(table, [-len(outputs)])
+    inputs, contexts = map(Coded.expanded, coded.values(), np.hsplit(points, [len(coded["X"].names)]))
+    if levels := inputs.levels | contexts.levels:
+        _check_distinct(every)
+        _check_limits({"X": inputs.values.shape, "context": contexts.values.shape})
+        points = np.hstack((inputs.values, contexts.values))
     counts = counts[used] / counts[used].max()
-    return Rows(points, targets, counts / counts.mean(), used, inputs, contexts, outputs, notes)
+    named, kinds = (inputs.names, contexts.names, outputs), Kinds(categories=levels)
+    return Rows(points, targets, counts / counts.mean(), used, *named, notes, int((~used).sum()), kinds)
 
 
 def _read_weights(weights: ArrayLike | None, rows: int) -> Array:
@@ -109,7 +156,8 @@ def _read_weights(weights: ArrayLike | None, rows: int) -> Array:
     return counts[:, 0]
 
 
-def _names(chosen: Any, keyword: str, data: Any, default: tuple[str, ...]) -> tuple[str, ...]:
+def _names(chosen: Any, keyword: str, data: Any, stem: str, count: int) -> tuple[str, ...]:
+    default = default_names(stem, count)
     own = column_names(data) or default
     names = as_names(chosen, keyword, own)
     if own is not default and names != own and sorted(names) == sorted(own):
@@ -153,8 +201,11 @@ def _check_order(given: Mapping[str, Any]) -> None:
 
 
 def check_distinct(rows: Rows) -> None:
-    names = Counter((*rows.input_names, *rows.context_names, *rows.output_names))
-    if repeated := [name for name, count in names.items() if count > 1]:
+    _check_distinct((*rows.input_names, *rows.context_names, *rows.output_names))
+
+
+def _check_distinct(names: Sequence[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
             f"More than one column of X, context and y is called {list_names(repeated)}. Use each column "
             "once, or rename with input_names, context_names or output_names."

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cvxnn._core.arrays import Array, list_names
+from cvxnn._core.arrays import Array, Mask, list_names
+from cvxnn._core.categories import Categories, source_columns
 from cvxnn.model.uncertainty import Uncertainty
 from cvxnn.nn.fitting.losses import METRICS, error, score
 from cvxnn.nn.fitting.regression import Regression, ScoredModel
@@ -14,7 +14,7 @@ _FEW_HELD_OUT = 20
 _FAR = 30.0
 
 
-def _better(loss: str, losses: Array, rival: Array, surely: float, possibly: float) -> NDArray[np.bool_]:
+def is_better(loss: str, losses: Array, rival: Array, surely: float, possibly: float) -> Mask:
     """For each output, whether the error is under `surely` times the rival's, or under `possibly` times it
     and lower by two standard errors."""
     mine, theirs, gains = error(loss, score(losses)[None]), error(loss, score(rival)[None]), rival - losses
@@ -28,7 +28,7 @@ def comparison_notes(
     """How the chosen model stands against a linear fit and against a trial of the other curvature."""
     loss, metric = job.loss, METRICS[job.loss]
     errors, linear_errors = error(loss, chosen.losses), error(loss, linear.losses)
-    beats_linear = _better(loss, chosen.losses, linear.losses, 0.8, 0.98)
+    beats_linear = is_better(loss, chosen.losses, linear.losses, 0.8, 0.98)
     for i, name in enumerate(job.rows.output_names):
         if not job.target_scaling.spread[i]:
             continue
@@ -39,13 +39,43 @@ def comparison_notes(
                 + ("), so the model is linear." if is_linear else f" against {errors[i]:.4g}).")
                 + " Expect optima on the edge of the allowed range."
             )
-        if opposite and _better(loss, opposite.losses, chosen.losses, 0.6, 0.9)[i]:
-            word = opposite.model.curvature[i]
+        if opposite and looks_opposite(job, chosen, opposite)[i]:
+            word = opposite.curvature[i]
             yield (
                 f"{name!r} looks {word}: a short {word} fit has held-out {metric} "
                 f"{error(loss, opposite.losses)[i]:.4g} against {errors[i]:.4g}. "
                 f"Fit again with curvature {word!r} or 'auto'."
             )
+
+
+def jump_notes(job: Regression, smooth: ScoredModel, jumping: ScoredModel) -> Iterator[str]:
+    """Why the model is free, though another curvature may have been asked for."""
+    names = list_names([job.rows.input_names[i] for i in job.off.inputs.tolist()])
+    before, after = (", ".join(f"{e:.4g}" for e in error(job.loss, own.losses)) for own in (smooth, jumping))
+    yield (
+        f"The outputs jump between off and on of {names}: a plain fit has held-out {METRICS[job.loss]} "
+        f"{after} "
+        f"with jumps and {before} without. So the model is free, and keeps the curvature that you chose "
+        "while nothing is switched."
+    )
+
+
+def free_notes(job: Regression, losses: Array, free: ScoredModel) -> Iterator[str]:
+    """The outputs for which a trial of a free network beats the model's `losses`."""
+    for i in np.flatnonzero(is_better(job.loss, free.losses, losses, 0.5, 0.8)).tolist():
+        yield (
+            f"{job.rows.output_names[i]!r} bends both ways: a short free fit has held-out "
+            f"{METRICS[job.loss]} "
+            f"{error(job.loss, free.losses)[i]:.4g} against {error(job.loss, losses)[i]:.4g}. Fit again with "
+            "curvature 'free'. Its optima are still proven, but more slowly."
+        )
+
+
+def looks_opposite(job: Regression, chosen: ScoredModel, opposite: ScoredModel | None) -> Mask:
+    """For each output, whether a trial of the other curvature is clearly better."""
+    if opposite is None:
+        return np.zeros(job.n_outputs, bool)
+    return is_better(job.loss, opposite.losses, chosen.losses, 0.6, 0.9)
 
 
 def series_notes(later: Regression, chosen: ScoredModel) -> Iterator[str]:
@@ -63,13 +93,14 @@ def evidence_notes(job: Regression, uncertainty: Uncertainty | None) -> Iterator
     if uncertainty is None:
         return
     names, follows = job.rows.input_names, np.array(uncertainty.follows_rule)
-    if picked := _picked(names, follows):
+    categories = job.rows.kinds.categories
+    if picked := _picked(names, follows, categories):
         yield (
             f"The log shows {picked} only as a rule of the context, and so not what a change would do. Vary "
             "them in trials (cvxnn explore)."
         )
     inert = np.all([posterior.inert for posterior in uncertainty.posteriors], axis=0)
-    if picked := _picked(names, inert & ~follows & (job.scaling.spread[: len(names)] > 0)):
+    if picked := _picked(names, inert & ~follows & (job.scaling.spread[: len(names)] > 0), categories):
         yield f"The log shows no clear effect of {picked}."
 
 
@@ -77,7 +108,8 @@ def data_notes(job: Regression) -> Iterator[str]:
     """Constant columns, far values, and a held-out part too small to trust."""
     rows = job.rows
     names = (*rows.input_names, *rows.context_names)
-    if constant := _picked(names, job.scaling.spread == 0):
+    switched = np.isin(names, list(rows.kinds.running))
+    if constant := _picked(names, (job.scaling.spread == 0) & ~switched):
         yield f"Constant in the training rows, and so ignored: {constant}."
     if constant := _picked(rows.output_names, job.target_scaling.spread == 0):
         yield f"Constant in the training rows, and so predicted as that constant: {constant}."
@@ -85,7 +117,10 @@ def data_notes(job: Regression) -> Iterator[str]:
         abs(scaling(np.array([table.min(axis=0), table.max(axis=0)]))).max(axis=0)
         for scaling, table in ((job.scaling, rows.points), (job.target_scaling, rows.targets))
     ]
-    if far := _picked((*names, *rows.output_names), np.concatenate(reach) > _FAR):
+    if far := _picked(
+        (*names, *rows.output_names),
+        np.concatenate(reach) * np.r_[rows.indicators < 0, np.ones(job.n_outputs)] > _FAR,
+    ):
         yield (
             f"Some values of {far} lie over {_FAR:g} standard deviations from the rest, and can dominate "
             "the fit. If they are faults or marks for gaps, remove them."
@@ -94,5 +129,6 @@ def data_notes(job: Regression) -> Iterator[str]:
         yield f"With only {count} held out of {len(job.held)} rows, the held-out error may flatter the model."
 
 
-def _picked(names: Sequence[str], where: NDArray[np.bool_]) -> str:
-    return list_names([names[i] for i in np.flatnonzero(where).tolist()]) if where.any() else ""
+def _picked(names: Sequence[str], where: Mask, categories: Categories | None = None) -> str:
+    picked = source_columns([names[i] for i in np.flatnonzero(where).tolist()], categories or {})
+    return list_names(picked) if picked else ""

@@ -12,8 +12,10 @@ from torch import Tensor
 from cvxnn._core.arrays import Array, Mask
 from cvxnn._core.holdout import Indices
 from cvxnn.model import ConvexModel
+from cvxnn.model.off_columns import OffColumns
 from cvxnn.model.trainable import to_numpy
 from cvxnn.nn.fitting.data import Rows
+from cvxnn.nn.fitting.jumps import with_own_off_columns
 from cvxnn.nn.fitting.linear import linear_fit, made_linear, with_products
 from cvxnn.nn.fitting.losses import OBJECTIVES, capped, row_losses
 from cvxnn.nn.modules.networks import ICNN, PICNN
@@ -30,10 +32,12 @@ _DECAY, _MOST_DECAY = 800.0, 0.25
 
 @dataclass(frozen=True, eq=False)
 class ScoredModel:
-    """A model in the user's units, and its loss on each held-out row and output."""
+    """A model in the user's units, and its loss on each held-out row and output. `curvature` is as trained,
+    which holds but for the jumps where inputs are off."""
 
     model: ConvexModel
     losses: Array
+    curvature: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,14 @@ class Settings:
     seed: int
     device: torch.device
     progress: bool | None
+    off: OffColumns
 
 
 class Regression:
     """Fits models to the rows that are not `held`, and measures them on those that are.
 
-    Checkpoints are chosen on the held rows too, unless others are set aside for `stopping`.
+    Checkpoints are chosen on the held rows too, unless others are set aside for `stopping`. Every fit
+    has the settings' off columns after its inputs, which makes `width` columns in all.
     """
 
     def __init__(self, rows: Rows, held: Mask, settings: Settings, stopping: Mask | None = None) -> None:
@@ -61,6 +67,8 @@ class Regression:
         self.progress, self.objective = settings.progress, OBJECTIVES[settings.loss]
         self.n_inputs, self.n_context = len(rows.input_names), len(rows.context_names)
         self.n_outputs = len(rows.output_names)
+        self.off, self.width = settings.off, self.n_inputs + len(settings.off)
+        self.directions = [*settings.directions, *(-settings.directions[i] for i in self.off.inputs.tolist())]
         self.scaling = Scaling.of(rows.points, ~held)
         logistic = self.loss == "logistic"
         self.target_scaling = (
@@ -87,14 +95,17 @@ class Regression:
         return max(2000, round(250 * len(self.training) ** 0.25))
 
     def standard(self, numbers: Indices) -> tuple[Array, Array]:
-        return self.scaling(self.rows.points[numbers]), self.target_scaling(self.rows.targets[numbers])
+        return self._features(self.rows.points[numbers]), self.target_scaling(self.rows.targets[numbers])
+
+    def _features(self, points: Array) -> Array:
+        return self.off.inserted(self.scaling(points), points)
 
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array.astype(np.float32)).to(self.device)
 
     def table(self, points: Array, targets: Array, weights: Array | None = None) -> Tensor:
         """Rows in the user's units as the network sees them: `[inputs, context, targets, weight]`."""
-        points = self.scaling(points)
+        points = self._features(points)
         rest = self.rest_scaling(self.target_scaling(targets) - points @ self.trend)
         table = np.column_stack((points, rest, np.ones(len(points)) if weights is None else weights))
         # A held-out value may lie any distance from the training rows, but must not overflow.
@@ -109,20 +120,19 @@ class Regression:
 
     def columns(self, table: Tensor) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
         inputs, context, targets, weights = table.split(
-            [self.n_inputs, self.n_context, self.n_outputs, 1], dim=1
+            [self.width, self.n_context, self.n_outputs, 1], dim=1
         )
         return inputs, context if self.n_context else None, targets, weights
 
     def network(self, curvature: Sequence[str], hidden: Sequence[int], steps: int, label: str) -> ICNN:
         """A network trained on the rows, in standardised units."""
         generator = torch.Generator().manual_seed(self.seed)
-        directions = self.settings.directions
-        monotone = {i: "increasing" if up > 0 else "decreasing" for i, up in enumerate(directions) if up}
+        monotone = {i: "increasing" if up > 0 else "decreasing" for i, up in enumerate(self.directions) if up}
         settings: dict[str, Any] = {"curvature": curvature, "leak": self.settings.leak, "monotone": monotone}
         network = (
-            PICNN(self.n_inputs, self.n_context, hidden, self.n_outputs, generator=generator, **settings)
+            PICNN(self.width, self.n_context, hidden, self.n_outputs, generator=generator, **settings)
             if self.n_context
-            else ICNN(self.n_inputs, hidden, self.n_outputs, generator=generator, **settings)
+            else ICNN(self.width, hidden, self.n_outputs, generator=generator, **settings)
         ).to(self.device, torch.float32)
         network.initialize(*self.columns(self.training[:_START_ROWS])[:2], generator)
         rows = len(self.training)
@@ -170,13 +180,13 @@ class Regression:
         """In standardised units."""
         model = network.freeze(
             output_scaling=self.rest_scaling,
-            input_names=self.rows.input_names,
+            input_names=(*self.rows.input_names, *(f"\0off {i}" for i in self.off.inputs)),
             context_names=self.rows.context_names,
             output_names=self.rows.output_names,
             link="logit" if self.loss == "logistic" else "identity",
         )
         *inner, last = model.input_weights
-        return replace(model, input_weights=(*inner, last + self.trend[: self.n_inputs].T))
+        return replace(model, input_weights=(*inner, last + self.trend[: self.width].T))
 
     def candidate(self, network: ICNN) -> ScoredModel:
         return self._measured(self._frozen(network))
@@ -185,8 +195,7 @@ class Regression:
         """A linear fit, as a network of the same shape as `like`."""
         line, numbers = self.line, self.linear_rows
         if monotone:
-            directions, weights = self.settings.directions, self.rows.weights[numbers]
-            line = linear_fit(*self.standard(numbers), self.loss, directions, weights)
+            line = linear_fit(*self.standard(numbers), self.loss, self.directions, self.rows.weights[numbers])
         return self._measured(made_linear(self._frozen(like), line))
 
     def quadratic_losses(self) -> Array:
@@ -202,11 +211,11 @@ class Regression:
 
     def _measured(self, standard: ConvexModel) -> ScoredModel:
         inputs, context = self.scaling[: self.n_inputs], self.scaling[self.n_inputs :]
-        model, held = (
-            in_users_units(standard, inputs, context, self.target_scaling),
-            np.flatnonzero(self.held),
-        )
-        return ScoredModel(model, self.losses(self.predict(model, held), held))
+        more = (0, len(self.off))
+        inputs = Scaling(np.pad(inputs.center, more), np.pad(inputs.spread, more, constant_values=1))
+        model = with_own_off_columns(in_users_units(standard, inputs, context, self.target_scaling), self.off)
+        held = np.flatnonzero(self.held)
+        return ScoredModel(model, self.losses(self.predict(model, held), held), standard.curvature)
 
     def predict(self, model: ConvexModel, numbers: Indices) -> Array:
         """A frozen model's outputs at some rows."""

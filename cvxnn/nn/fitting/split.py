@@ -1,5 +1,6 @@
 """The rows that `fit` holds out, and whether it takes them for a time series."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from cvxnn._core.errors import InputError
 from cvxnn._core.holdout import Indices, hold_out, likeness, row_groups
 from cvxnn._core.limits import check_seed
 from cvxnn.nn.fitting.data import MIN_ROWS, Rows, read_rows
+from cvxnn.nn.fitting.kinds import with_kinds
 from cvxnn.nn.fitting.linear import linear_fit, with_products
 from cvxnn.nn.modules.scaling import Scaling
 
@@ -47,7 +49,9 @@ def split(rows: Rows, validation: float | ArrayLike | None, time_series: bool | 
     held = choose(usual if validation is None else validation, False)
     if time_series is None:
         judged = ~held if groups is None else slice(None)
-        time_series = is_time_series(rows.points[judged], rows.targets[judged], len(rows.input_names))
+        time_series = is_time_series(
+            rows.points[judged], rows.targets[judged], len(rows.input_names), rows.indicators < 0
+        )
     if time_series and groups is not None:
         return Split(choose(usual, False), choose(_LATER if validation is None else validation, True), True)
     return Split(held, None, bool(time_series))
@@ -69,15 +73,18 @@ def _groups(rows: Rows) -> Indices:
     return groups
 
 
-def is_time_series(points: Array, targets: Array, n_inputs: int) -> bool:
+def is_time_series(
+    points: Array, targets: Array, n_inputs: int, measured: Mask | slice = slice(None)
+) -> bool:
     """Whether some column changes slowly, or the errors of a quadratic fit do. Batches of related rows are no
-    series, and nor is a table that is sorted by an input or a target, such as a grid."""
+    series, and nor is a table that is sorted by an input or a target, such as a grid. Only the `measured`
+    columns can be slow: a table is often grouped by a category."""
     if len(points) < _LEAST_SERIES:
         return False
     for column in (*points.T[:n_inputs], *targets.T):
         if (steps := np.diff(column)).any() and (steps.min() >= 0 or steps.max() <= 0):
             return False
-    latest = np.hstack((points[-_MOST_SERIES:], targets[-_MOST_SERIES:]))
+    latest = np.hstack((points[-_MOST_SERIES:, measured], targets[-_MOST_SERIES:]))
     if (likeness(Scaling.of(latest)(latest)) > _SLOW).any():
         return True
     every = -(-len(points) // _MOST_SERIES)
@@ -100,15 +107,18 @@ def held_out_rows(
     validation: float | ArrayLike | None = None,
     time_series: bool | None = None,
     seed: int = 0,
+    categories: Sequence[str] | str = (),
+    continuous: Sequence[str] | str | bool = False,
+    loss: str = "squared",
 ) -> Mask:
-    """True for each given row on which `fit`, with the same arguments, reports its error. Rows with gaps are
-    False.
+    """True for each given row on which `fit`, with the same arguments, reports its error. Rows with gaps, and
+    those in which the machine is off, are False.
 
     >>> x = np.arange(40.0)
     >>> int(held_out_rows(x, x**2).sum())
     8
     """
-    rows = read_rows(X, y, context, weights=weights)
+    rows = with_kinds(read_rows(X, y, context, weights=weights, categories=categories), (), continuous, loss)
     held, parts = np.zeros_like(rows.used), split(rows, validation, time_series, check_seed(seed))
     held[rows.used] = parts.held if parts.later is None else parts.later
     return held

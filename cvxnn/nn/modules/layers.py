@@ -12,11 +12,13 @@ from torch import Tensor, nn
 
 from cvxnn._core.errors import InputError
 from cvxnn.model import ContextPath
+from cvxnn.model.rules import FREE
 from cvxnn.model.trainable import to_numpy
 
 # An optimiser's step moves every weight of a unit at once. These fixed factors shrink the steps of units with
 # many like-signed inputs, so that one learning rate suits every parameter.
 HIDDEN_GAIN = 4.0
+_FREE_GAIN = 2.0
 _INNER_GAIN = 0.25
 _TUNING_GAIN = 2.0
 
@@ -42,13 +44,15 @@ class ConvexLayer(nn.Module):
     Args:
         input_signs: (units, inputs). The sign that each entry of `A` keeps, or 0 for a free entry.
         hidden_factors: (units, units before). `W = hidden_factors ∘ |raw_hidden|`. None for a first layer.
+        free: Whether to leave out that absolute value, as in an ordinary network.
     """
 
     input_signs: Tensor | None
     hidden_factors: Tensor
 
-    def __init__(self, input_signs: Tensor, hidden_factors: Tensor | None) -> None:
+    def __init__(self, input_signs: Tensor, hidden_factors: Tensor | None, free: bool = False) -> None:
         super().__init__()
+        self.free = free
         self.raw_input = nn.Parameter(torch.zeros_like(input_signs))
         self.bias = nn.Parameter(input_signs.new_zeros(len(input_signs)))
         if hidden_factors is not None:
@@ -64,7 +68,7 @@ class ConvexLayer(nn.Module):
 
     def hidden_weight(self) -> Tensor:
         """`W`, of shape (units, units before)."""
-        return self.raw_hidden.abs() * self.hidden_factors
+        return (self.raw_hidden if self.free else self.raw_hidden.abs()) * self.hidden_factors
 
     def forward(self, inputs: Tensor, before: Tensor | None, bias: Tensor) -> Tensor:
         total = torch.addmm(bias, self.input_weight(), inputs)
@@ -80,7 +84,14 @@ def signed_layers(
     hidden units are split into two sides that do not mix, one for each curvature.
     """
     direction = torch.tensor(directions, dtype=torch.get_default_dtype())
-    signs = direction.new_tensor([1 if word == "convex" else -1 for word in curvature])
+    signs, free = (
+        direction.new_tensor([-1 if word == "concave" else 1 for word in curvature]),
+        FREE in curvature,
+    )
+    if free and any(directions):
+        raise InputError(
+            "A free network cannot be held monotone. Drop monotone, or fit it as convex or concave."
+        )
     split = any(directions) and len(set(curvature)) > 1
     if split and min(hidden, default=2) < 2:
         raise InputError("Monotone outputs of both curvatures need at least 2 units in every hidden layer.")
@@ -92,12 +103,13 @@ def signed_layers(
         last = k == len(hidden)
         factors = None
         if k:
-            factors = direction.new_full((len(side), hidden[k - 1]), HIDDEN_GAIN / hidden[k - 1])
+            gain = _FREE_GAIN * hidden[k - 1] ** -0.5 if free else HIDDEN_GAIN / hidden[k - 1]
+            factors = direction.new_full((len(side), hidden[k - 1]), gain)
             if split:
                 factors *= 2 * (side[:, None] == sides[k - 1])
             if last:
                 factors *= signs[:, None]
-        layers.append(ConvexLayer(torch.outer(side.abs() if last else side, direction), factors))
+        layers.append(ConvexLayer(torch.outer(side.abs() if last else side, direction), factors, free))
     return layers
 
 

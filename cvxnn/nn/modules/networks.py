@@ -38,7 +38,8 @@ class ICNN(nn.Module):
     convex. The start suits standardised data. Shapes: (..., inputs) to (..., outputs).
 
     Args:
-        curvature: "convex" or "concave", for all outputs or one word for each.
+        curvature: "convex" or "concave", for all outputs or one word for each. "free" lifts the
+            constraint, which gives an ordinary ReLU network of the same layout.
         leak: The slope of the activation left of zero, in [0, 1).
         monotone: Input index to "increasing" or "decreasing". It holds for every output.
         generator: A CPU generator for the starting weights; torch's global one by default.

@@ -8,7 +8,8 @@ from itertools import combinations, combinations_with_replacement, product
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
+from cvxnn._core.holdout import Indices
 from cvxnn.model.basis import Basis
 from cvxnn.nn.fitting.bayes.lengths import gaussian_kernel
 
@@ -50,25 +51,32 @@ def basis_of(blocks: Sequence[Block], columns: int) -> Basis:
     )
 
 
-def polynomial_blocks(inputs: Iterable[int], contexts: Iterable[int]) -> Iterator[Block]:
+def polynomial_blocks(inputs: Iterable[int], contexts: Iterable[int], indicators: Indices) -> Iterator[Block]:
     """The affine terms, then each kind of quadratic and cubic term that is not too many. Arguments are
-    columns."""
-    u, c = [i + 1 for i in inputs], [i + 1 for i in contexts]
+    columns. 0/1 columns with the same entry of `indicators`, if it is not −1, have no product worth
+    having."""
+    u, c, groups = [i + 1 for i in inputs], [i + 1 for i in contexts], [-1, *indicators.tolist()]
+
+    def useful(terms: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+        return [t for t in terms if not any(groups[i] == groups[j] >= 0 for i, j in combinations(t, 2))]
+
     # Slopes keep a broad prior. The evidence would shrink one that the log cannot show to a confident zero.
     yield _monomials([(0,), *((i,) for i in u + c)], fixed=2.0)
     # Inputs are often alike machines. A sum over the inputs learns what they share from all of them at once.
-    if len(u) >= _ALIKE and len(u) + len(c) <= _MOST_CURVES:
+    if len(alike := [i for i in u if groups[i] < 0]) >= _ALIKE and len(u) + len(c) <= _MOST_CURVES:
         for rest in (0, *c):
-            yield from (_summed([(*[i] * power, rest) for i in u]) for power in (1, 2) if power > 1 or rest)
-        yield _summed([(i, i, i) for i in u])
+            yield from (
+                _summed([(*[i] * power, rest) for i in alike]) for power in (1, 2) if power > 1 or rest
+            )
+        yield _summed([(i, i, i) for i in alike])
     room = _MOST_PRODUCTS
     squares, of_context = [(i, i) for i in u], list(combinations_with_replacement(c, 2))
-    for terms in (squares, of_context, list(product(u, c)), list(combinations(u, 2))):
+    for terms in map(useful, (squares, of_context, product(u, c), combinations(u, 2))):
         if 0 < len(terms) <= room:
             room -= len(terms)
             yield _monomials(terms)
     if len(u) + len(c) <= _MOST_CURVES:
-        room, cubics = _MOST_CUBICS, list(combinations_with_replacement(u + c, 3))
+        room, cubics = _MOST_CUBICS, useful(combinations_with_replacement(u + c, 3))
         kinds: dict[tuple[int, bool], list[tuple[int, ...]]] = {}
         for term in cubics:
             own = [i for i in term if i in u]
@@ -88,18 +96,19 @@ def _summed(terms: Sequence[tuple[int, ...]]) -> Block:
     return replace(_monomials(terms), mixing=np.ones((len(terms), 1)))
 
 
-def bump_blocks(rows: Array, rates: Array, gain: Array, n_inputs: int) -> Iterator[Block]:
-    """Gaussian processes: along each column alone, over the context, and over all columns. Few rows get one
-    over each input with the context, and many rows a finer one over all. Their heights grow as `exp(gain ·
-    row)`."""
+def bump_blocks(rows: Array, rates: Array, gain: Array, n_inputs: int, measured: Mask) -> Iterator[Block]:
+    """Gaussian processes: along each `measured` column alone, over the context, and over all columns. Few
+    rows get one over each input with the context, and many rows a finer one over all. Their heights grow as
+    `exp(gain · row)`."""
     columns, many = rows.shape[1], len(rows) > 1500
     rows, context = rows[:_CENTERS_FROM], np.arange(columns) >= n_inputs
-    for column in np.flatnonzero(np.ptp(rows, axis=0)) if columns <= _MOST_CURVES else ():
+    for column in np.flatnonzero(np.ptp(rows, axis=0) * measured) if columns <= _MOST_CURVES else ():
         yield _bumps(rows, 1.2 * np.eye(columns)[column], gain, 7)
     if context.sum() > 1:
         yield _bumps(rows, 2 * rates * context, gain, 50)
-    each = min(60, 300 // n_inputs)
-    for i in range(n_inputs) if context.any() and n_inputs > 1 and each >= 30 and not many else ():
+    inputs = np.flatnonzero(measured[:n_inputs])
+    each = min(60, 300 // (len(inputs) or 1))
+    for i in inputs if context.any() and len(inputs) > 1 and each >= 30 and not many else ():
         yield _bumps(rows, np.where(np.arange(columns) == i, 1.0, 1.2 * rates * context), gain, each)
     yield _bumps(rows, rates, gain, 300 if many else 240)
     if many:

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from cvxnn._core.arrays import Array, Mask
 from cvxnn._core.holdout import Indices, correlation_time, likeness
 from cvxnn.model.basis import with_ones
+from cvxnn.model.off_columns import OffColumns
 from cvxnn.model.posterior import Posterior
 from cvxnn.nn.fitting.bayes import evidence
 from cvxnn.nn.fitting.bayes.blocks import Block, basis_of, bump_blocks, kink_block, polynomial_blocks
@@ -38,6 +39,7 @@ class BayesianFit:
         training: The rows that choose the blocks and their variances.
         sign: 1 if the output is expected to be convex, −1 if concave.
         zero: The target that stands for an output of zero.
+        indicators: For each 0/1 column, a number that it shares with those of its category. −1 for others.
 
     Attributes:
         curved: Whether the evidence is decisively against an affine fit.
@@ -56,7 +58,9 @@ class BayesianFit:
         sign: float,
         zero: float,
         random: np.random.Generator,
+        indicators: Indices | None = None,
     ) -> None:
+        self.indicators = np.full(rows.shape[1], -1) if indicators is None else indicators
         self.rows, self.targets, self.weights, self.ages = rows, targets, weights, ages
         self.training, self.n_inputs, self.memory, self.widening = training, n_inputs, 0.0, 1.0
         shuffled = random.permutation(np.flatnonzero(training))
@@ -78,13 +82,15 @@ class BayesianFit:
 
     def _smooth_blocks(self, shuffled: Indices, zero: float, curves: bool) -> list[Block]:
         varies, d = np.ptp(self.rows, axis=0) > 0, self.n_inputs
-        blocks = list(polynomial_blocks(np.flatnonzero(varies[:d]), d + np.flatnonzero(varies[d:])))
+        blocks = list(
+            polynomial_blocks(np.flatnonzero(varies[:d]), d + np.flatnonzero(varies[d:]), self.indicators)
+        )
         if curves:
             rows, sizes = self.rows[shuffled[:_SEARCH_ROWS]], self.targets[shuffled[:_SEARCH_ROWS]] - zero
             gain = fit_gain(rows, sizes, d)
             level = sizes / np.exp(rows @ gain)
             rates = fit_rates(rows, (level - level.mean()) / (level.std() or 1))
-            blocks += bump_blocks(self.rows[shuffled], rates * varies, gain, d)
+            blocks += bump_blocks(self.rows[shuffled], rates * varies, gain, d, self.indicators < 0)
         return blocks
 
     def _fit_training_rows(self, blocks: Sequence[Block], earlier: Solution) -> None:
@@ -223,9 +229,11 @@ class BayesianFit:
             self.moments = self._moments(np.arange(len(self.rows))) if self.memory else self.moments + moments
             self.solution = evidence.solve(self.moments, self.solution.variances, self.solution.noise)
 
-    def posterior(self, center: Array, factor: Array, offset: float, unit: float) -> Posterior:
-        """In the user's units, where a row is `(p − center) ∘ factor`, and the output `offset + unit ·
-        target`."""
+    def posterior(
+        self, center: Array, factor: Array, offset: float, unit: float, off: OffColumns
+    ) -> Posterior:
+        """In the user's units, where a row is `(p − center) ∘ factor` with the `off` columns, and the output
+        `offset + unit · target`."""
         size, solution = self.mixing.shape[1], self.solution
         weights = unit * self.mixing @ solution.mean[:size]
         weights[0] += offset
@@ -235,7 +243,7 @@ class BayesianFit:
             0.0 if self.ages is None else unit * np.sqrt(solution.variances[size] + self.memory * self.noise)
         )
         root = unit * self.widening * self.mixing @ solution.root[:size]
-        return Posterior(center, factor, self.basis, weights, root, drift, np.zeros(self.n_inputs))
+        return Posterior(center, factor, self.basis, weights, root, drift, np.zeros(len(off.edges)), off)
 
 
 def _chunks(numbers: Indices) -> list[Indices]:

@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 
 from cvxnn.model import Region
-from cvxnn.nn.fitting.focus.optima import CLOUD_SIZE, clouds_round_optima, posterior_means, with_other_inputs
+from cvxnn.nn.fitting.focus.optima import CLOUD_SIZE, clouds_round_optima, posterior_means
 from cvxnn.nn.fitting.focus.teachers import Teachers
 from cvxnn.nn.fitting.regression import Regression
 from cvxnn.nn.modules.networks import ICNN
 
+_SIGNS = {"convex": 1.0, "concave": -1.0}
 _ROWS, _FILL, _LEVEL = 0.4, 0.8, 0.3
 _CLOUDS, _FILLERS = 28, 96  # in each step
 _MOST_OPTIMA, _MOST_FILLERS = 1024, 8192
@@ -32,9 +33,9 @@ def distil(job: Regression, network: ICNN, teachers: Teachers, region: Region, s
     With many inputs the region has corners far from any row. If most optima lie where a teacher is that
     unsure, its labels would only pass its extrapolation on. Nothing is taught then, and the result is false.
     """
-    random, posteriors = teachers.random, teachers.posteriors
-    signs = np.where(np.array(network.curvature) == "convex", 1.0, -1.0)
-    clouds = clouds_round_optima(posteriors, signs, teachers.points, region, min(steps, _MOST_OPTIMA), random)
+    posteriors, moves = teachers.posteriors, teachers.moves(region)
+    signs = np.array([_SIGNS.get(word, 0.0) for word in network.curvature])
+    clouds = clouds_round_optima(posteriors, signs, moves, min(steps, _MOST_OPTIMA))
     doubted = np.array(
         [np.median(own.level(clouds.points[:256, 0])[1]) - own.level_error**2 for own in posteriors]
     )
@@ -45,9 +46,9 @@ def distil(job: Regression, network: ICNN, teachers: Teachers, region: Region, s
     spreads = job.tensor(job.target_scaling(clouds.labels).var(axis=1, keepdims=True))
     shape_weights = 1 / (spreads + 1e-4 * spreads.amax(dim=0) + 1e-12)
 
-    count = min(8 * steps, _MOST_FILLERS)
-    between = teachers.points[random.integers(len(teachers.points), size=count)]
-    between[::3] = with_other_inputs(between[::3], teachers.points, job.n_inputs, region, random)
+    drawn = moves.draw(min(8 * steps, _MOST_FILLERS))
+    between = moves.points[drawn]
+    between[::3] = moves.with_other_inputs(drawn[::3])
     fillers = job.table(between, posterior_means(posteriors, between))
 
     noise = job.tensor(np.array([fit.noise for fit in teachers.fits]) * job.rest_scaling.factor**2)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.model import Region
 from cvxnn.model.posterior import Posterior
+from cvxnn.nn.fitting.focus.moves import Moves
 
 _STARTS = 16
 _STEPS = 60
@@ -31,44 +31,24 @@ class Clouds(NamedTuple):
     """The variance of the labels' shape under the posteriors, for the first clouds: (clouds, outputs)."""
 
 
-def clouds_round_optima(
-    posteriors: Sequence[Posterior],
-    signs: Array,
-    points: Array,
-    region: Region,
-    count: int,
-    random: np.random.Generator,
-) -> Clouds:
-    """Round `count` optima. `signs` is 1 for each output to minimise and −1 to maximise. `points` are logged
-    `[inputs, context]`."""
-    d = len(posteriors[0].effects)
-    starts = points[random.integers(len(points), size=count), None].repeat(_STARTS, axis=1)
-    starts = with_other_inputs(starts.reshape(-1, points.shape[1]), points, d, region, random).reshape(
-        starts.shape
-    )
+def clouds_round_optima(posteriors: Sequence[Posterior], signs: Array, moves: Moves, count: int) -> Clouds:
+    """Round `count` optima. `signs` is 1 for each output to minimise, −1 to maximise, and 0 for either."""
+    d, points, random = moves.n_inputs, moves.points, moves.random
+    starts = moves.with_other_inputs(moves.draw(count).repeat(_STARTS)).reshape(count, _STARTS, -1)
     spread = np.sqrt(starts[..., :d].var(axis=1).mean(axis=0))
-    optima = _descend(posteriors, signs, starts, spread, region, random)
+    signs = np.tile(signs, (count, 1))
+    signs[signs == 0] = random.choice([-1, 1], np.count_nonzero(signs == 0))
+    optima = _descend(posteriors, signs, starts, spread, moves)
 
     clouds = optima[:, None].repeat(_CLOUDS * CLOUD_SIZE, axis=1).reshape(-1, CLOUD_SIZE, points.shape[1])
     radii = _RADII[0] * (_RADII[1] / _RADII[0]) ** random.random((len(clouds), 1, 1))
     steps = random.normal(size=(len(clouds), CLOUD_SIZE, d)) * radii * spread
     steps[:, 0] = 0
-    clouds[..., :d] = np.clip(clouds[..., :d] + steps, region.lower[:d], region.upper[:d])
+    clouds[..., :d] = np.clip(clouds[..., :d] + steps, *moves.box(clouds))
     clouds = random.permutation(clouds)
     pair = clouds[:_DOUBTED, 1], clouds[:_DOUBTED, 2]
     doubts = np.column_stack([posterior.change(*pair)[1] / 2 for posterior in posteriors])
     return Clouds(clouds, posterior_means(posteriors, clouds), doubts)
-
-
-def with_other_inputs(
-    rows: Array, points: Array, d: int, region: Region, random: np.random.Generator
-) -> Array:
-    """Rows that keep their context, but depart from the rule as some random logged point did."""
-    others, rows = points[random.integers(len(points), size=len(rows))], rows.copy()
-    if region.rule is not None:
-        others[:, :d] += region.rule(rows[:, d:]) - region.rule(others[:, d:])
-    rows[:, :d] = np.clip(others[:, :d], region.lower[:d], region.upper[:d])
-    return rows
 
 
 def posterior_means(posteriors: Sequence[Posterior], points: Array) -> Array:
@@ -81,16 +61,16 @@ def _descend(
     signs: Array,
     starts: Array,
     spread: Array,
-    region: Region,
-    random: np.random.Generator,
+    moves: Moves,
 ) -> Array:
     """Adam from each problem's best start, with quadratic penalties for its limits and for leaving the
     region."""
-    values, d, count = posterior_means(posteriors, starts) * signs, len(spread), len(starts)
+    region, random, outputs = moves.region, moves.random, len(posteriors)
+    values, d, count = posterior_means(posteriors, starts) * signs[:, None], len(spread), len(starts)
     low, high = values.min(axis=1), values.max(axis=1)
     unit = np.where((high > low).any(axis=0), (high - low).mean(axis=0), 1.0)
     first = random.random(count) < 0.5  # users list the objective first more often than not
-    objective = np.eye(len(signs))[np.where(first, 0, random.integers(len(signs), size=count))]
+    objective = np.eye(outputs)[np.where(first, 0, random.integers(outputs, size=count))]
     caps = low + (high - low) * random.uniform(-0.2, 0.8, low.shape)
     caps[(random.random(low.shape) > _LIMITED) | (objective > 0)] = np.inf
 
@@ -99,7 +79,7 @@ def _descend(
         + _PENALTY / 2 * (np.maximum(values - caps[:, None], 0) / unit) ** 2
     )
     rows = starts[np.arange(count), merits.sum(axis=2).argmin(axis=1)]
-    sides, normals = region.sides(rows), region.halfspaces[0]
+    sides, normals, (lower, upper) = region.sides(rows), region.halfspaces[0], moves.box(rows)
     stiffness = np.divide(
         10 * _PENALTY, region.widths**2, out=np.zeros(len(normals)), where=region.widths > 1e-4
     )
@@ -108,12 +88,12 @@ def _descend(
         gradient = (np.maximum(rows @ normals.T - sides, 0) * stiffness) @ normals[:, :d]
         for k, posterior in enumerate(posteriors):
             value, slope = posterior.mean_and_gradient(rows)
-            weight = objective[:, k] + _PENALTY * np.maximum(signs[k] * value - caps[:, k], 0) / unit[k]
-            gradient += (signs[k] * weight / unit[k])[:, None] * slope[:, :d]
-        blocked = np.where(gradient > 0, rows[:, :d] <= region.lower[:d], rows[:, :d] >= region.upper[:d])
+            weight = objective[:, k] + _PENALTY * np.maximum(signs[:, k] * value - caps[:, k], 0) / unit[k]
+            gradient += (signs[:, k] * weight / unit[k])[:, None] * slope[:, :d]
+        blocked = np.where(gradient > 0, rows[:, :d] <= lower, rows[:, :d] >= upper)
         gradient = np.where(blocked, 0, gradient * spread)
         momentum += 0.2 * (gradient - momentum)
         square += max(0.2, 1 / step) * (np.square(gradient).mean(axis=1, keepdims=True) - square)
         moved = rows[:, :d] - 0.6 * (1 - step / (_STEPS + 1)) * spread * momentum / np.sqrt(square + 1e-20)
-        rows[:, :d] = np.clip(moved, region.lower[:d], region.upper[:d])
+        rows[:, :d] = np.clip(moved, lower, upper)
     return rows

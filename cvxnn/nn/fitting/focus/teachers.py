@@ -11,7 +11,7 @@ from cvxnn.model import Region
 from cvxnn.model.posterior import Posterior
 from cvxnn.model.uncertainty import Uncertainty
 from cvxnn.nn.fitting.bayes.fit import BayesianFit
-from cvxnn.nn.fitting.focus.optima import with_other_inputs
+from cvxnn.nn.fitting.focus.moves import Moves
 from cvxnn.nn.fitting.losses import score
 from cvxnn.nn.fitting.regression import Regression, ScoredModel
 from cvxnn.nn.fitting.rule import only_follows
@@ -32,6 +32,7 @@ class Teachers:
     Attributes:
         posteriors: They have seen no held-out row.
         trusted: For each output, whether its posterior predicts about as well as the network, or better.
+        held_out_loss: Each posterior's `score` on the held-out rows.
     """
 
     def __init__(self, job: Regression, network: ScoredModel, time_series: bool) -> None:
@@ -45,12 +46,12 @@ class Teachers:
             weights /= np.maximum(errors / np.maximum(4 * np.median(errors, axis=0), 1e-100), 1) ** 2
         ages, self.fits = 1 - sample / (count - 1) if time_series else None, []
         zeros = job.target_scaling(np.zeros(job.n_outputs))
+        indicators = np.insert(rows.indicators, job.n_inputs, len(rows.indicators) + np.arange(len(job.off)))
         with progress_bar("Fitting the uncertainty", job.n_outputs, job.progress, "output") as bar:
-            for k, word in enumerate(network.model.curvature):
+            for k, word in enumerate(network.curvature):
                 data = points, targets[:, k], weights[:, k], ages, ~job.held[sample]
-                self.fits.append(
-                    BayesianFit(*data, job.n_inputs, 1 if word == "convex" else -1, zeros[k], self.random)
-                )
+                sign = -1 if word == "concave" else 1
+                self.fits.append(BayesianFit(*data, job.width, sign, zeros[k], self.random, indicators))
                 bar.update()
         self.posteriors = self._posteriors()
 
@@ -63,6 +64,7 @@ class Teachers:
         )
         bar = np.where([fit.memory > _LASTING for fit in self.fits], _CLEARLY_BETTER, _AS_GOOD)
         self.trusted = (own <= bar * networks) & (job.target_scaling.spread > 0)
+        self.held_out_loss = own
         self.curved = self.trusted & np.array([fit.curved for fit in self.fits])
         excess = np.maximum(own - _AS_GOOD * networks, 0)
         self.misfit = np.sqrt(excess) if job.loss == "squared" else excess
@@ -70,9 +72,13 @@ class Teachers:
     def _posteriors(self) -> list[Posterior]:
         columns, outputs = self.job.scaling, self.job.target_scaling
         return [
-            fit.posterior(columns.center, columns.factor, offset, unit)
+            fit.posterior(columns.center, columns.factor, offset, unit, self.job.off)
             for fit, offset, unit in zip(self.fits, outputs.center, outputs.spread, strict=True)
         ]
+
+    def moves(self, region: Region) -> Moves:
+        """Moves of the rows that they were fitted to."""
+        return Moves(self.job.rows, self.points, region, self.random)
 
     def slopes(self) -> Array:
         """The one or two directions of the inputs in which each output mostly changes."""
@@ -89,26 +95,29 @@ class Teachers:
         """The posteriors given every row."""
         for fit in self.fits:
             fit.include_all_rows()
+        moves = self.moves(region)
         posteriors = (
             replace(
-                own, level_error=float(np.hypot(own.level_error, misfit)), effects=self._effects(own, region)
+                own, level_error=float(np.hypot(own.level_error, misfit)), effects=self._effects(own, moves)
             )
             for own, misfit in zip(self._posteriors(), self.misfit, strict=True)
         )
         follows = only_follows(region.rule, *np.hsplit(self.points, [self.job.n_inputs]))
         return Uncertainty(tuple(posteriors), tuple(follows))
 
-    def _effects(self, posterior: Posterior, region: Region) -> Array:
+    def _effects(self, posterior: Posterior, moves: Moves) -> Array:
         """Move each input alone, as far as the log does, and hold the changes against their uncertainty: one
-        by one, summed from low to high (a slope), and summed from the middle outwards (a bend)."""
-        d, effects = self.job.n_inputs, []
-        before = self.points[
-            self.random.integers(len(self.points), size=int(np.clip(_EFFECT_ROWS // d, 2, 128)))
-        ]
-        others = with_other_inputs(before, self.points, d, region, self.random)
+        by one, summed from low to high (a slope), and summed from the middle outwards (a bend). A category
+        moves as one."""
+        rows, d, effects = self.job.rows, self.job.n_inputs, []
+        drawn = moves.draw(int(np.clip(_EFFECT_ROWS // d, 2, 128)))
+        before, others = self.points[drawn], moves.with_other_inputs(drawn)
+        if len(discrete := np.flatnonzero(rows.whole | (rows.least_running > 0))):
+            others[:, discrete] = self.points[moves.draw(len(drawn))][:, discrete]
+        groups = np.where(rows.indicators[:d] < 0, np.arange(d), rows.indicators[:d])
         for i in range(d):
-            after, scores = before.copy(), []
-            after[:, i], middle = others[:, i], before[:, i].mean()
+            after, scores, moved = before.copy(), [], np.flatnonzero(groups == groups[i])
+            after[:, moved], middle = others[:, moved], before[:, i].mean()
             for forward in (
                 after[:, i] > before[:, i],
                 abs(after[:, i] - middle) > abs(before[:, i] - middle),
@@ -117,4 +126,4 @@ class Teachers:
                 means, variances, total = posterior.change(*ends)
                 scores += [(means.sum() ** 2, total), (means @ means, variances.sum())]
             effects.append(max(square / variance if variance else 0.0 for square, variance in scores))
-        return np.sqrt(np.array(effects))
+        return np.sqrt([np.max(effects, where=groups == group, initial=0) for group in groups])

@@ -1,0 +1,120 @@
+"""Noticing the inputs that are 0 or 1, or off for part of the log."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cvxnn._core.arrays import Array, Mask, find_name, list_names
+from cvxnn._core.categories import source_columns
+from cvxnn._core.errors import InputError
+from cvxnn._core.holdout import row_groups
+from cvxnn._core.switching import running_range
+from cvxnn.model.kinds import METER_ZERO, Kinds
+from cvxnn.nn.fitting.data import MIN_ROWS, Rows
+
+_STANDBY = 0.05
+"""An output is about 0 under this share of its mean size when running. Its noise may reach twice as far."""
+_LEAST_LOAD = 0.1
+"""Where the outputs do not stop with it, an input must keep above this share of its highest value. An
+ingredient that is often left out is seldom used in traces, but it can be."""
+_FEW_ROWS = 5
+
+
+def with_kinds(
+    rows: Rows, integers: Sequence[str] | str, continuous: Sequence[str] | str | bool, loss: str
+) -> Rows:
+    """The rows with their `kinds` and a note on each. If there is a switch, only the running rows stay.
+
+    The other arguments are as for `fit`. Log odds of 0 do not mean "off", so a logistic fit has no switch.
+    """
+    names, categories = rows.input_names, rows.kinds.categories
+    numeric = [name for name in source_columns(names, categories) if name not in categories]
+    whole = _named(integers, "integers", numeric)
+    exempt = (numeric if continuous else []) if isinstance(continuous, bool) else []
+    exempt = exempt or _named(continuous or (), "continuous", numeric)
+    if continuous is not True and (both := [name for name in whole if name in exempt]):
+        raise InputError(f"{list_names(both)} cannot be both whole and continuous. Keep one.")
+    columns = {name: rows.points[:, names.index(name)] for name in numeric if name not in exempt}
+    ranges = {name: ends for name, own in columns.items() if (ends := _range_when_on(own))}
+    off = {name: abs(columns[name]) <= METER_ZERO * low for name, (low, _) in ranges.items()}
+    stops = [
+        name
+        for name in ranges
+        if loss != "logistic" and _stops_outputs(rows, off[name], columns[name] >= ranges[name][0])
+    ]
+    # Of several, a load makes a better switch than a flag does, since limits bear on the load.
+    switch = max(stops, key=lambda name: (off[name].sum(), ranges[name][0] < ranges[name][1]), default=None)
+    running = {
+        name: (low, high)
+        for name, (low, high) in ranges.items()
+        if name in stops or (low >= _LEAST_LOAD * high and running_range(columns[name]))
+    }
+    whole = [name for name in numeric if name in whole or running.get(name) == (1, 1)]
+    kinds = Kinds(tuple(whole), running, switch, categories)
+    notes = (*rows.notes, *_notes(rows, kinds, off))
+    if switch is None:
+        return replace(rows, kinds=kinds, notes=notes)
+    kept, used = columns[switch] >= running[switch][0], rows.used.copy()
+    used[used] = kept
+    weights = rows.weights[kept] / rows.weights[kept].mean()
+    return replace(
+        rows,
+        points=rows.points[kept],
+        targets=rows.targets[kept],
+        weights=weights,
+        used=used,
+        kinds=kinds,
+        notes=notes,
+    )
+
+
+def _named(given: Sequence[str] | str, label: str, names: Sequence[str]) -> list[str]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(f"{label} must list inputs by name, from {list_names(names)}; got {given!r}.")
+    return [names[find_name(str(name), names, "numeric input")] for name in listed]
+
+
+def _range_when_on(column: Array) -> tuple[float, float] | None:
+    """A meter may read a little above or below 0 while the machine stands."""
+    if exact := running_range(column):
+        return exact
+    near = abs(column) <= METER_ZERO * np.min(
+        column, where=column > _LEAST_LOAD * column.max(), initial=np.inf
+    )
+    return running_range(np.where(near, 0, column)) if near.sum() >= _FEW_ROWS else None
+
+
+def _stops_outputs(rows: Rows, off: Mask, on: Mask) -> bool:
+    """Whether all outputs are about 0 in the `off` rows, and the `on` rows are enough to fit."""
+    if on.sum() < MIN_ROWS or not row_groups(rows.points[on]).any():
+        return False
+    idle, sizes = rows.targets[off], _STANDBY * abs(rows.targets[on]).mean(axis=0)
+    small = (abs(np.median(idle, axis=0)) <= sizes) & (np.quantile(abs(idle), 0.8, axis=0) <= 2 * sizes)
+    # A small second machine shows as outputs that still follow another input.
+    inputs, idle = (part - part.mean(axis=0) for part in (rows.points[off, : len(rows.input_names)], idle))
+    lengths = np.outer(np.linalg.norm(inputs, axis=0), np.linalg.norm(idle, axis=0))
+    follows = abs(inputs.T @ idle) > max(0.5, 4 / np.sqrt(len(idle))) * lengths
+    varies = np.ptp(inputs, axis=0) > 4 * METER_ZERO * np.ptp(rows.points[:, : inputs.shape[1]], axis=0)
+    return bool(small.all() and sizes.any() and not follows[varies][:, np.ptp(idle, axis=0) > 0].any())
+
+
+def _notes(rows: Rows, kinds: Kinds, off: dict[str, Mask]) -> Iterator[str]:
+    for name, (low, high) in kinds.running.items():
+        state = f"{low:.4g}" if low == high else f"from {low:.4g} to {high:.4g}"
+        fact = f"{name!r} is off (0) in {off[name].sum():,} rows and otherwise {state}, and is solved so."
+        if name == kinds.switch:
+            means = zip(rows.output_names, rows.targets[off[name]].mean(axis=0), strict=True)
+            idle = ", ".join(f"{output!r} averages {mean:.3g}" for output, mean in means)
+            fact += f" While it is off {idle}, which the model takes as 0. Only the running rows were fitted."
+        yield fact
+    if kinds.running:
+        yield "Name an input as continuous (--continuous) if it can also take the values in between."
+    names = (*rows.input_names, *rows.context_names)
+    for name, levels in kinds.categories.items():
+        counts = [rows.points[:, names.index(own)].sum() for own in kinds.level_columns(name)]
+        rare = [level for level, count in zip(levels, counts, strict=True) if count < _FEW_ROWS]
+        yield f"{name!r} is a category: {list_names(levels)}." + (
+            f" Under {_FEW_ROWS} rows show {list_names(rare)}: check the spelling, or log more." * bool(rare)
+        )

@@ -1,0 +1,100 @@
+"""Plain fits that settle a model's form on the held-out rows, or show that another would be better."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cvxnn._core.arrays import Mask
+from cvxnn.model.off_columns import OffColumns
+from cvxnn.model.rules import CURVATURES, FREE
+from cvxnn.nn.fitting import notes
+from cvxnn.nn.fitting.focus.teachers import Teachers
+from cvxnn.nn.fitting.losses import error, score
+from cvxnn.nn.fitting.regression import Regression, ScoredModel
+from cvxnn.nn.modules.networks import ICNN
+
+FREE_HIDDEN = (32, 32)
+_TRIAL_STEPS, _TRIAL_WIDTH, _FREE_STEPS = 200, 24, 400
+# With this share of the linear fit's error or less, the curvature is plainly right.
+_PLAINLY_RIGHT = 0.1
+# A Bayesian fit with this share of the network's error or less has found a shape that the network lacks.
+_OTHER_SHAPE = 0.85
+
+
+def plain_fit(
+    job: Regression, words: Sequence[str], hidden: Sequence[int], steps: int
+) -> tuple[Regression, ICNN, list[str]]:
+    """The `best_network`, with its job and notes. It may jump where inputs are off, if that is clearly
+    better."""
+    rows, network = job.rows, best_network(job, words, hidden, steps)
+    inputs, least = rows.points[:, : job.n_inputs], rows.least_running
+    # An input with one running value has only two values, and a line joins those.
+    edges = least / 2 * ((inputs.min(axis=0) < least / 2) & (inputs.max(axis=0) > least))
+    if edges.any():
+        other = Regression(rows, job.held, replace(job.settings, off=OffColumns(edges)))
+        rival = best_network(other, words, hidden, steps)
+        smooth, jumping = job.candidate(network), other.candidate(rival)
+        if notes.is_better(job.loss, jumping.losses, smooth.losses, 0.6, 0.85).any():
+            return other, rival, [] if FREE in words else [*notes.jump_notes(other, smooth, jumping)]
+    return job, network, []
+
+
+def best_network(job: Regression, words: Sequence[str], hidden: Sequence[int], steps: int) -> ICNN:
+    """A plain fit, with each "auto" settled on the held-out rows."""
+    tried: dict[tuple[str, ...], ICNN] = {}
+
+    def attempt(guesses: Sequence[str]) -> ICNN:
+        curvature = tuple(
+            guess if word == "auto" else word for word, guess in zip(words, guesses, strict=True)
+        )
+        if curvature not in tried:
+            label = f"Fitting ({' and '.join(sorted(set(curvature), reverse=True))})"
+            tried[curvature] = job.network(curvature, hidden, steps, label)
+        return tried[curvature]
+
+    if "auto" not in words:
+        return attempt(words)
+    scores = [score(job.candidate(attempt([guess] * len(words))).losses) for guess in CURVATURES]
+    return attempt([CURVATURES[best] for best in np.argmin(scores, axis=0)])
+
+
+def opposite_trial(
+    job: Regression,
+    chosen: ScoredModel,
+    linear: ScoredModel,
+    words: Sequence[str],
+    hidden: Sequence[int],
+    steps: int,
+) -> ScoredModel | None:
+    """A short fit of the other curvature, where the user's choice is in doubt."""
+    if not hidden or not (_doubtful(job, chosen, linear) & np.isin(words, CURVATURES)).any():
+        return None
+    flipped = [CURVATURES[word == "convex"] for word in chosen.curvature]
+    widths = [min(width, _TRIAL_WIDTH) for width in hidden]
+    return job.candidate(job.network(flipped, widths, min(steps, _TRIAL_STEPS), "Checking curvature"))
+
+
+def may_bend_both_ways(
+    job: Regression,
+    chosen: ScoredModel,
+    linear: ScoredModel,
+    opposite: ScoredModel | None,
+    teachers: Teachers | None,
+) -> bool:
+    """Whether a `free_trial` is worth its time. The Bayesian fits, which are free, mostly tell."""
+    doubtful = _doubtful(job, chosen, linear) & ~notes.looks_opposite(job, chosen, opposite)
+    if teachers:
+        theirs, own = (error(job.loss, loss[None]) for loss in (teachers.held_out_loss, score(chosen.losses)))
+        doubtful &= theirs < _OTHER_SHAPE * own
+    return bool(doubtful.any()) and FREE not in chosen.curvature and not any(job.directions)
+
+
+def free_trial(job: Regression, steps: int) -> ScoredModel:
+    """A short fit of an ordinary network."""
+    words = [FREE] * job.n_outputs
+    return job.candidate(job.network(words, FREE_HIDDEN, min(steps, _FREE_STEPS), "Trying a free network"))
+
+
+def _doubtful(job: Regression, chosen: ScoredModel, linear: ScoredModel) -> Mask:
+    return error(job.loss, chosen.losses) > _PLAINLY_RIGHT * error(job.loss, linear.losses)
