@@ -43,7 +43,8 @@ def distinct_cells(column: Any) -> tuple[list[str], NDArray[np.intp]]:
 
     A blank, None or NaN is "", and so is not the word "none".
     """
-    cells, seen = np.ma.filled(np.ma.asarray(column, dtype=object), np.nan), dict[Any, int]()
+    cells: NDArray[Any] = np.ma.filled(np.ma.asarray(column, dtype=object), np.nan)
+    seen = dict[str, int]()
     codes = [seen.setdefault(cell if type(cell) is str else _as_text(cell), len(seen)) for cell in cells.flat]
     texts = [re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip()) for cell in seen]
     return texts, np.array(codes, np.intp).reshape(cells.shape)

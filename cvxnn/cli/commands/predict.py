@@ -62,8 +62,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
 
     if arguments.out or not arguments.json:
-        names = [f"{prefix} {name}" for name in model.output_names]
-        write_table(arguments.out, zip(names, predicted.T, strict=True), beside=table)
+        headings = [f"{prefix} {name}" for name in model.output_names]
+        write_table(arguments.out, zip(headings, predicted.T, strict=True), beside=table)
     if arguments.json:
         columns = dict(zip(model.output_names, predicted.T.tolist(), strict=True))
         print_json({"predicted": columns, "dropped_rows": int((~whole).sum()), "rows_outside_data": outside})

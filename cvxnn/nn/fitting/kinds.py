@@ -31,8 +31,11 @@ def with_kinds(
     names, categories = rows.input_names, rows.kinds.categories
     numeric = [name for name in source_columns(names, categories) if name not in categories]
     whole = _named(integers, "integers", numeric)
-    exempt = (numeric if continuous else []) if isinstance(continuous, bool) else []
-    exempt = exempt or _named(continuous or (), "continuous", numeric)
+    exempt = (
+        numeric
+        if continuous is True
+        else _named(() if continuous is False else continuous, "continuous", numeric)
+    )
     if continuous is not True and (both := [name for name in whole if name in exempt]):
         raise InputError(f"{list_names(both)} cannot be both whole and continuous. Keep one.")
     columns = {name: rows.points[:, names.index(name)] for name in numeric if name not in exempt}

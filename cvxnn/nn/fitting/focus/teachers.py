@@ -126,4 +126,4 @@ class Teachers:
                 means, variances, total = posterior.change(*ends)
                 scores += [(means.sum() ** 2, total), (means @ means, variances.sum())]
             effects.append(max(square / variance if variance else 0.0 for square, variance in scores))
-        return np.sqrt([np.max(effects, where=groups == group, initial=0) for group in groups])
+        return np.sqrt([np.array(effects)[groups == group].max() for group in groups])
