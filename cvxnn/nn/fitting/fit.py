@@ -113,9 +113,8 @@ def fit(
         if part is not None:
             check_labels(rows, ~part)
     n_inputs = len(rows.input_names)
-    job = Regression(
-        rows, held, Settings(loss, leak, directions, seed, device, progress, OffColumns(np.zeros(n_inputs)))
-    )
+    no_jumps = OffColumns(np.zeros(n_inputs))
+    job = Regression(rows, held, Settings(loss, leak, directions, seed, device, progress, no_jumps))
     steps = steps or job.default_steps
     rule = fit_rule(rows.points[:, :n_inputs], rows.points[:, n_inputs:], as_generator(seed))
 
@@ -123,13 +122,8 @@ def fit(
     plain_steps = _share(_PLAIN_SHARE, steps) if bayesian else steps
     job, network, remarks = trials.plain_fit(job, words, hidden, plain_steps)
     teachers = Teachers(job, job.candidate(network), series) if bayesian else None
-    region = Region.band(
-        rows.points,
-        n_inputs,
-        rule,
-        teachers.slopes() if teachers else None,
-        _PLAY * np.maximum(rows.whole, rows.least_running),
-    )
+    play = _PLAY * np.maximum(rows.whole, rows.least_running)
+    region = Region.band(rows.points, n_inputs, rule, teachers.slopes() if teachers else None, play)
     if teachers and not (
         teachers.trusted.any()
         and rows.points.shape[1] <= MOST_CURVED_COLUMNS
@@ -140,8 +134,8 @@ def fit(
     allowed = job.linear(network, monotone=True) if any(directions) else linear
     handicap = 1.0 if teachers is None else np.where(teachers.curved, _AGAINST_EVIDENCE, 1.0)
     chosen = allowed if (score(allowed.losses) <= handicap * score(trained.losses)).all() else trained
-    opposite = trials.opposite_trial(job, chosen, linear, words, hidden, steps)
-    remarks += notes.comparison_notes(job, chosen, linear, opposite, chosen is allowed)
+    remarks += notes.linear_notes(job, chosen, linear, chosen is allowed)
+    better = trials.better_curvatures(job, chosen, linear, teachers, words, hidden, steps)
 
     training = np.flatnonzero(~held)
     training_losses = job.losses(job.predict(chosen.model, training), training)
@@ -153,9 +147,9 @@ def fit(
             losses = judge.candidate(earlier).losses
         else:
             losses = judge.linear(network, monotone=True).losses
-        remarks += notes.series_notes(judge, chosen)
-    if trials.may_bend_both_ways(job, chosen, linear, opposite, teachers):
-        remarks += notes.free_notes(judge, losses, trials.free_trial(judge, steps))
+        better = trials.lasting(judge, losses, better, steps)
+    remarks += notes.curvature_notes(job, chosen, better)
+    remarks += notes.series_notes(judge, chosen) if later is not None else ()
     known = teachers.uncertainty(region) if teachers else None
     report = FitReport(
         metric=METRICS[loss],

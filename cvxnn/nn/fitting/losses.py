@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
 
 OBJECTIVES: dict[str, Callable[..., Tensor]] = {
     "squared": functional.mse_loss,
@@ -37,3 +37,11 @@ def capped(losses: Array) -> Array:
 def score(losses: Array) -> Array:
     """The figure of each output by which models are compared."""
     return capped(losses).mean(axis=0)
+
+
+def is_better(loss: str, losses: Array, rival: Array, surely: float, possibly: float) -> Mask:
+    """For each output, whether the error is under `surely` times the rival's, or under `possibly` times it
+    and lower by two standard errors."""
+    mine, theirs, gains = error(loss, score(losses)[None]), error(loss, score(rival)[None]), rival - losses
+    significant = gains.mean(axis=0) > 2 * gains.std(axis=0) / np.sqrt(len(gains))
+    return (mine < surely * theirs) | ((mine < possibly * theirs) & significant)

@@ -1,81 +1,61 @@
 """What the user should know about a fit, in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, Mask, list_names
+from cvxnn._core.arrays import Mask, list_names
 from cvxnn._core.categories import Categories, source_columns
+from cvxnn.model.rules import FREE
 from cvxnn.model.uncertainty import Uncertainty
-from cvxnn.nn.fitting.losses import METRICS, error, score
+from cvxnn.nn.fitting.losses import METRICS, error, is_better
 from cvxnn.nn.fitting.regression import Regression, ScoredModel
 
 _FEW_HELD_OUT = 20
 _FAR = 30.0
 
 
-def is_better(loss: str, losses: Array, rival: Array, surely: float, possibly: float) -> Mask:
-    """For each output, whether the error is under `surely` times the rival's, or under `possibly` times it
-    and lower by two standard errors."""
-    mine, theirs, gains = error(loss, score(losses)[None]), error(loss, score(rival)[None]), rival - losses
-    significant = gains.mean(axis=0) > 2 * gains.std(axis=0) / np.sqrt(len(gains))
-    return (mine < surely * theirs) | ((mine < possibly * theirs) & significant)
-
-
-def comparison_notes(
-    job: Regression, chosen: ScoredModel, linear: ScoredModel, opposite: ScoredModel | None, is_linear: bool
-) -> Iterator[str]:
-    """How the chosen model stands against a linear fit and against a trial of the other curvature."""
+def linear_notes(job: Regression, chosen: ScoredModel, linear: ScoredModel, is_linear: bool) -> Iterator[str]:
+    """The outputs that a linear fit predicts as well as the chosen model."""
     loss, metric = job.loss, METRICS[job.loss]
     errors, linear_errors = error(loss, chosen.losses), error(loss, linear.losses)
     beats_linear = is_better(loss, chosen.losses, linear.losses, 0.8, 0.98)
     for i, name in enumerate(job.rows.output_names):
-        if not job.target_scaling.spread[i]:
-            continue
-        if not beats_linear[i]:
+        if job.target_scaling.spread[i] and not beats_linear[i]:
             yield (
                 f"A linear fit predicts {name!r} as well as the network (held-out {metric} "
                 f"{linear_errors[i]:.4g}"
                 + ("), so the model is linear." if is_linear else f" against {errors[i]:.4g}).")
                 + " Expect optima on the edge of the allowed range."
             )
-        if opposite and looks_opposite(job, chosen, opposite)[i]:
-            word = opposite.curvature[i]
-            yield (
-                f"{name!r} looks {word}: a short {word} fit has held-out {metric} "
-                f"{error(loss, opposite.losses)[i]:.4g} against {errors[i]:.4g}. "
-                f"Fit again with curvature {word!r} or 'auto'."
-            )
+
+
+def curvature_notes(job: Regression, chosen: ScoredModel, better: Mapping[int, ScoredModel]) -> Iterator[str]:
+    """`better` holds, for some outputs, a trial of another curvature that beat the chosen model."""
+    for i, trial in better.items():
+        word, (theirs, own) = trial.curvature[i], (error(job.loss, fit.losses)[i] for fit in (trial, chosen))
+        shape, remedy = (
+            ("bends both ways", ", which is slower to solve")
+            if word == FREE
+            else (f"looks {word}", " or 'auto'")
+        )
+        yield (
+            f"{job.rows.output_names[i]!r} {shape}: a short {word} fit has held-out {METRICS[job.loss]} "
+            f"{theirs:.4g} against {own:.4g}. Fit again with curvature {word!r}{remedy}."
+        )
 
 
 def jump_notes(job: Regression, smooth: ScoredModel, jumping: ScoredModel) -> Iterator[str]:
-    """Why the model is free, though another curvature may have been asked for."""
+    """Why the model is free, though another curvature was asked for."""
     names = list_names([job.rows.input_names[i] for i in job.off.inputs.tolist()])
     before, after = (", ".join(f"{e:.4g}" for e in error(job.loss, own.losses)) for own in (smooth, jumping))
     yield (
         f"The outputs jump between off and on of {names}: a plain fit has held-out {METRICS[job.loss]} "
-        f"{after} "
-        f"with jumps and {before} without. So the model is free, and keeps the curvature that you chose "
-        "while nothing is switched."
+        f"{after} with "
+        f"jumps and {before} without. So the model is free, but it is "
+        f"{' and '.join(sorted({*jumping.curvature}))} "
+        "while nothing starts or stops."
     )
-
-
-def free_notes(job: Regression, losses: Array, free: ScoredModel) -> Iterator[str]:
-    """The outputs for which a trial of a free network beats the model's `losses`."""
-    for i in np.flatnonzero(is_better(job.loss, free.losses, losses, 0.5, 0.8)).tolist():
-        yield (
-            f"{job.rows.output_names[i]!r} bends both ways: a short free fit has held-out "
-            f"{METRICS[job.loss]} "
-            f"{error(job.loss, free.losses)[i]:.4g} against {error(job.loss, losses)[i]:.4g}. Fit again with "
-            "curvature 'free'. Its optima are still proven, but more slowly."
-        )
-
-
-def looks_opposite(job: Regression, chosen: ScoredModel, opposite: ScoredModel | None) -> Mask:
-    """For each output, whether a trial of the other curvature is clearly better."""
-    if opposite is None:
-        return np.zeros(job.n_outputs, bool)
-    return is_better(job.loss, opposite.losses, chosen.losses, 0.6, 0.9)
 
 
 def series_notes(later: Regression, chosen: ScoredModel) -> Iterator[str]:

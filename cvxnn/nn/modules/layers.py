@@ -18,7 +18,7 @@ from cvxnn.model.trainable import to_numpy
 # An optimiser's step moves every weight of a unit at once. These fixed factors shrink the steps of units with
 # many like-signed inputs, so that one learning rate suits every parameter.
 HIDDEN_GAIN = 4.0
-_FREE_GAIN = 2.0
+_FREE_GAIN = 8.0  # weights of both signs cancel, so their steps can be longer
 _INNER_GAIN = 0.25
 _TUNING_GAIN = 2.0
 

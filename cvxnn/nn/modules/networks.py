@@ -98,7 +98,8 @@ class ICNN(nn.Module):
             last = k == len(self.hidden)
             randomize(layer.raw_input, (0.01 if last else 1.0) * self.n_inputs**-0.5, generator)
             if k:
-                randomize(layer.raw_hidden, (0.1 if last else 1.0) / HIDDEN_GAIN, generator)
+                spread = (0.1 if last else 1.0) / HIDDEN_GAIN
+                randomize(layer.raw_hidden, spread / 4 if layer.free else spread, generator)
             values = layer(columns, before, layer.bias.zero_()[:, None])
             # Units that are active on under half the rows overlap less, and so train faster. Monotone units
             # all face one way, so they need the lower half too.
