@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from cvxnn._core.arrays import as_choice, as_count, find_name
+from cvxnn._core.categories import Categories, source_columns
 from cvxnn._core.errors import InputError
 from cvxnn.model.rules import CURVATURES, FREE
 
@@ -60,9 +61,10 @@ def as_curvatures(
     return tuple(words)
 
 
-def as_directions(monotone: Any, names: Sequence[str]) -> list[int]:
-    """For each input: 1 if the outputs rise with it, −1 if they fall, 0 if they are free."""
-    directions = [0] * len(names)
+def as_directions(monotone: Any, columns: Sequence[str], categories: Categories | None = None) -> list[int]:
+    """For each input: 1 if the outputs rise with it, −1 if they fall, 0 if they are free. An index
+    counts a category as one column."""
+    directions, names = [0] * len(columns), source_columns(columns, categories or {})
     if monotone is None:
         return directions
     if not isinstance(monotone, Mapping):
@@ -74,9 +76,13 @@ def as_directions(monotone: Any, names: Sequence[str]) -> list[int]:
             index = as_count(key, "An input index in monotone", 0, len(names) - 1)
         rises = as_choice(word, f"monotone[{key!r}]", ("increasing", "decreasing")) == "increasing"
         direction = 1 if rises else -1
-        if directions[index] == -direction:
+        if names[index] not in columns:
+            raise InputError(
+                f"{names[index]!r} is a category, whose levels have no order. Drop it from monotone."
+            )
+        if directions[place := columns.index(names[index])] == -direction:
             raise InputError(f"monotone makes {names[index]!r} both increasing and decreasing. Keep one.")
-        directions[index] = direction
+        directions[place] = direction
     return directions
 
 

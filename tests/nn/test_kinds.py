@@ -12,6 +12,7 @@ from cvxnn.nn import ICNN, PICNN, held_out_rows
 from cvxnn.nn.fitting.data import read_rows
 from cvxnn.nn.fitting.jumps import with_own_off_columns
 from cvxnn.nn.fitting.kinds import with_kinds
+from cvxnn.nn.options import as_directions
 
 RANDOM = np.random.default_rng(0)
 ON, OTHER, NOISE = RANDOM.random(400) < 0.6, RANDOM.uniform(1, 2, 400), RANDOM.normal(size=400)
@@ -28,6 +29,9 @@ def noticed(x, y, integers=(), continuous=False):
     [
         (LOAD, LOAD + 1 + NOISE, SWITCH),
         (np.where(ON, LOAD, 0.3 * NOISE), LOAD, SWITCH),
+        (np.where(ON, LOAD, abs(0.3 * NOISE)), LOAD + 20, replace(SWITCH, switch=None)),
+        (np.where(ON, LOAD, 1), LOAD, Kinds()),
+        (np.resize([0, 1, 10, 100], 400), np.resize([0, 1, 10, 100], 400), Kinds()),
         (LOAD, LOAD + 20, replace(SWITCH, switch=None)),
         (LOAD, LOAD + OTHER, replace(SWITCH, switch=None)),
         (LOAD, np.c_[LOAD, OTHER], replace(SWITCH, switch=None)),
@@ -55,6 +59,13 @@ def test_other_whole_numbers_must_be_declared():
     assert noticed(np.arange(400) % 3, OTHER, integers="x").kinds == Kinds(integers=("x",))
     with pytest.raises(cvxnn.InputError, match="Did you mean 'other'"):
         noticed(ON, OTHER, integers=["otter"])
+
+
+def test_monotone_counts_a_category_as_one_column():
+    names, categories = ("m=a", "m=b", "x"), {"m": ("a", "b")}
+    assert as_directions({1: "decreasing"}, names, categories) == [0, 0, -1]
+    with pytest.raises(cvxnn.InputError, match="'m' is a category"):
+        as_directions({"m": "increasing"}, names, categories)
 
 
 def test_text_is_a_category_in_every_form():

@@ -107,7 +107,7 @@ def fit(
     words = options.as_curvatures(curvature, outputs, (*CURVATURES, "auto", FREE))
     hidden = (trials.FREE_HIDDEN if FREE in words else _HIDDEN) if hidden is None else hidden
     options.check_size(len(rows.input_names), hidden, outputs, len(rows.context_names), CONTEXT_HIDDEN)
-    directions = options.as_directions(monotone, rows.input_names)
+    directions = options.as_directions(monotone, rows.input_names, rows.kinds.categories)
     held, later, series = split(rows, validation, time_series, seed)
     for part in (held, later) if loss == "logistic" else ():
         if part is not None:

@@ -19,6 +19,8 @@ _LEAST_LOAD = 0.1
 """Where the outputs do not stop with it, an input must keep above this share of its highest value. An
 ingredient that is often left out is seldom used in traces, but it can be."""
 _FEW_ROWS = 5
+_NOISE = 0.02
+"""How far from 0 a meter may read while its machine stands, as a share of its highest reading."""
 
 
 def with_kinds(
@@ -31,15 +33,11 @@ def with_kinds(
     names, categories = rows.input_names, rows.kinds.categories
     numeric = [name for name in source_columns(names, categories) if name not in categories]
     whole = _named(integers, "integers", numeric)
-    exempt = (
-        numeric
-        if continuous is True
-        else _named(() if continuous is False else continuous, "continuous", numeric)
-    )
+    exempt = numeric if continuous is True else _named(continuous or (), "continuous", numeric)
     if continuous is not True and (both := [name for name in whole if name in exempt]):
         raise InputError(f"{list_names(both)} cannot be both whole and continuous. Keep one.")
-    columns = {name: rows.points[:, names.index(name)] for name in numeric if name not in exempt}
-    ranges = {name: ends for name, own in columns.items() if (ends := _range_when_on(own))}
+    columns = {name: _zeroed(rows.points[:, names.index(name)]) for name in numeric if name not in exempt}
+    ranges = {name: ends for name, own in columns.items() if (ends := running_range(own))}
     off = {name: abs(columns[name]) <= METER_ZERO * low for name, (low, _) in ranges.items()}
     stops = [
         name
@@ -49,44 +47,42 @@ def with_kinds(
     # Of several, a load makes a better switch than a flag does, since limits bear on the load.
     switch = max(stops, key=lambda name: (off[name].sum(), ranges[name][0] < ranges[name][1]), default=None)
     running = {
-        name: (low, high)
-        for name, (low, high) in ranges.items()
-        if name in stops or (low >= _LEAST_LOAD * high and running_range(columns[name]))
+        name: ends for name, ends in ranges.items() if name in stops or ends[0] >= _LEAST_LOAD * ends[1]
     }
     whole = [name for name in numeric if name in whole or running.get(name) == (1, 1)]
     kinds = Kinds(tuple(whole), running, switch, categories)
-    notes = (*rows.notes, *_notes(rows, kinds, off))
+    rows = replace(rows, kinds=kinds, notes=(*rows.notes, *_notes(rows, kinds, off)))
+    if not running:
+        return rows
+    points = rows.points.copy()
+    for name in running:
+        points[:, names.index(name)] = columns[name]
     if switch is None:
-        return replace(rows, kinds=kinds, notes=notes)
+        return replace(rows, points=points)
     kept, used = columns[switch] >= running[switch][0], rows.used.copy()
     used[used] = kept
     weights = rows.weights[kept] / rows.weights[kept].mean()
-    return replace(
-        rows,
-        points=rows.points[kept],
-        targets=rows.targets[kept],
-        weights=weights,
-        used=used,
-        kinds=kinds,
-        notes=notes,
-    )
+    return replace(rows, points=points[kept], targets=rows.targets[kept], weights=weights, used=used)
 
 
-def _named(given: Sequence[str] | str, label: str, names: Sequence[str]) -> list[str]:
+def _named(given: object, label: str, names: Sequence[str]) -> list[str]:
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"{label} must list inputs by name, from {list_names(names)}; got {given!r}.")
     return [names[find_name(str(name), names, "numeric input")] for name in listed]
 
 
-def _range_when_on(column: Array) -> tuple[float, float] | None:
-    """A meter may read a little above or below 0 while the machine stands."""
-    if exact := running_range(column):
-        return exact
-    near = abs(column) <= METER_ZERO * np.min(
-        column, where=column > _LEAST_LOAD * column.max(), initial=np.inf
-    )
-    return running_range(np.where(near, 0, column)) if near.sum() >= _FEW_ROWS else None
+def _zeroed(column: Array) -> Array:
+    """The column, with 0 for readings that scatter about 0 or just above it. A few set levels are no
+    meter's."""
+    near = abs(column) <= _NOISE * column.max()
+    if (
+        near.sum() < _FEW_ROWS
+        or column[near].min() > column[near].std()
+        or len(np.unique(column[~near])) < MIN_ROWS
+    ):
+        return column
+    return np.where(near, 0.0, column)
 
 
 def _stops_outputs(rows: Rows, off: Mask, on: Mask) -> bool:
@@ -94,7 +90,7 @@ def _stops_outputs(rows: Rows, off: Mask, on: Mask) -> bool:
     if on.sum() < MIN_ROWS or not row_groups(rows.points[on]).any():
         return False
     idle, sizes = rows.targets[off], _STANDBY * abs(rows.targets[on]).mean(axis=0)
-    small = (abs(np.median(idle, axis=0)) <= sizes) & (np.quantile(abs(idle), 0.8, axis=0) <= 2 * sizes)
+    small = (abs(np.median(idle, axis=0)) <= sizes) & (np.quantile(abs(idle), 0.95, axis=0) <= 2 * sizes)
     # A small second machine shows as outputs that still follow another input.
     inputs, idle = (part - part.mean(axis=0) for part in (rows.points[off, : len(rows.input_names)], idle))
     lengths = np.outer(np.linalg.norm(inputs, axis=0), np.linalg.norm(idle, axis=0))
