@@ -24,18 +24,22 @@ class Kinds:
             describe the running machine only.
         categories: The levels of each text column. The model has a 0/1 column "name=level" for each level,
             all among its inputs or all in its context. They are not listed in `integers`.
+        off_with: For a running input that was off in just the same rows as another, such as a machine's
+            status beside its load, that other one.
     """
 
     integers: tuple[str, ...] = ()
     running: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     switch: str | None = None
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    off_with: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         try:
             running = {str(name): (float(low), float(high)) for name, (low, high) in self.running.items()}
             categories = {str(name): tuple(map(str, levels)) for name, levels in self.categories.items()}
             integers = (self.integers,) if isinstance(self.integers, str) else tuple(self.integers)
+            object.__setattr__(self, "off_with", dict(self.off_with))
         except (AttributeError, TypeError, ValueError):
             raise InputError(
                 "Kinds takes integers=(name, ...), running={name: (low, high)} and "

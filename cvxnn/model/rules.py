@@ -124,6 +124,13 @@ def _check_kinds(model: ConvexModel) -> None:
             )
     if kinds.switch is not None and kinds.switch not in kinds.running:
         raise InputError(f"The switch {kinds.switch!r} has no running range. Add it to the kinds' running.")
+    for name, leader in kinds.off_with.items():
+        if not {name, leader} <= {*kinds.running} or leader in kinds.off_with:
+            raise InputError(
+                f"{name!r} cannot go off with {leader!r}. Both need a running range, and the second may "
+                "follow "
+                "no other."
+            )
     names = (*model.input_names, *model.context_names, *model.output_names)
     for name, levels in kinds.categories.items():
         if name in names or not levels or len(set(map(fold_name, levels))) < len(levels):

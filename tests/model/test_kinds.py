@@ -71,6 +71,7 @@ def test_kinds_are_saved_and_fingerprinted(bare, tmp_path):
         {"running": {"q": 3}},
         {"running": {"q": (1, np.nan)}},
         {"switch": "q"},
+        {"running": {"q": (1, 2)}, "off_with": {"q": "q"}},
         {"categories": {"mode": ("dry", "damp")}},
         {"categories": {"mode": ()}},
     ],

@@ -55,6 +55,13 @@ def test_what_is_noticed(x, y, kinds):
     assert noticed(x, y, continuous=True).kinds == noticed(x, y, continuous=["X"]).kinds == Kinds()
 
 
+def test_a_status_goes_off_with_its_load():
+    X = {"status": ON, "x": LOAD, "spare": LOAD[::-1]}
+    for y, switch in ((LOAD, "x"), (LOAD + LOAD[::-1], None)):
+        kinds = with_kinds(read_rows(X, y, None), (), False, "squared").kinds
+        assert (kinds.off_with, kinds.switch) == ({"status": "x"}, switch)
+
+
 def test_other_whole_numbers_must_be_declared():
     assert noticed(np.arange(400) % 3, OTHER, integers="x").kinds == Kinds(integers=("x",))
     with pytest.raises(cvxnn.InputError, match="Did you mean 'other'"):

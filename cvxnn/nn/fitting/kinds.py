@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -19,6 +20,7 @@ _LEAST_LOAD = 0.1
 """Where the outputs do not stop with it, an input must keep above this share of its highest value. An
 ingredient that is often left out is seldom used in traces, but it can be."""
 _FEW_ROWS = 5
+_STARTS = 0.03
 _NOISE = 0.02
 """How far from 0 a meter may read while its machine stands, as a share of its highest reading."""
 
@@ -44,13 +46,19 @@ def with_kinds(
         for name in ranges
         if loss != "logistic" and _stops_outputs(rows, off[name], columns[name] >= ranges[name][0])
     ]
-    # Of several, a load makes a better switch than a flag does, since limits bear on the load.
-    switch = max(stops, key=lambda name: (off[name].sum(), ranges[name][0] < ranges[name][1]), default=None)
     running = {
         name: ends for name, ends in ranges.items() if name in stops or ends[0] >= _LEAST_LOAD * ends[1]
     }
+    # Loads lead and flags follow, since limits bear on the load.
+    ranked = sorted(running, key=lambda name: (running[name][0] == running[name][1], name not in stops))
+    off_with = _followers({name: off[name] for name in ranked})
+    switch = max(
+        (name for name in ranked if name in stops and name not in off_with),
+        key=lambda name: off[name].sum(),
+        default=None,
+    )
     whole = [name for name in numeric if name in whole or running.get(name) == (1, 1)]
-    kinds = Kinds(tuple(whole), running, switch, categories)
+    kinds = Kinds(tuple(whole), running, switch, categories, off_with)
     rows = replace(rows, kinds=kinds, notes=(*rows.notes, *_notes(rows, kinds, off)))
     if not running:
         return rows
@@ -85,6 +93,21 @@ def _zeroed(column: Array) -> Array:
     return np.where(near, 0.0, column)
 
 
+def _followers(off: dict[str, Mask]) -> dict[str, str]:
+    """For each column that is off in the same rows as an earlier one, but for a few starts and stops, that
+    one."""
+    followers: dict[str, str] = {}
+    for leader, name in combinations(off, 2):
+        rarer = min(off[name].sum(), (~off[name]).sum())
+        if (
+            not {leader, name} & {*followers}
+            and rarer >= _FEW_ROWS
+            and (off[name] != off[leader]).sum() <= _STARTS * rarer
+        ):
+            followers[name] = leader
+    return followers
+
+
 def _stops_outputs(rows: Rows, off: Mask, on: Mask) -> bool:
     """Whether all outputs are about 0 in the `off` rows, and the `on` rows are enough to fit."""
     if on.sum() < MIN_ROWS or not row_groups(rows.points[on]).any():
@@ -102,14 +125,16 @@ def _stops_outputs(rows: Rows, off: Mask, on: Mask) -> bool:
 def _notes(rows: Rows, kinds: Kinds, off: dict[str, Mask]) -> Iterator[str]:
     for name, (low, high) in kinds.running.items():
         state = f"{low:.4g}" if low == high else f"from {low:.4g} to {high:.4g}"
-        fact = f"{name!r} is off (0) in {off[name].sum():,} rows and otherwise {state}, and is solved so."
+        fact = f"{name!r} is off (0) in {off[name].sum():,} rows and otherwise {state}, so it is solved as on/off."
+        if name in kinds.off_with:
+            fact += f" It starts and stops with {kinds.off_with[name]!r}."
         if name == kinds.switch:
             means = zip(rows.output_names, rows.targets[off[name]].mean(axis=0), strict=True)
             idle = ", ".join(f"{output!r} averages {mean:.3g}" for output, mean in means)
             fact += f" While it is off {idle}, which the model takes as 0. Only the running rows were fitted."
         yield fact
     if kinds.running:
-        yield "Name an input as continuous (--continuous) if it can also take the values in between."
+        yield "If an input can also take the values in between, fit with continuous= (--continuous)."
     names = (*rows.input_names, *rows.context_names)
     for name, levels in kinds.categories.items():
         counts = [rows.points[:, names.index(own)].sum() for own in kinds.level_columns(name)]
