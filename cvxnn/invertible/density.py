@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -18,8 +18,10 @@ from cvxnn._core.limits import check_seed
 from cvxnn._core.progress import progress_bar
 from cvxnn.invertible.bijection import MAX_DRAWS
 from cvxnn.invertible.network import InvertibleResNet
-from cvxnn.invertible.saving import FORMAT_VERSION, restore, state_arrays
+from cvxnn.invertible.saving import restore, state_arrays
+from cvxnn.invertible.support import Support
 
+_VERSION = 2
 _PART_CELLS = 2**18  # between updates of the progress bar
 _FAR = 1e15  # standard deviations; their squares must fit in float32
 
@@ -46,6 +48,7 @@ class Density:
     center: Array
     factor: Array  # the Cholesky factor of the covariance
     report: DensityReport
+    support: Support  # to which samples are moved
 
     def log_prob(self, X: ArrayLike, *, progress: bool | None = False) -> Array:
         """The exact log-density of each row in nats, shape (n,). Named columns are matched by name."""
@@ -62,24 +65,25 @@ class Density:
         return gaussian_log_prob(as_matrix(X, "X", self.names), self.center, self.factor)
 
     def sample(self, n: int, seed: int | None = None, *, progress: bool | None = False) -> Array:
-        """Draw `n` rows, shape (n, columns). The same seed gives the same rows."""
+        """Draw `n` rows, shape (n, columns), within `support`. The same seed gives the same rows."""
         n = as_count(n, "The number of rows", 0, MAX_DRAWS // len(self.names))
         random = np.random.default_rng(None if seed is None else check_seed(seed))
         white = _by_parts(
             self.flow.inverse, random.standard_normal((n, len(self.names))), "Sampling", progress
         )
-        return self.center + white @ self.factor.T
+        return self.support.nearest(self.center + white @ self.factor.T)
 
     def save(self, path: FilePath) -> None:
         """Write the density to one file, atomically."""
         header = {"settings": self.flow.settings, "names": self.names, "report": asdict(self.report)}
         arrays = {"center": self.center, "factor": self.factor, **state_arrays(self.flow)}
-        write_archive(path, "density", FORMAT_VERSION, header, arrays)
+        arrays["support"] = np.array(astuple(self.support))
+        write_archive(path, "density", _VERSION, header, arrays)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read what `save` wrote."""
-        with read_archive(path, "density", FORMAT_VERSION) as (header, arrays):
+        with read_archive(path, "density", _VERSION) as (header, arrays):
             flow = restore(lambda: InvertibleResNet(**header["settings"]), arrays)
             (size,), names = flow.shape, tuple(map(str, header["names"]))
             center, factor = arrays["center"].reshape(size), arrays["factor"].reshape(size, size)
@@ -89,10 +93,15 @@ class Density:
                 or min(np.diag(factor)) <= 0
             ):
                 raise ValueError("its names or its scaling do not fit its network")
+            support = Support.everywhere(size)
+            if header["version"] > 1:
+                support = Support(*arrays["support"].reshape(4, size))
+            sound = np.isfinite(support.origin + support.step) & (support.step >= 0)
+            if not np.all(sound & (support.low < support.high)):
+                raise ValueError("its columns have no values to take")
             report = DensityReport(**header["report"])
-            return cls(
-                flow, names, center, factor, replace(report, log_likelihood=float(report.log_likelihood))
-            )
+            report = replace(report, log_likelihood=float(report.log_likelihood))
+            return cls(flow, names, center, factor, report, support)
 
     def __repr__(self) -> str:
         return f"Density(columns={list(self.names)}, log_likelihood={self.report.log_likelihood:.4g})"

@@ -17,6 +17,7 @@ from cvxnn.invertible.density import Density, DensityReport, gaussian_log_prob, 
 from cvxnn.invertible.layers import ResidualBlock
 from cvxnn.invertible.network import InvertibleResNet
 from cvxnn.invertible.seeding import seeded
+from cvxnn.invertible.support import Support
 from cvxnn.model.convex import default_names
 from cvxnn.nn import train
 from cvxnn.nn.fitting.data import Mask
@@ -56,10 +57,12 @@ def fit_density(
     rows, complete, names = _complete_rows(X, names)
     device = as_device(device)
     held = _hold_out(rows, complete, validation, check_seed(seed))
-    center, factor = _gaussian(rows[~held], names)
+    _gaussian(rows[~held], names)  # refuses constant and dependent columns, which jitter would hide
+    support = Support.of(rows)
+    jittered = support.jittered(rows[~held], np.random.default_rng(seed))
+    center, factor = _gaussian(jittered, names)
     training, held_out = (
-        torch.from_numpy(whiten(part, center, factor)).float().to(device)
-        for part in (rows[~held], rows[held])
+        torch.from_numpy(whiten(part, center, factor)).float().to(device) for part in (jittered, rows[held])
     )
     gaussian, volume = gaussian_log_prob(rows[held], center, factor), log_volume(factor)
 
@@ -95,7 +98,7 @@ def fit_density(
         history=[-loss - volume for loss in history.held_out_loss],
         best_step=best_step,
     )
-    return Density(flow, names, center, factor, report)
+    return Density(flow, names, center, factor, report, support)
 
 
 class _HeldOutCheck:

@@ -168,3 +168,27 @@ def test_classifier_learns_what_a_line_cannot_and_inverts(tmp_path):
 def test_bad_classifier_data(shape, labels, message):
     with pytest.raises(InputError, match=message):
         fit_classifier(np.zeros(shape), labels)
+
+
+def test_samples_take_only_values_that_their_columns_can(tmp_path):
+    rng = np.random.default_rng(0)
+    on, level = rng.random(1000) < 0.7, rng.normal(80, 20, 1000).clip(max=100)
+    columns = [
+        100 * on,
+        rng.poisson(2, 1000),
+        rng.normal(size=1000).round(1),
+        rng.exponential(size=1000),
+        level,
+    ]
+    fit_density(np.column_stack(columns), steps=40, **SMALL).save(tmp_path / "d")
+    valve, count, tenths, leak, level = invertible.load(tmp_path / "d").sample(2000, seed=0).T
+    assert set(valve) == {0, 100} and np.mean(valve == 100) == pytest.approx(0.7, abs=0.1)
+    assert np.array_equal(count, count.round()) and count.mean() == pytest.approx(2, abs=0.2)
+    assert np.array_equal(tenths, tenths.round(1)) and tenths.min() < -2
+    assert min(count.min(), leak.min()) >= 0 and level.max() == 100
+    assert len(set(leak)) > 1500 and len(set(level)) > 1500
+
+
+def test_a_density_of_format_2_samples_what_it_did():
+    rows = invertible.load(Path(__file__).parent / "saved" / "density-2.zip").sample(4, seed=3)
+    np.testing.assert_allclose(rows, [[1, 0], [1, 0.346016], [0, 0.793043], [0, 0.698541]], atol=1e-5)
