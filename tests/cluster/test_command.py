@@ -68,3 +68,29 @@ def test_too_many_memberships_are_refused_before_the_fit(tmp_path, capsys):
     np.savetxt(tmp_path / "rows.csv", np.arange(20_001), header="x", comments="")
     assert main(["cluster", str(tmp_path / "rows.csv"), "--clusters", "10000", "--out", "-"]) == 2
     assert "200,010,000 memberships" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["plain", "thinned", "shuffled", "restarting"])
+def test_serial_numbers_are_left_out_unless_asked_for(tmp_path, capsys, kind):
+    rng, frame = np.random.default_rng(0), load_iris(as_frame=True).data
+    serial = {
+        "plain": np.arange(1, 151),
+        "thinned": np.sort(rng.permutation(170)[:150]),
+        "shuffled": 1000 + rng.permutation(150),
+        "restarting": np.arange(150) % 50,
+    }
+    frame.assign(Id=serial[kind]).to_csv(tmp_path / "iris.csv", index=False)
+    command = ["cluster", str(tmp_path / "iris.csv"), "--clusters", "3", "--gamma", "1", "--json"]
+    assert main(command) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["objective"] == pytest.approx(222.063, abs=1e-3) and "'Id'" in err
+    assert main([*command, "--columns", "Id", frame.columns[0]]) == 0
+    assert "Id" in json.loads(capsys.readouterr().out)["columns"]
+
+
+def test_measurements_in_whole_numbers_are_not_serial_numbers(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    ages, prices = np.sort(rng.integers(18, 80, 60)), rng.permutation(1000)[:60]
+    pd.DataFrame({"age": ages, "price": prices}).to_csv(tmp_path / "t.csv", index=False)
+    assert main(["cluster", str(tmp_path / "t.csv"), "--clusters", "2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["columns"] == ["age", "price"]

@@ -16,6 +16,7 @@ from cvxnn.cli.shared.output import (
     print_rows,
     remark,
 )
+from cvxnn.cli.shared.serial_numbers import without_serial_numbers
 from cvxnn.cli.shared.table_options import add_table_options, load_table
 from cvxnn.cli.shared.workers import add_worker_options, open_executor
 
@@ -35,7 +36,12 @@ def register(commands: Commands) -> None:
     add("file", nargs="+", metavar="FILE", help="one or more tables: text, xlsx or Parquet")
     add("--clusters", type=int, required=True, metavar="Z", help="the number of clusters")
     add("--gamma", type=float, metavar="G", help="softness; 0 is k-means (default: from the data's scale)")
-    add("--columns", nargs="+", metavar="COL", help="the columns to use (default: all numeric ones)")
+    add(
+        "--columns",
+        nargs="+",
+        metavar="COL",
+        help="the columns to use (default: all numeric ones but serial numbers)",
+    )
     add("--weights", metavar="COL", help="a column of row weights")
     add("--standardize", action="store_true", help="give columns equal variance first, for mixed units")
     add("--method", choices=["closed_form", "gradient", "projected_gradient"], default="closed_form")
@@ -144,13 +150,24 @@ def run(arguments: argparse.Namespace) -> int:
 
 def read_points(arguments: argparse.Namespace) -> tuple[Table, list[str], Array, Array | None]:
     """The table, the names and values of the columns to cluster, and the weights."""
-    from cvxnn._core.arrays import find_name
-
     wanted = arguments.columns and [*arguments.columns, *filter(None, [arguments.weights])]
     table = load_table(arguments, arguments.file, wanted)
-    if arguments.weights is None:
-        return table, list(table.names), table.values, None
-    at = len(wanted) - 1 if wanted else find_name(arguments.weights, table.names, "numeric column")
+    names, X, weights = list(table.names), table.values, None
+    if arguments.weights is not None:
+        names, X, weights = _split_weights(arguments, table)
+    if not wanted:
+        names, X = without_serial_numbers(names, X)
+    return table, names, X, weights
+
+
+def _split_weights(arguments: argparse.Namespace, table: Table) -> tuple[list[str], Array, Array]:
+    from cvxnn._core.arrays import find_name
+
+    at = (
+        len(arguments.columns)
+        if arguments.columns
+        else find_name(arguments.weights, table.names, "numeric column")
+    )
     weights = table.values[:, at]
     if weights.min() < 0:
         raise InputError(f"{table.place(int(weights.argmin()))}: the weight is negative. Give 0 or more.")
@@ -161,7 +178,7 @@ def read_points(arguments: argparse.Namespace) -> tuple[Table, list[str], Array,
     others = [k for k in range(len(table.names)) if k != at]
     if not others:
         raise InputError(f"{arguments.file[0]} has no numeric column but the weights. Add one to cluster on.")
-    return table, [table.names[k] for k in others], table.values[:, others], weights
+    return [table.names[k] for k in others], table.values[:, others], weights
 
 
 def _print(report: dict[str, Any], comparison: str) -> None:

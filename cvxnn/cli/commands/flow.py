@@ -16,6 +16,7 @@ from cvxnn.cli.shared.output import (
     remark,
     unused_name,
 )
+from cvxnn.cli.shared.serial_numbers import without_serial_numbers
 from cvxnn.cli.shared.table_options import add_table_options, load_table
 
 if TYPE_CHECKING:
@@ -37,7 +38,11 @@ def register(commands: Commands) -> None:
     )
     fit.add_argument("file", nargs="+", metavar="FILE", help="one or more tables: text, xlsx or Parquet")
     fit.add_argument(
-        "--columns", nargs="+", action="extend", metavar="COL", help="default: all numeric ones that vary"
+        "--columns",
+        nargs="+",
+        action="extend",
+        metavar="COL",
+        help="default: all numeric ones but constants and serial numbers",
     )
     fit.add_argument("--out", required=True, metavar="MODEL", help="where to save the density")
     fit.add_argument("--blocks", type=int, metavar="N", help="residual blocks (default 8)")
@@ -87,11 +92,13 @@ def _fit(arguments: argparse.Namespace) -> int:
     from cvxnn._core.arrays import list_names
     from cvxnn.invertible import fit_density
 
-    names, rows = table.names, table.values
+    names, rows = list(table.names), table.values
     varies = rows.min(axis=0) < rows.max(axis=0)
     if not arguments.columns and varies.any() and not varies.all():
         remark(f"Left out, as constant: {list_names(list(compress(names, ~varies)))}.")
-        names, rows = tuple(compress(names, varies)), rows[:, varies]
+        names, rows = list(compress(names, varies)), rows[:, varies]
+    if not arguments.columns:
+        names, rows = without_serial_numbers(names, rows)
     options = _given(arguments, "blocks", "hidden", "lipschitz", "learning_rate", "steps", "seed", "device")
     with announce_compiling():
         density = fit_density(rows, names=names, **options)
