@@ -1,4 +1,4 @@
-"""The figures of docs/landscape.md: python -m benchmarks.landscape [PART...] [--data DIR]."""
+"""The figures for ReLU networks: python -m benchmarks.landscape [PART...] [--data DIR]."""
 
 import argparse
 import resource
@@ -12,7 +12,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks import landscape_peers as peers
 from benchmarks.loopback import dask_client
 from cvxnn import landscape
-from tests.landscape.brute_force import brute_force, teacher, tiny_problem
+from cvxnn.landscape.branch_bound.subtrees import ROOT, Explorer, Subtree
+from cvxnn.landscape.problem import TrainingProblem
+from tests.landscape.brute_force import brute_force, switched, teacher, tiny_problem
 
 CHILLER = ["Building Load (RT)", "Cooling Water Temperature (C)", "Chiller Energy Consumption (kWh)"]
 TARGETS = [(300, 2, 2), (30, 2, 3), (60, 3, 2), (200, 10, 1), (1000, 1, 2), (200, 1, 3)]
@@ -144,18 +146,45 @@ def reductions(options):
         )
 
 
+def read_concrete(folder):
+    table = np.loadtxt(Path(folder, "concrete.csv"), delimiter=",", skiprows=1, encoding="utf-8")
+    return table[:, :-1], table[:, -1]
+
+
 def tables(options):
-    """How much of the best loss is proven on real tables, with an output bias."""
+    """How much of the best loss is proven on real tables and a simulated one, with an output bias."""
     from sklearn.datasets import load_diabetes, load_wine
 
     wine = load_wine().data
     problems = {"diabetes": load_diabetes(return_X_y=True), "wine": (wine[:, 1:9], wine[:, 0])}
+    problems["modes"] = switched(1000, 2, 7, 100)[:2]
     if options.data:
-        concrete = np.loadtxt(Path(options.data, "concrete.csv"), delimiter=",", skiprows=1, encoding="utf-8")
-        problems["concrete"] = concrete[:, :-1], concrete[:, -1]
+        problems["concrete"] = read_concrete(options.data)
     for name, (X, y) in problems.items():
         result = solve(X, y, options.neurons, output_bias=True, time_limit=7.5 * options.limit)
         print(name, f"{result.status}, loss {result.value:.7g}, {result.bound / result.value:.1%} proven")
+
+
+def growth(options):
+    """The nodes that show a given bound: by the inputs for two neurons, and by the bound on concrete."""
+
+    def nodes(problem, signs, goal):
+        roots = [Subtree(positives, ROOT) for positives in signs]
+        report, seconds = timed(Explorer(problem, 1e-7).run, roots, problem.total, goal, 10**15, False)
+        return f"{report.nodes:,} nodes, {seconds:.2f} s"
+
+    for inputs in range(2, 8):
+        noise = np.random.default_rng(inputs).normal(size=(6 * inputs + 9, inputs + 1))
+        problem = TrainingProblem(noise[:, 1:], noise[:, 0], 2, True, True)
+        print(f"two neurons, {inputs} inputs:", nodes(problem, [1], 0.005 * problem.total))
+    if options.data:
+        X, y = read_concrete(options.data)
+        problem, best = (
+            TrainingProblem(X, y, 1, True, True),
+            solve(X, y, output_bias=True, time_limit=1).value,
+        )
+        for share in (0.05, 0.1, 0.15, 0.2):
+            print(f"concrete, {share:.0%}:", nodes(problem, [0, 1], share * best / problem.scale**2))
 
 
 def decay(_):
@@ -184,10 +213,8 @@ def descent(_):
 
 
 def main():
-    parts = {
-        part.__name__: part
-        for part in (memory, agreement, mixed_integer, targets, workers, tables, reductions, decay, descent)
-    }
+    every = (memory, agreement, mixed_integer, targets, workers, tables, growth, reductions, decay, descent)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument(

@@ -78,3 +78,11 @@ def teacher(count, inputs, neurons, noise, seed):
     X, weights = rng.normal(size=(count, inputs)), rng.normal(size=(neurons, inputs))
     hidden = np.maximum(X @ weights.T + rng.normal(size=neurons), 0)
     return X, hidden @ rng.choice([-1, 1], neurons) + noise * rng.normal(size=count)
+
+
+def switched(count, dials, modes, seed):
+    """Simulated samples with a few continuous inputs, and a mode as columns of 0 and 1."""
+    rng = np.random.default_rng(seed)
+    mode = np.arange(count) % modes
+    X = np.column_stack([rng.normal(size=(count, dials)), np.eye(modes)[mode, 1:]])
+    return X, np.abs(X @ rng.normal(size=X.shape[1])) + rng.normal(size=count), mode

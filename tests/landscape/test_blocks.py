@@ -16,7 +16,7 @@ from cvxnn.landscape.heuristics.flats import find_flats
 from cvxnn.landscape.heuristics.incumbent import Incumbent
 from cvxnn.landscape.heuristics.partition import balanced_blocks
 from cvxnn.landscape.problem import TrainingProblem
-from tests.landscape.brute_force import brute_force, teacher
+from tests.landscape.brute_force import brute_force, switched, teacher
 
 
 def started(X, y, neurons, bias=True, output_bias=False):
@@ -84,14 +84,6 @@ def test_a_search_out_of_reach_gives_the_blocks_bound_which_checks(threads, monk
     assert len(result.claim.blocks) > 1 and result.bound >= 0.5 * result.value
     found = cvxnn.check(result)
     assert found and found.bound == pytest.approx(result.bound, rel=1e-3)
-
-
-def switched(count, dials, modes, seed):
-    """Simulated samples with a few continuous inputs, and a mode as columns of 0 and 1."""
-    rng = np.random.default_rng(seed)
-    mode = np.arange(count) % modes
-    X = np.column_stack([rng.normal(size=(count, dials)), np.eye(modes)[mode, 1:]])
-    return X, np.abs(X @ rng.normal(size=X.shape[1])) + rng.normal(size=count), mode
 
 
 @pytest.mark.parametrize("seed", range(8))
