@@ -41,6 +41,7 @@ class _Term:
         self.incumbent, self.positives, self.bound, self.settled = incumbent, positives, 0.0, False
         self.effort = 0
         """Of the finished passes."""
+        self._last: Pass | None = None
         self.aim(goal)
 
     def aim(self, goal: float) -> None:
@@ -56,7 +57,12 @@ class _Term:
         """Take the finished pass's bound, and begin one that should cost a few times as much."""
         work, self.effort = self.work, self.effort + self.work.effort
         self.bound, self.settled = max(self.bound, work.bound), work.bound < work.goal
-        self.aim(work.bound * (2 if work.effort < SLICE // 20 else 1.3))
+        rise, last, self._last = 2 if work.effort < SLICE // 20 else 1.3, self._last, work
+        if last and 0 < last.goal < work.goal < math.inf:
+            # With several neurons even the lowest goal needs a large tree, which at first grows slowly.
+            power = math.log(work.nodes / last.nodes) / math.log(work.goal / last.goal)
+            rise = max(rise, 3 ** (1 / max(power + 0.5, 1.0)))
+        self.aim(work.bound * rise)
 
 
 class BlockBound:
