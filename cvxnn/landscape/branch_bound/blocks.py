@@ -198,6 +198,7 @@ def _restricted(
     """The problem on some samples, and the same network in its coordinates."""
     part, hidden = problem.subset(rows), problem.hidden(network.theta)
     if part.rank < problem.rank:
-        hidden = np.linalg.lstsq(part.samples.rows, problem.samples.rows[rows] @ hidden.T, rcond=1e-8)[0].T
+        heights = problem.samples.rows[rows] @ hidden.T
+        hidden = np.linalg.lstsq(part.samples.rows, heights, rcond=1e-8)[0].T.astype(float)
     theta = np.append(hidden, network.theta[problem.neurons * problem.rank :])
     return part, WhitenedNetwork(network.signs, theta)
