@@ -74,6 +74,18 @@ class Result:
         states = getattr(self.certificate, "limit_states", None)
         return () if states is None or self.point is None else states(self.point)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """`x` by name. A whole number is an int, and a category shows its level."""
+        named = getattr(self.certificate, "settings", None)
+        return named(self.x) if callable(named) else dict(zip(self.names, self.x.T.tolist(), strict=False))
+
+    @property
+    def off(self) -> tuple[str, ...]:
+        """A problem's switchable inputs that are off at `x`."""
+        off = getattr(self.certificate, "off", None)
+        return off(self.point) if callable(off) and self.point is not None else ()
+
     def claims(self) -> dict[str, Any]:
         """What a saved file's header says of this result. `read_claims` reads it back."""
         return {

@@ -5,21 +5,47 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
 from cvxnn.model.columns import ProblemColumns
 from cvxnn.model.posterior import Posterior
 
 
 class Source(NamedTuple):
-    """An uncertain output: its column, its posterior, and where its model's inputs and context are."""
+    """An uncertain output: its column, its posterior, and where its model's inputs, context and switch
+    are."""
 
     column: int
     posterior: Posterior
     inputs: NDArray[np.intp]
     context: NDArray[np.intp]
+    switch: int | None
 
     def points(self, points: Array, contexts: Array) -> Array:
         return np.concatenate((points[:, self.inputs], contexts[:, self.context]), axis=1)
+
+    def running(self, points: Array) -> Mask:
+        return np.ones(len(points), bool) if self.switch is None else points[:, self.switch] != 0
+
+    def level(self, points: Array, contexts: Array) -> tuple[Array, Array]:
+        """The mean and variance. A machine that is off surely gives 0."""
+        means, variances = self.posterior.level(self.points(points, contexts))
+        if self.switch is None:
+            return means, variances
+        return means * self.running(points), variances * self.running(points)
+
+    def change(self, before: Array, after: Array, contexts: Array) -> tuple[Array, Array, float]:
+        """As `Posterior.change`. Where a machine starts or stops, its whole level is the change, and the
+        errors of those rows are taken to add up in full."""
+        ends = self.points(before, contexts), self.points(after, contexts)
+        if self.switch is None:
+            return self.posterior.change(*ends)
+        was, will, (means, variances) = self.running(before), self.running(after), np.zeros((2, len(before)))
+        both, starts, stops = was & will, will & ~was, was & ~will
+        means[both], variances[both], total = self.posterior.change(ends[0][both], ends[1][both])
+        means[starts], variances[starts] = self.posterior.level(ends[1][starts])
+        means[stops], variances[stops] = self.posterior.level(ends[0][stops])
+        means[stops] *= -1
+        return means, variances, float((np.sqrt(total) + np.sqrt(variances[starts | stops]).sum()) ** 2)
 
 
 class Level(NamedTuple):
@@ -49,10 +75,11 @@ class Change(NamedTuple):
 def sources(columns: ProblemColumns, terms: Array) -> list[Source]:
     """The uncertain outputs that some row of `terms` uses."""
     found, column, used = [], columns.outputs.start, np.count_nonzero(terms, axis=0)
-    for model, inputs, context in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
+    parts = zip(columns.models, columns.inputs_of, columns.context_of, columns.switches, strict=True)
+    for model, inputs, context, switch in parts:
         for k, posterior in enumerate(model.uncertainty.posteriors if model.uncertainty else ()):
             if used[column + k]:
-                found.append(Source(column + k, posterior, inputs, context))
+                found.append(Source(column + k, posterior, inputs, context, switch))
         column += model.n_outputs
     return found
 
@@ -69,8 +96,7 @@ class Belief:
         table = self.columns.table(points, contexts, tunings)
         predicted, variances = table @ self.terms.T, np.zeros(table.shape)
         for source in self.sources:
-            moments = source.posterior.level(source.points(points, contexts))
-            table[:, source.column], variances[:, source.column] = moments
+            table[:, source.column], variances[:, source.column] = source.level(points, contexts)
         return Level(predicted, table @ self.terms.T, np.sqrt(variances @ self.terms.T**2))
 
     def change(self, before: Array, after: Array, contexts: Array) -> Change:
@@ -82,8 +108,7 @@ class Belief:
         )
         predicted, variances, total = table @ weights, np.zeros(len(table)), 0.0
         for source in self.sources:
-            ends = source.points(before, contexts), source.points(after, contexts)
-            table[:, source.column], own, own_total = source.posterior.change(*ends)
+            table[:, source.column], own, own_total = source.change(before, after, contexts)
             variances += weights[source.column] ** 2 * own
             total += weights[source.column] ** 2 * own_total
         return Change(predicted, table @ weights, np.sqrt(variances), float(np.sqrt(total)))

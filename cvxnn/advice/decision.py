@@ -1,6 +1,6 @@
 """A problem as the plant sees it: what a move would save, and whether it is allowed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from cvxnn._core.arrays import Array, Mask
 from cvxnn.advice.belief import Belief, Change
 from cvxnn.advice.margins import PlantLimits
 from cvxnn.model.columns import ProblemColumns
+from cvxnn.model.domains import Domains
 
 # The posterior's own family of functions may be wrong. So a saving's deviation also holds this share of the
 # saving, and this share of its difference from the network's figure.
@@ -28,6 +29,7 @@ class Decision:
     limits: PlantLimits
     contexts: Array
     costs: Array
+    domains: Domains | None = None
 
     @cached_property
     def objective(self) -> Belief:
@@ -53,7 +55,24 @@ class Decision:
         return Change(change.predicted + priced, change.mean + priced, deviation, float(total))
 
     def within_bounds(self, points: Array) -> Mask:
-        return (points >= self.lower) & (points <= self.upper)
+        """For each input of each row, whether it keeps to the user's bounds, and is whole if it must be."""
+        if self.domains is None:
+            return (points >= self.lower) & (points <= self.upper)
+        return replace(self.domains, running=np.array((self.lower, self.upper))).contains(points)
+
+    def alike(self, points: Array, others: Array) -> Mask:
+        """For each pair of rows, whether the settings between them are settings too."""
+        return np.ones(len(points), bool) if self.domains is None else self.domains.alike(points, others)
+
+    def unused(self, points: Array) -> Mask:
+        """For each input of each row, whether only machines that are off read it."""
+        columns, d = self.columns, len(self.lower)
+        used = (self.costs != 0) | self.quadratic.any(axis=0) | self.limits.belief.terms[:, :d].any(axis=0)
+        for running, inputs, switch in zip(
+            columns.running(points).T, columns.inputs_of, columns.switches, strict=True
+        ):
+            used[:, inputs] |= running[:, None] | (inputs == switch)
+        return ~used
 
     def allows(self, points: Array) -> Mask:
         """For each row, whether the bounds hold, and the limits with their confidence."""
@@ -75,6 +94,9 @@ class Decision:
             if model.uncertainty and used[column : column + model.n_outputs].any():
                 follows[inputs] |= model.uncertainty.follows_rule
             column += model.n_outputs
+        if self.domains is not None:  # a machine's own log holds a plain on/off switch only as a constant
+            on_off = self.domains.running[0] == self.domains.running[1]
+            follows &= ~(on_off & np.isin(np.arange(len(follows)), np.array(self.columns.switches, float)))
         return follows
 
     def moves(self, belief: Belief) -> Mask:
@@ -82,7 +104,7 @@ class Decision:
         d, used = len(self.lower), np.any(belief.terms, axis=0)
         moves = used[:d].copy()
         for source in belief.sources:
-            moves[source.inputs] |= ~source.posterior.inert
+            moves[source.inputs] |= ~source.posterior.inert | (source.inputs == source.switch)
             used[source.column] = False
         return moves | used[self.columns.outputs].any()  # an output with no posterior may depend on any
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn.advice.decision import Decision
-from cvxnn.model import Region
+from cvxnn.model.columns import ProblemColumns
 
 _SCATTER = 0.04  # of the bounds' width
 _SCATTER_RANGE = (0.03, 0.15)  # the least and the most, of the data's range
@@ -18,22 +18,18 @@ _BEYOND = (0.15, 0.3, 0.5)  # of the way from the middle of the log to the optim
 _SHARES = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
 
 
-def explore(decision: Decision, optima: Array, region: Region, random: np.random.Generator) -> Array:
+def explore(decision: Decision, optima: Array, random: np.random.Generator) -> Array:
     """A row for each optimum, NaN where nothing safe is known. Past an open end of the bounds, a trial may
-    leave the data's range by a little."""
-    open_ends = np.isinf((decision.lower, decision.upper))
+    leave the data's range by a little. It keeps the optimum's discrete choices."""
+    open_ends, domains = np.isinf((decision.lower, decision.upper)), decision.domains
     (count, d), solved = optima.shape, ~np.isnan(optima[:, 0])
-    low, high = region.lower[:d], region.upper[:d]
-    contexts = decision.contexts[:, decision.columns.context_of[0]]
-    middle = np.tile(region.center[:d], (count, 1))
-    if region.rule is not None:
-        middle += region.rule(contexts)
+    middle, low, high = _usual(decision.columns, decision.contexts)
+    contexts, known = decision.contexts, decision.columns.context_ranges
     middle = middle.clip(decision.lower, decision.upper)
     # With no optimum, as in a context just past the log's range, trials scatter round the usual settings.
-    optima, widths = np.where(solved[:, None], optima, middle), _NEAR * (region.upper - region.lower)[d:]
-    near = solved | np.all(
-        (contexts >= region.lower[d:] - widths) & (contexts <= region.upper[d:] + widths), axis=1
-    )
+    optima, widths = np.where(solved[:, None], optima, middle), _NEAR * (known.upper - known.lower)
+    near = np.all((contexts >= known.lower - widths) & (contexts <= known.upper + widths), axis=1)
+    near = solved | (near & (domains is None))
     scatter = np.clip(_SCATTER * (decision.upper - decision.lower), *np.outer(_SCATTER_RANGE, high - low))
     scatter = np.where(open_ends.any(axis=0), 2 * _SCATTER * (high - low), scatter)
     # A setting that has kept one sign keeps it.
@@ -43,6 +39,16 @@ def explore(decision: Decision, optima: Array, region: Region, random: np.random
     upper = np.where(
         open_ends[1], np.minimum(high + 2 * scatter, np.where(high <= 0, 0, np.inf)), decision.upper
     )
+    lower, upper = (np.tile(end, (count, 1)) for end in (lower, upper))
+    if domains is not None:  # the end of a running range that faces zero is a minimum load
+        lower = np.where(domains.switchable & (domains.running[0] >= 0), domains.running[0], lower)
+        upper = np.where(domains.switchable & (domains.running[1] <= 0), domains.running[1], upper)
+        held = (
+            domains.integers
+            | domains.off(optima)
+            | (domains.running[0] == domains.running[1]) & domains.switchable
+        )
+        lower, upper = np.where(held, optima, (lower, upper))
 
     beyond, best = optima.copy(), np.zeros(count)
     for reach in _BEYOND:
@@ -59,10 +65,30 @@ def explore(decision: Decision, optima: Array, region: Region, random: np.random
             rows = np.flatnonzero(np.isnan(trials[:, 0]) & near)
             if not len(rows):
                 break
-            tried = _reflected((middle + share * (beyond - middle) + step)[rows], lower, upper)
+            tried = _reflected((middle + share * (beyond - middle) + step)[rows], lower[rows], upper[rows])
             safe = decision.limits.hold(tried, decision.contexts[rows])
             trials[rows[safe]] = tried[safe]
     return np.where(np.isnan(trials) & solved[:, None], optima, trials)
+
+
+def _usual(columns: ProblemColumns, contexts: Array) -> tuple[Array, Array, Array]:
+    """The middle of the logs in each context, and their range, for each input."""
+    d = len(columns.input_names)
+    middle, logs, (low, high) = np.zeros((len(contexts), d)), np.zeros(d), np.full((2, d), np.nan)
+    for model, inputs, context in zip(
+        columns.models[: columns.count], columns.inputs_of, columns.context_of, strict=False
+    ):
+        region, count = model.region, model.n_inputs
+        assert region is not None
+        middle[:, inputs] += region.center[:count] + (
+            0 if region.rule is None else region.rule(contexts[:, context])
+        )
+        low[inputs], high[inputs] = (
+            np.fmin(low[inputs], region.lower[:count]),
+            np.fmax(high[inputs], region.upper[:count]),
+        )
+        logs[inputs] += 1
+    return middle / logs, low, high
 
 
 def _reflected(points: Array, lower: Array, upper: Array) -> Array:

@@ -54,7 +54,7 @@ class PlantLimits:
         return self.met(self.cautious(self.belief.level(points, contexts)))
 
     def settle(
-        self, solve: Callable[[NDArray[np.intp], Array], Array], contexts: Array, tunings: Array
+        self, solve: Callable[[NDArray[np.intp], Array], Array], contexts: Array, tunings: Array | None
     ) -> Array:
         """The margins for each row of context, shape (rows, limits). One row of `tunings` may serve all.
 
@@ -75,7 +75,8 @@ class PlantLimits:
                 blocked[retry] = margins[retry]
                 margins[retry] = (margins[retry] + solvable[retry]) / 2
                 rows, points, used = rows[~lost], points[~lost], used[~lost]
-            level = self.belief.level(points, contexts[rows], tunings if len(tunings) == 1 else tunings[rows])
+            own = tunings if tunings is None or len(tunings) == 1 else tunings[rows]
+            level = self.belief.level(points, contexts[rows], own)
             needed, room = self.cautious(level) - level.predicted, self.sides - level.predicted
             aim = _AIM * level.deviation * self.uncertain
             holds = (needed <= np.maximum(used, room)).all(axis=1)

@@ -8,12 +8,14 @@ fact that the point was chosen from the same log (Smith and Winkler, The Optimiz
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array, Mask
 from cvxnn.advice.decision import Decision
+from cvxnn.model.columns import ProblemColumns
 
 COVERAGE = 0.9
 _SCORE = NormalDist().inv_cdf((1 + COVERAGE) / 2)
@@ -70,6 +72,12 @@ class Advice:
     today: Array
     total: Saving
     notes: tuple[str, ...]
+    columns: ProblemColumns
+
+    @property
+    def settings(self) -> dict[str, NDArray[Any]]:
+        """`points` as named columns, with each category as text."""
+        return self.columns.by_name(self.points, self.names)
 
     @property
     def changed(self) -> Mask:
@@ -101,6 +109,7 @@ class Advice:
         }
         return cls(
             names=parts[0].names,
+            columns=parts[0].columns,
             reasons=tuple(reason for part in parts for reason in part.reasons),
             total=Saving(*map(sum, zip(*(part.total for part in parts), strict=True))),
             notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
@@ -117,7 +126,12 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
     optima = np.where(solved[:, None], optima, current)
     # An input stays where it is if the log cannot speak for it, or if it changes nothing.
     idle = ~(decision.pays | decision.moves(decision.limits.belief))
-    targets = np.where((follows | idle) & decision.within_bounds(current), current, optima)
+    unused = decision.unused(optima)
+    kept = (follows | idle | unused) & decision.within_bounds(current)
+    for places in decision.columns.choices.values():
+        kept[:, places] = kept[:, places].all(axis=1, keepdims=True)
+    targets = np.where(kept, current, optima)
+    gradual = decision.alike(current, targets)  # there is no part of the way to another staging
 
     points, best = current.copy(), np.zeros(len(current))
     reasons, safe = np.full(len(current), TOO_SMALL, dtype=object), np.zeros(len(current), bool)
@@ -128,7 +142,9 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
             trial = targets if share == 1 else current + share * (targets - current)
             saving, allowed = decision.saving(current, trial), decision.allows(trial)
             if share == 1:  # the solver has checked the optimum, to its own tolerance
-                allowed |= (trial == optima).all(axis=1) & solved
+                allowed |= ((trial == optima) | unused).all(axis=1) & solved
+            else:
+                allowed &= gradual
             # A shorter step must beat the optimum by more than their errors could explain.
             worth = saving.mean - (share < 1) * (best > 0) * saving.deviation
             better = allowed & (saving.mean > _SCORE * saving.deviation) & (worth > best)
@@ -141,9 +157,12 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
         reasons[forced] = BROKEN
     reasons[~solved] = NO_OPTIMUM
 
-    saving, model = decision.saving(current, points), decision.columns.models[0]
+    saving, columns = decision.saving(current, points), decision.columns
     reach, total_reach = _SCORE * saving.deviation, _SCORE * saving.total_deviation
-    fitted = model.report is not None and decision.weights[decision.columns.outputs].any()
+    fitted = (
+        any(model.report for model in columns.models[: columns.count])
+        and decision.weights[columns.outputs].any()
+    )
     if fitted and not decision.objective.sources:
         reach, total_reach, notes = np.full(len(reach), np.nan), np.nan, (*notes, NO_INTERVAL)
     if fitted and (points != current).any():
@@ -159,7 +178,7 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
         expected + total_reach,
     )
     return Advice(
-        model.input_names,
+        columns.input_names,
         current,
         points,
         savings,
@@ -169,4 +188,5 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
         sign * decision.expected(current),
         total,
         notes,
+        columns,
     )

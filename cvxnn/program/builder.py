@@ -177,6 +177,10 @@ class ProgramBuilder:
         """How far some nodes usually move from their middles."""
         return self._nodes[1, nodes]
 
+    def usual_tuning(self) -> Array:
+        """The tuning of all that was added so far."""
+        return np.concatenate(self._tunings)
+
     def handles(self, owner: Hashable) -> Handles:
         """Where an owner's numbers are in the program and its instances."""
         tables = (self._owned.get((owner, field), [range(0)]) for field in Handles._fields)
@@ -217,7 +221,7 @@ class ProgramBuilder:
             self._upper,
             self._nodes[:3, : self._count].copy(),
             self._nodes[4, : self._count].copy(),
-            np.concatenate(self._tunings),
+            self.usual_tuning(),
             *self._quadratic,
             self._integers,
         )

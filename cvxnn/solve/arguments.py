@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, find_name, list_names
+from cvxnn._core.arrays import Array, as_array, column_names, find_name, fold_name, list_names
+from cvxnn._core.categories import Categories, as_columns
 from cvxnn._core.errors import InputError
-from cvxnn._core.schedules import Bounds, Values, as_bounds
+from cvxnn._core.schedules import Bounds, Values
 from cvxnn.advice.margins import CONFIDENCE
 from cvxnn.model import ConvexModel
 from cvxnn.model.columns import ProblemColumns
-from cvxnn.solve.statement import MAX_INPUTS, MAX_MAGNITUDE, Statement
+from cvxnn.solve.ranges import Names, Switchable, input_ranges
+from cvxnn.solve.statement import CONVEX, MAX_INPUTS, MAX_MAGNITUDE, Statement
 
 MAX_ROWS = 20_000
 
@@ -27,11 +29,12 @@ class Limit:
         Limit(model=strength, at_least=35)               # another model of the same inputs
         Limit({"water": 1, "cement": -0.5}, at_most=0)
 
-    A convex output can only be limited from above, and a concave one from below.
+    Unless the method is "global", a convex output can only be limited from above, and a concave one from
+    below.
 
     Attributes:
         of: A name, or weights by name. It may be left out for a model with one output.
-        model: Whose outputs are meant, if not those of the problem's own model.
+        model: Whose outputs are meant, if not those of the problem's own models.
         confidence: How sure it must be that the problem's limits hold on the plant, from 0.5 to 0.9999. It
             sets this limit's margin. None limits the bare model, and so does an equality.
     """
@@ -45,7 +48,7 @@ class Limit:
 
 
 def state(
-    model: ConvexModel,
+    model: ConvexModel | Sequence[ConvexModel],
     bounds: Bounds | None,
     objective: str | Values | None,
     limits: Limit | Sequence[Limit],
@@ -53,22 +56,23 @@ def state(
     equalities: tuple[Values, ArrayLike] | None,
     quadratic_cost: Values | None,
     within_data: bool | None,
+    *,
+    switchable: Switchable = (),
+    integers: Names = (),
+    continuous: Names | bool = True,
+    method: str = CONVEX,
 ) -> Statement:
-    """Check the arguments of `Problem`."""
+    """Check the arguments of `Problem`. The defaults give a convex problem, or an error."""
     limits = list(limits) if isinstance(limits, Sequence) else [limits]
     if not all(isinstance(limit, Limit) for limit in limits):
         raise InputError("limits must be a list of cvxnn.Limit, such as [cvxnn.Limit('y2', at_most=1)].")
-    models = [model, *(limit.model for limit in limits if limit.model is not None)]
-    for other in models:
-        require_model(other)
-    if model.n_inputs > MAX_INPUTS:
-        raise InputError(f"The model has {model.n_inputs:,} inputs; the limit is {MAX_INPUTS:,}. Use fewer.")
-    if within_data and model.region is None:
+    columns = problem_columns(model, [limit.model for limit in limits if limit.model is not None])
+    if within_data and not any(own.region for own in columns.models[: columns.count]):
         raise InputError("within_data needs a model that was fitted to data. Give bounds instead.")
-    columns = ProblemColumns(tuple(dict.fromkeys(models)))
-    stay = any(other.region for other in models) if within_data is None else bool(within_data)
-    ends = np.vstack(as_bounds(bounds, "bounds", model.input_names))
-    lower, upper = _box(model, ends, stay)
+    stay = any(other.region for other in columns.models) if within_data is None else bool(within_data)
+    columns, ends, lower, upper, domains = input_ranges(
+        columns, bounds, stay, switchable, integers, continuous
+    )
     own_rows = [_limit_rows(columns, limit) for limit in limits]
     confidences = [_confidence(limit) for limit, own in zip(limits, own_rows, strict=True) for _ in own]
     rows = [row for own in own_rows for row in own]
@@ -81,14 +85,39 @@ def state(
         columns,
         lower,
         upper,
-        _objective(model, objective),
-        _quadratic(model.input_names, quadratic_cost),
+        _objective(columns, objective),
+        _quadratic(columns.input_names, quadratic_cost),
         np.array([terms for terms, _ in rows]).reshape(-1, len(columns.names)),
         np.array([side for _, side in rows], dtype=float),
         stay,
         np.pad(np.array(confidences, dtype=float), (0, len(rows) - len(confidences))),
         ends,
+        domains,
+        method,
     )
+
+
+def problem_columns(
+    model: ConvexModel | Sequence[ConvexModel], others: Sequence[ConvexModel]
+) -> ProblemColumns:
+    """The columns of a problem's own models and those of its limits, if their names fit together."""
+    own = list(model) if isinstance(model, list | tuple) and model else [model]
+    for given in (*own, *others):
+        require_model(given)
+    columns = ProblemColumns(
+        (*own, *(other for other in dict.fromkeys(others) if other not in own)), len(own)
+    )
+    if (count := len(columns.input_names)) > MAX_INPUTS:
+        raise InputError(f"The model has {count:,} inputs; the limit is {MAX_INPUTS:,}. Use fewer.")
+    taken = dict.fromkeys(map(fold_name, columns.input_names), "an input of another") if len(own) > 1 else {}
+    for name in columns.output_names if len(own) > 1 else ():
+        if fold_name(name) in taken:
+            raise InputError(
+                f"{name!r} is an output of one model and {taken[fold_name(name)]}. Columns are matched by "
+                "name, so fit each model with output names of its own, such as 'kw1' and 'kw2'."
+            )
+        taken[fold_name(name)] = "of another"
+    return columns
 
 
 def require_model(model: object) -> None:
@@ -100,12 +129,12 @@ def require_model(model: object) -> None:
         )
 
 
-def as_rows(data: Any, label: str, names: Sequence[str]) -> Array:
-    """`as_matrix` into a new array, with a short cut for the plain vector of a control loop."""
+def as_rows(data: Any, label: str, names: Sequence[str], categories: Categories | None = None) -> Array:
+    """`as_columns` into a new array, with a short cut for the plain vector of a control loop."""
     plain = type(data) is np.ndarray and data.shape == (len(names),) and data.dtype == np.float64
     if plain and sum(map(abs, data.tolist())) <= MAX_MAGNITUDE:
         return data[None].copy()
-    rows = np.array(as_matrix(data, label, names), order="C")
+    rows = np.array(as_columns(data, label, names, categories or {}), order="C")
     if abs(rows).max(initial=0) > MAX_MAGNITUDE:
         raise InputError(f"{label} must be numbers within ±{MAX_MAGNITUDE:g}. Rescale them.")
     return rows
@@ -145,38 +174,14 @@ def _confidence(limit: Limit) -> float:
     )
 
 
-def _box(model: ConvexModel, ends: Array, within_data: bool) -> tuple[Array, Array]:
-    """The bounds, with the data's range at each open end; and with `within_data`, narrowed to that range."""
-    names, open_ends = model.input_names, np.isnan(ends)
-    if model.region is None and not open_ends.any():
-        return ends[0], ends[1]
-    if model.region is None:
-        unbounded = [names[i] for i in np.flatnonzero(open_ends.any(axis=0))]
+def _objective(columns: ProblemColumns, objective: Any) -> Array:
+    if objective is None and len(columns.output_names) > 1:
         raise InputError(
-            f"This model holds no data region, so {list_names(unbounded)} need bounds. Give "
-            "bounds=(lower, upper); either may be infinite."
-        )
-    low, high = model.region.lower[: len(names)], model.region.upper[: len(names)]
-    beyond = (ends[0] > high) | (ends[1] < low)
-    for i in np.flatnonzero(beyond & open_ends.any(axis=0)):
-        raise InputError(
-            f"The bound on {names[i]!r} lies beyond the data ({low[i]:g} to {high[i]:g}), so the data cannot "
-            "give its other end. Give both."
-        )
-    # Bounds that cross, or miss the data, stay as they are for the message that will name them.
-    narrowed = within_data & ~beyond & ~(ends[0] > ends[1])
-    lower = np.where(open_ends[0] | (narrowed & (ends[0] < low)), low, ends[0])
-    return lower, np.where(open_ends[1] | (narrowed & (ends[1] > high)), high, ends[1])
-
-
-def _objective(model: ConvexModel, objective: Any) -> Array:
-    if objective is None and model.n_outputs > 1:
-        raise InputError(
-            f"The model has several outputs: {list_names(model.output_names)}. Name one as the objective, "
-            "or give a weight for each."
+            f"The {'models have' if columns.count > 1 else 'model has'} several outputs: "
+            f"{list_names(columns.output_names)}. Name one as the objective, or give a weight for each."
         )
     weights = {objective: 1} if isinstance(objective, str) else 1 if objective is None else objective
-    return _one_row(weights, "objective", model.output_names)
+    return _one_row(weights, "objective", columns.output_names)
 
 
 def _quadratic(names: Sequence[str], cost: Any) -> Array:
@@ -191,17 +196,17 @@ def _quadratic(names: Sequence[str], cost: Any) -> Array:
 
 
 def _limit_rows(columns: ProblemColumns, limit: Limit) -> list[tuple[Array, float]]:
-    model = limit.model or columns.models[0]
     if limit.at_most is None and limit.at_least is None:
         raise InputError("A Limit needs at_most, at_least or both.")
-    if limit.of is None and model.n_outputs > 1:
-        raise InputError(f"Say which output the Limit is on: {list_names(model.output_names)}.")
-    of = model.output_names[0] if limit.of is None else limit.of
-    inputs, earlier = columns.outputs.start, columns.models[: columns.models.index(model)]
+    outputs = columns.output_names if limit.model is None else limit.model.output_names
+    if limit.of is None and len(outputs) > 1:
+        raise InputError(f"Say which output the Limit is on: {list_names(outputs)}.")
+    of, inputs = outputs[0] if limit.of is None else limit.of, columns.outputs.start
+    earlier = () if limit.model is None else columns.models[: columns.models.index(limit.model)]
     first = inputs + sum(other.n_outputs for other in earlier)
     places = [
         *range(inputs),
-        *range(first, first + model.n_outputs),
+        *range(first, first + len(outputs)),
         *range(columns.outputs.stop, len(columns.names)),
     ]
     terms = np.zeros(len(columns.names))
@@ -225,7 +230,7 @@ def _linear_rows(columns: ProblemColumns, pair: Any, label: str) -> list[tuple[A
             f"There are {sides.size:,} {label}; the limit is {MAX_ROWS:,}. Remove redundant ones."
         )
     given = pair[0].toarray() if hasattr(pair[0], "toarray") else pair[0]
-    matrix = as_weights(given, f"The matrix of {label}", columns.models[0].input_names)
+    matrix = as_weights(given, f"The matrix of {label}", columns.input_names)
     if sides.shape != (len(matrix),):
         raise InputError(f"{label} has {len(matrix)} rows, but right-hand sides of shape {sides.shape}.")
     padded = np.pad(matrix, ((0, 0), (0, len(columns.names) - matrix.shape[1])))

@@ -1,16 +1,23 @@
 """Solving with margins on the limits, and what the margins and limits cost at the answer."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
 from cvxnn._core.holdout import Indices
 from cvxnn.solve.solvers.answers import Answers
-from cvxnn.solve.solvers.dispatch import Dispatcher
 from cvxnn.solve.statement import Statement
 
 _BINDING = 1e-7  # of the size of a limit's terms
+
+
+class TableSolver(Protocol):
+    """A `Dispatcher` or a `GlobalSearch`."""
+
+    def solve_table(
+        self, costs: Array, tunings: Array, limits: Array, solver: str, seconds: float
+    ) -> Answers: ...
 
 
 class LimitState(NamedTuple):
@@ -66,7 +73,7 @@ class LimitTable(NamedTuple):
 
 def solve_cautiously(
     statement: Statement,
-    dispatcher: Dispatcher,
+    dispatcher: TableSolver,
     contexts: Array,
     costs: Array,
     tunings: Array,
@@ -75,6 +82,7 @@ def solve_cautiously(
     seconds: float,
 ) -> tuple[Answers, Array | None]:
     """The answers, and their margins if any limit has one. Each table has one row, or one for each answer."""
+    inputs, costs = costs.shape[1], statement.padded(costs)
     if statement.cautious is None:
         return dispatcher.solve_table(costs, tunings, limits, solver, seconds), None
     count, found = max(len(contexts), len(costs)), list[Answers]()
@@ -90,9 +98,10 @@ def solve_cautiously(
             found[0].update(rows, answers)
         else:
             found.append(answers)
-        return answers.points()
+        return answers.points()[:, :inputs]
 
-    margins = statement.cautious.settle(solve, contexts.repeat(count // len(contexts), axis=0), tunings)
+    networks = tunings if statement.switching is None else None  # a perspective's are laid out otherwise
+    margins = statement.cautious.settle(solve, contexts.repeat(count // len(contexts), axis=0), networks)
     return found[0], margins
 
 

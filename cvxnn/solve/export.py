@@ -33,7 +33,7 @@ def column_name(index: int, name: str) -> str:
 
 def export(
     program: Program, instance: Instance, sign: int, names: Sequence[str], path: FilePath, mixed: bool = False
-) -> dict[str, str]:
+) -> list[str]:
     """Write the file that `path`'s ending asks for, and return the columns of the variables.
 
     The variables and the objective are in the user's units. They are tied to the standard form's columns `z`.
@@ -79,7 +79,7 @@ def export(
         entries.dim_, entries.start_ = half.shape[0], half.indptr
         entries.index_, entries.value_ = half.indices, half.data
     _write(model, path, suffix, _NEGATED * (sense != sign))
-    return dict(zip(names, columns, strict=True))
+    return columns
 
 
 def _write(model: highspy.HighsModel, path: FilePath, suffix: str, comment: bytes) -> None:

@@ -1,7 +1,7 @@
 """The problem that users build once and solve many times."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,51 +12,52 @@ from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath
 from cvxnn._core.limits import as_generator, check_time_limit
 from cvxnn._core.marks import refuse_marks
-from cvxnn._core.progress import progress_bar
 from cvxnn._core.result import Result
 from cvxnn._core.schedules import Bounds, Values
-from cvxnn._core.threads import Workers, one_blas_thread, spread
+from cvxnn._core.threads import Workers
 from cvxnn.advice import Advice, exploration
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import as_contexts
-from cvxnn.program.checker.kernel import OPTIMAL, UNBOUNDED
-from cvxnn.program.checker.verdict import TOLERANCE, as_tolerance
-from cvxnn.program.program import Program
+from cvxnn.program.checker.verdict import as_tolerance
 from cvxnn.solve.arguments import Limit, as_rows, as_weights, state
 from cvxnn.solve.caution import solve_cautiously
 from cvxnn.solve.certificate import Certificate
-from cvxnn.solve.messages import explain, outside_data, standing_notes
+from cvxnn.solve.ranges import Names, Switchable
 from cvxnn.solve.results import Results
-from cvxnn.solve.solvers.answers import Answer, Answers
-from cvxnn.solve.solvers.dispatch import Dispatcher
-from cvxnn.solve.statement import Statement
+from cvxnn.solve.route import MAX_BATCH, Route, Sharing
+from cvxnn.solve.statement import AUTO, Statement
 from cvxnn.solve.trade_off import TradeOff, trade_off
 
 TIME_LIMIT = 60.0
-MAX_BATCH = 2_000_000
-# A batch is cut into runs of at most this length whatever the workers, so that they change no answer.
-_RUN = 256
 
 
 class Problem:
-    """A model with its bounds and limits, prepared once and solved for many contexts and costs.
+    """Models with their bounds and limits, prepared once and solved for many contexts and costs.
 
         minimize:   objective·outputs(x, context) + linear_cost·x + x·quadratic_cost·x
         maximize:   objective·outputs(x, context) − linear_cost·x − x·quadratic_cost·x
 
     Args:
-        model: Gives the inputs x and the outputs.
+        model: Gives the inputs x and the outputs. Several models share inputs and context by name.
         bounds: `(lower, upper)`, each a number or one for each input; or `{name: (lower, upper)}`, where
             one number fixes an input. An end that is None or left out is the end of the data's range. Ends
-            may be infinite.
-        objective: For a model with several outputs: the name of one, or weights for them.
+            may be infinite, unless there is a global search. A category takes a level, or a list of them.
+        objective: Where there are several outputs: the name of one, or weights for them.
         limits: `Limit`s on outputs, on other models, or on sums of named columns.
         inequalities: `(G, h)` for `G x ≤ h`.
         equalities: `(E, f)` for `E x = f`.
         quadratic_cost: A number, one for each input, or a positive semidefinite matrix.
         within_data: Whether to stay inside the region of the training data. By default yes: bounds only
             narrow it.
-        tolerance: The largest gap that counts as optimal, relative to the objective's scale.
+        switchable: Inputs that are 0, or else within their bounds. A model whose only switchable input is 0
+            is off, unless its log shows it running so; its outputs are then 0. To say which models go off,
+            give `{input: output}`, with a list of outputs for several models and None for none.
+        integers: Inputs that take whole numbers.
+        continuous: Inputs to vary freely though `model.kinds` has them whole or switched; True for all.
+        method: "auto" runs a global search where there are discrete choices or free networks. "global" also
+            takes outputs that bend the wrong way. "convex" refuses all that needs a search.
+        tolerance: The largest gap that counts as optimal, relative to the objective's scale: by default
+            1e-8, and 1e-5 in a global search.
         time_limit: Seconds for each solve, or each row of a batch; 60 unless given.
 
     >>> absolute = ConvexModel.from_weights([[[1], [-1]], [[0]]], [[[1, 1]]], [[0, 0], [0]])
@@ -67,7 +68,7 @@ class Problem:
 
     def __init__(
         self,
-        model: ConvexModel,
+        model: ConvexModel | Sequence[ConvexModel],
         bounds: Bounds | None = None,
         *,
         objective: str | Values | None = None,
@@ -76,49 +77,71 @@ class Problem:
         equalities: tuple[Values, ArrayLike] | None = None,
         quadratic_cost: Values | None = None,
         within_data: bool | None = None,
-        tolerance: float = TOLERANCE,
+        switchable: Switchable = (),
+        integers: Names = (),
+        continuous: Names | bool = False,
+        method: str = AUTO,
+        tolerance: float | None = None,
         time_limit: float | None = None,
     ) -> None:
-        self.statement = state(
-            model, bounds, objective, limits, inequalities, equalities, quadratic_cost, within_data
+        given = model, bounds, objective, limits, inequalities, equalities, quadratic_cost, within_data
+        self.statement = statement = state(
+            *given, switchable=switchable, integers=integers, continuous=continuous, method=method
         )
-        self.model, self.tolerance = model, as_tolerance(tolerance)
+        columns = statement.columns
+        self.models, self.model = columns.models[: columns.count], columns.models[0]
+        self.input_names = columns.input_names
+        """The inputs of all `models`, in order of appearance."""
+        self.context_names = columns.context_names
+        """Their context columns, then any that only the limits' models need."""
         self.time_limit = check_time_limit(TIME_LIMIT if time_limit is None else time_limit)
-        self.context_names = self.statement.columns.context_names
-        """The model's context columns, then any that only the limits' models need."""
-        self._notes = standing_notes(self.statement)
-        self._may_leave_data = not self.statement.within_data and any(
-            other.region for other in self.statement.columns.models
-        )
-        self._no_cost = np.zeros((1, model.n_inputs))
+        self._tolerance = None if tolerance is None else as_tolerance(tolerance)
+        self._no_cost, self._routes = np.zeros((1, len(self.input_names))), dict[int, Route]()
+        self._may_leave_data = not statement.within_data and any(other.region for other in columns.models)
         self._latest: tuple[bytes | None, Array, Array] = None, self._no_cost, self._no_cost
-        self._programs: dict[int, Program] = {}
-        # A solve takes a dispatcher out and puts it back, so that no two threads hold the same.
-        self._idle: dict[int, list[Dispatcher]] = {1: [], -1: []}
-        bends = (self.statement.objective * model.bends).tolist()
-        if min(bends) >= 0 or max(bends) <= 0:
-            sign = 1 if min(bends) >= 0 else -1
-            self._idle[sign].append(Dispatcher(self._program(sign), self.tolerance))
+        # A solve takes a solver out and puts it back, so that no two threads hold the same.
+        self._idle: dict[int, list[Any]] = {1: [], -1: []}
+        signs = [sign for sign in (1, -1) if statement.allows(sign)]
+        self.tolerance = as_tolerance(tolerance)
+        for sign in sorted(signs, key=statement.needs_tree)[:1]:
+            self.tolerance = self._route(sign).tolerance
+            self._idle[sign].append(self._route(sign).solver())
             self._idle[sign][0].prepare()
 
     def minimize(
-        self, context: Values | None = None, linear_cost: Values | None = None, solver: str = "auto"
+        self,
+        context: Values | None = None,
+        linear_cost: Values | None = None,
+        solver: str = "auto",
+        *,
+        threads: int | None = None,
+        executor: Workers | None = None,
+        progress: bool | None = None,
     ) -> Result:
         """The least value and where it is, with a checked bound. Each solve starts from the one before.
 
         Args:
-            context: A value for each of `context_names`, in order or by name.
+            context: A value for each of `context_names`, in order or by name. A category is given as text.
             linear_cost: A price for each input, in order or by name.
             solver: "native" for the package's own methods; a cvxpy name such as "HIGHS"; or "auto", which
                 takes the faster and turns to a general solver if the answer fails its check.
+            threads, executor, progress: For a long global search, as for a batch. Ctrl-C ends one with the
+                best point so far.
         """
-        return self._solve_one(1, context, linear_cost, solver)
+        return self._solve_one(1, context, linear_cost, solver, (threads, executor, progress))
 
     def maximize(
-        self, context: Values | None = None, linear_cost: Values | None = None, solver: str = "auto"
+        self,
+        context: Values | None = None,
+        linear_cost: Values | None = None,
+        solver: str = "auto",
+        *,
+        threads: int | None = None,
+        executor: Workers | None = None,
+        progress: bool | None = None,
     ) -> Result:
-        """As `minimize`, for the greatest value of a concave model less the costs."""
-        return self._solve_one(-1, context, linear_cost, solver)
+        """As `minimize`, for the greatest value of the outputs less the costs."""
+        return self._solve_one(-1, context, linear_cost, solver, (threads, executor, progress))
 
     def minimize_batch(
         self,
@@ -167,7 +190,7 @@ class Problem:
 
         By default it maximises a concave objective, and otherwise minimises.
         """
-        rows = len(as_rows(current, "current", self.model.input_names))
+        rows = len(as_rows(current, "current", self.input_names, self.statement.columns.categories))
         contexts, costs = self._read(context, linear_cost)
         costs = costs.repeat(rows, axis=0) if len(contexts) == len(costs) == 1 else costs
         results = self._solve_rows(self._sign(maximize), contexts, costs, solver, threads, executor, progress)
@@ -185,8 +208,8 @@ class Problem:
         """Settings to try next, so that a new fit reaches nearer the plant's optimum: `rows` of them for each
         row of context. They keep to the bounds, and to the limits with their confidence, but may leave the
         data's region by a little. A row is NaN where nothing safe is known."""
-        random, region = as_generator(seed), self.model.region
-        if region is None or self.model.uncertainty is None:
+        random = as_generator(seed)
+        if not all(model.region and model.uncertainty for model in self.models):
             raise InputError(
                 "Safe trials need a model that knows its uncertainty. Fit it again, with the defaults."
             )
@@ -197,7 +220,7 @@ class Problem:
             table.repeat(rows * count if len(table) == 1 else rows, axis=0) for table in (contexts, costs)
         )
         results = self._solve_rows(self._sign(maximize), contexts, costs)
-        return exploration.explore(results.decision, results.points, region, random)
+        return exploration.explore(results.decision, results.points, random)
 
     def trade_off(
         self,
@@ -225,8 +248,10 @@ class Problem:
 
     def _sign(self, maximize: bool | None) -> int:
         if maximize is None:
-            shapes = self.statement.objective * np.where(np.array(self.model.curvature) == "convex", 1, -1)
-            maximize = bool(shapes.any() and shapes.max() <= 0)
+            weights = self.statement.objective
+            words = np.array([word for model in self.models for word in model.curvature])
+            concave = np.where(weights > 0, words == "concave", words == "convex")
+            maximize = bool(weights.any() and concave[weights != 0].all())
         return -1 if maximize else 1
 
     def export(
@@ -243,30 +268,36 @@ class Problem:
         sign, (contexts, costs) = -1 if maximize else 1, self._read(context, linear_cost)
         if len(contexts) != 1 or len(costs) != 1:
             raise InputError("A file holds one problem. Give one row of context and one of linear_cost.")
-        program, margins = self._program(sign), None
+        route, switching, margins = self._route(sign), self.statement.switching, None
         if self.statement.cautious:  # they depend on the answer
             margins = self._solve_one(sign, context, linear_cost, "auto").certificate.margins
         nothing = np.zeros(0)
         instance = Certificate(
             self.statement, sign, contexts[0], costs[0], nothing, nothing, margins=margins
-        ).instance(program)
-        return export(program, instance, sign, self.model.input_names, path)
+        ).instance(route.program)
+        names = self.input_names if switching is None else switching.names
+        columns = export(route.program, instance, sign, names, path, route.searches)
+        return dict(zip(self.input_names, columns, strict=False))
 
     def _read(self, context: Values | None, cost: Values | None) -> tuple[Array, Array]:
-        names = self.context_names
-        contexts = (
-            as_rows(context, "context", names)
-            if names and context is not None
-            else as_contexts(context, names)
-        )
+        names, categories = self.context_names, self.statement.columns.categories
+        if names and context is not None:
+            contexts = as_rows(context, "context", names, categories)
+        else:
+            contexts = as_contexts(context, names, categories)
         if names and self._may_leave_data:  # inside the data's region, a mark has no solution
             refuse_marks(contexts, names, "Row {} of context".format, self.statement.columns.context_ranges)
-        return contexts, self._no_cost if cost is None else as_weights(
-            cost, "linear_cost", self.model.input_names
-        )
+        return contexts, self._no_cost if cost is None else as_weights(cost, "linear_cost", self.input_names)
 
-    def _solve_one(self, sign: int, context: Values | None, cost: Values | None, solver: str) -> Result:
-        program, (contexts, costs) = self._program(sign), self._read(context, cost)
+    def _solve_one(
+        self,
+        sign: int,
+        context: Values | None,
+        cost: Values | None,
+        solver: str,
+        workers: Sharing = (None, None, None),
+    ) -> Result:
+        route, (contexts, costs) = self._route(sign), self._read(context, cost)
         if len(contexts) != 1 or len(costs) != 1:
             raise InputError(
                 f"Got {len(contexts)} rows of context and {len(costs)} of linear_cost. Give one of each, or "
@@ -276,14 +307,16 @@ class Problem:
         if key != latest[0]:
             self._latest = latest = key, self.statement.tunings(contexts), self.statement.limits(contexts)
         try:
-            dispatcher = self._idle[sign].pop()
+            method = self._idle[sign].pop()
         except IndexError:
-            dispatcher = Dispatcher(program, self.tolerance)
+            method = route.solver()
+        if route.searches:
+            method.begin(*workers)
         answers, margins = solve_cautiously(
-            self.statement, dispatcher, contexts, costs, latest[1], latest[2], solver, self.time_limit
+            self.statement, method, contexts, costs, latest[1], latest[2], solver, self.time_limit
         )
-        self._idle[sign].append(dispatcher)
-        return self._result(sign, contexts[0], costs[0], answers[0], None if margins is None else margins[0])
+        self._idle[sign].append(method)
+        return route.result(contexts[0], costs[0], answers[0], None if margins is None else margins[0])
 
     def _solve_rows(
         self,
@@ -297,89 +330,46 @@ class Problem:
         statement: Statement | None = None,
     ) -> Results:
         """`statement` may differ from the problem's own in its sides."""
-        program, statement = self._program(sign), statement or self.statement
-        count = len(costs) if len(contexts) == 1 else len(contexts)
-        if len(costs) not in (1, count):
-            raise InputError(
-                f"context has {count} rows but linear_cost has {len(costs)}. Give one, or as many."
-            )
-        if count > MAX_BATCH:
-            raise InputError(f"The batch has {count:,} rows; the limit is {MAX_BATCH:,}. Solve it in parts.")
-        length = min(_RUN, -(-count // 8)) or 1
-        runs = [
-            [table if len(table) == 1 else table[start : start + length] for table in (contexts, costs)]
-            for start in range(0, count, length)
-        ]
-        solved = []
-        task = partial(_solve_run, statement, program, self.tolerance, self.time_limit, solver)
-        with progress_bar("Solving", count, progress, "row") as bar, one_blas_thread:
-            for run in spread(task, runs, executor, threads):
-                solved.append(run)
-                bar.update(len(run[0]))
-        return Results(statement, sign, contexts, costs, solved, partial(self._result, sign))
+        route = self._route(sign) if statement is None else replace(self._route(sign), statement=statement)
+        return route.solve_rows(contexts, costs, solver, self.time_limit, (threads, executor, progress))
 
-    def _program(self, sign: int) -> Program:
-        if sign not in self._programs:
-            self._programs[sign] = self.statement.program(sign)
-        return self._programs[sign]
-
-    def _result(
-        self, sign: int, context: Array, cost: Array, answer: Answer, margins: Array | None
-    ) -> Result:
-        (start, node_duals, row_duals, ray), point, notes = answer.proof, answer.point, self._notes
-        endless = (start, ray) if answer.status == UNBOUNDED else (None, None)
-        certificate = Certificate(
-            self.statement, sign, context, cost, node_duals, row_duals, *endless, margins
-        )
-        message = "" if answer.status == OPTIMAL else explain(self._programs[sign], certificate, answer)
-        if self._may_leave_data and point is not None:
-            notes += outside_data(self.statement, point, context)
-        figures, names = (sign * answer.value + 0.0, sign * answer.bound + 0.0), self.model.input_names
-        return Result(
-            answer.shown_status,
-            point,
-            *figures,
-            answer.solver,
-            names,
-            message,
-            notes,
-            certificate,
-            answer.iterations,
-        )
-
-
-def _solve_run(
-    statement: Statement, program: Program, tolerance: float, seconds: float, solver: str, run: list[Array]
-) -> tuple[Answers, Array | None]:
-    """Part of a batch, from a cold start."""
-    contexts, costs = run
-    tables = statement.tunings(contexts), statement.limits(contexts)
-    return solve_cautiously(
-        statement, Dispatcher(program, tolerance), contexts, costs, *tables, solver, seconds
-    )
+    def _route(self, sign: int) -> Route:
+        if sign not in self._routes:
+            self._routes[sign] = Route.of(self.statement, sign, self._tolerance)
+        return self._routes[sign]
 
 
 def minimize(
-    model: ConvexModel,
+    model: ConvexModel | Sequence[ConvexModel],
     bounds: Bounds | None = None,
     *,
     context: Values | None = None,
     linear_cost: Values | None = None,
     solver: str = "auto",
+    threads: int | None = None,
+    executor: Workers | None = None,
+    progress: bool | None = None,
     **options: Any,
 ) -> Result:
-    """Minimise a convex model once. The arguments are those of `Problem` and `Problem.minimize`."""
-    return Problem(model, bounds, **options).minimize(context, linear_cost, solver)
+    """Minimise once. The arguments are those of `Problem` and `Problem.minimize`."""
+    return Problem(model, bounds, **options).minimize(
+        context, linear_cost, solver, threads=threads, executor=executor, progress=progress
+    )
 
 
 def maximize(
-    model: ConvexModel,
+    model: ConvexModel | Sequence[ConvexModel],
     bounds: Bounds | None = None,
     *,
     context: Values | None = None,
     linear_cost: Values | None = None,
     solver: str = "auto",
+    threads: int | None = None,
+    executor: Workers | None = None,
+    progress: bool | None = None,
     **options: Any,
 ) -> Result:
-    """Maximise a concave model, less the costs. The arguments are those of `minimize`."""
-    return Problem(model, bounds, **options).maximize(context, linear_cost, solver)
+    """Maximise once, less the costs. The arguments are those of `minimize`."""
+    return Problem(model, bounds, **options).maximize(
+        context, linear_cost, solver, threads=threads, executor=executor, progress=progress
+    )

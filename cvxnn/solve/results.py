@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array, Columns
 from cvxnn._core.errors import InputError
@@ -60,7 +61,8 @@ class Results(Sequence[Result]):
 
     @cached_property
     def _summary(self) -> Array:
-        return np.vstack([np.zeros((0, 3 + self._costs.shape[1])), *(run.summary() for run in self._runs)])
+        width = 3 + self._costs.shape[1]
+        return np.vstack([np.zeros((0, width)), *(run.summary()[:, :width] for run in self._runs)])
 
     @property
     def statuses(self) -> list[Status]:
@@ -72,6 +74,11 @@ class Results(Sequence[Result]):
     def points(self) -> Array:
         """The solutions, shape (rows, inputs). NaN where there is none."""
         return self._summary[:, 3:].copy()
+
+    @property
+    def settings(self) -> dict[str, NDArray[Any]]:
+        """`points` as named columns, with each category as text."""
+        return self._statement.columns.by_name(self.points, self._statement.columns.input_names)
 
     @property
     def values(self) -> Array:
@@ -122,12 +129,13 @@ class Results(Sequence[Result]):
             statement.user_limits,
             self._contexts,
             self._costs,
+            statement.domains,
         )
 
     def advise(self, current: Columns, *, rows: Indices | slice = slice(None)) -> Advice:
         """Compare the optima of some `rows` with the `current` settings: one row of them, or one for each."""
         columns, optima = self._statement.columns, self.points[rows]
-        settings = as_rows(current, "current", columns.input_names)
+        settings = as_rows(current, "current", columns.input_names, columns.categories)
         if len(settings) not in (1, len(optima)):
             raise InputError(
                 f"current has {len(settings):,} rows, but context has {len(optima):,}. Give one, or as many."

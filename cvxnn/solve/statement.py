@@ -6,17 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, Mask
+from cvxnn._core.arrays import Array, Mask, as_choice, list_names
 from cvxnn._core.errors import InputError, NotConvexError
 from cvxnn.advice.margins import PlantLimits
 from cvxnn.model import ContextPath
 from cvxnn.model.columns import ProblemColumns
+from cvxnn.model.domains import Domains
 from cvxnn.program.builder import ProgramBuilder
+from cvxnn.program.fractions import as_fractions, exact_path, exact_tuning
 from cvxnn.program.program import Indices, Program
 from cvxnn.program.terms import Cost, Limits, QuadraticForm, Term
+from cvxnn.solve.switching import Switching
 
 MAX_INPUTS = 2048
 MAX_MAGNITUDE = 1e100
+METHODS = AUTO, CONVEX, GLOBAL = "auto", "convex", "global"
 
 
 class Rule(NamedTuple):
@@ -37,12 +41,15 @@ class _Layout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """Optimise `objective · outputs` of the first model, less or plus the costs of the inputs x, subject to
+    """Optimise `objective · outputs` of its own models, less or plus the costs of the inputs x, subject to
     `lower ≤ x ≤ upper`, `terms · columns ≤ sides` and, with `within_data`, each model's data region.
 
     Attributes:
         confidences: With which each limit is to hold on the plant; 0 for a limit on the bare model.
         bounds: The user's own lower and upper ends, NaN where open. The box is what the data leaves of them.
+        domains: The whole numbers and the switchable inputs, if there are any.
+        method: What becomes of an output that bends the wrong way: only "global" takes it. "convex" also
+            refuses free networks and discrete inputs.
     """
 
     columns: ProblemColumns
@@ -55,13 +62,16 @@ class Statement:
     within_data: bool
     confidences: Array | None = None
     bounds: Array | None = None
+    domains: Domains | None = None
+    method: str = AUTO
 
     def __post_init__(self) -> None:
-        model, d = self.columns.models[0], self.columns.models[0].n_inputs
+        columns, d = self.columns, len(self.columns.input_names)
         arrays = self.lower, self.upper, self.objective, self.quadratic, self.terms, self.sides
-        shapes = [(d,), (d,), (model.n_outputs,), (d, d), (self.sides.size, len(self.columns.names))]
+        shapes = [(d,), (d,), (len(columns.output_names),), (d, d), (self.sides.size, len(columns.names))]
         if [array.shape for array in arrays] != [*shapes, (self.sides.size,)]:
             raise InputError("The bounds, objective and limits do not fit the model.")
+        as_choice(self.method, "method", METHODS)
         ends = self.lower[self.lower != -np.inf], self.upper[self.upper != np.inf]
         if not all((abs(array) <= MAX_MAGNITUDE).all() for array in (*ends, *arrays[2:])):
             raise InputError(
@@ -70,19 +80,49 @@ class Statement:
             )
         for i in np.flatnonzero(self.lower > self.upper):
             raise InputError(
-                f"The bounds of {model.input_names[i]!r} cross: the lower, {self.lower[i]:g}, is above the "
+                f"The bounds of {columns.input_names[i]!r} cross: the lower, {self.lower[i]:g}, is above the "
                 f"upper, {self.upper[i]:g}. Give bounds as (lower, upper)."
             )
-        bends = np.concatenate([model.bends for model in self.columns.models])
-        for row, output in np.argwhere(self.terms[:, self.columns.outputs] * bends < 0):
-            shape, side, other = (
-                ("convex", "an upper", "concave") if bends[output] > 0 else ("concave", "a lower", "convex")
-            )
+        for row, output in np.argwhere(self._wrong_limits) if self.method != GLOBAL else ():
+            shape, other = _shapes(columns.bends[output])
             raise NotConvexError(
-                f"The limit {self.columns.describe(self.terms[row], self.sides[row])} is not convex: "
-                f"{self.columns.names[d + output]!r} is {shape}, and a {shape} output can only have {side} "
-                f"limit. Drop this limit, or fit that output as {other}."
+                f"The limit {columns.describe(self.terms[row], self.sides[row])} is not convex: "
+                f"{columns.names[d + output]!r} is {shape}, and a {shape} output can only have "
+                f"{'an upper' if shape == 'convex' else 'a lower'} limit. Drop this limit, or fit that "
+                "output "
+                f"as {other}.{self._try_global}"
             )
+
+    @property
+    def _wrong_limits(self) -> Mask:
+        return self.terms[:, self.columns.outputs] * self.columns.bends < 0
+
+    def _wrong_outputs(self, sign: int) -> Mask:
+        return sign * self.objective * self.columns.bends[: len(self.objective)] < 0
+
+    @property
+    def _try_global(self) -> str:
+        return ' Or search for the global optimum, with method="global" (--method global).' * (
+            self.method == AUTO
+        )
+
+    @cached_property
+    def switching(self) -> Switching | None:
+        """The variables and rows of the discrete choices, if any are left open."""
+        return self.domains and Switching.of(self.columns, self.domains, self.within_data)
+
+    def is_convex(self, sign: int) -> bool:
+        """Whether the networks, as they are weighed and limited, keep to the sign rules."""
+        free = np.isnan(self.columns.bends).any()
+        return not (free or self._wrong_limits.any() or self._wrong_outputs(sign).any())
+
+    def needs_tree(self, sign: int) -> bool:
+        """Whether it takes branch and bound to minimise (`sign` 1) or maximise (−1)."""
+        return self.switching is not None or not self.is_convex(sign)
+
+    def allows(self, sign: int) -> bool:
+        """Whether the objective may be minimised (`sign` 1) or maximised (−1)."""
+        return self.method == GLOBAL or not self._wrong_outputs(sign).any()
 
     @cached_property
     def user_limits(self) -> PlantLimits:
@@ -115,8 +155,9 @@ class Statement:
         columns, terms, sides = self.columns, [self.terms], [self.sides]
         labels: list[str | None] = [None] * len(self.sides)
         rules = []
-        for model, inputs, context in zip(columns.models, columns.inputs_of, columns.context_of, strict=True):
-            if not self.within_data or model.region is None:
+        parts = zip(columns.models, columns.inputs_of, columns.context_of, columns.switches, strict=True)
+        for model, inputs, context, switch in parts:
+            if not self.within_data or model.region is None or switch is not None:
                 continue
             (normals, ends), moves = model.region.halfspaces, model.region.rule_normals
             placed = np.zeros((len(ends), len(columns.names)))
@@ -147,7 +188,8 @@ class Statement:
 
     @property
     def rows(self) -> tuple[Array, Array, list[str | None]]:
-        """All rows, the linear ones first: terms, sides, and a label where the terms would not do."""
+        """All rows but those of `switching`, the linear ones first: terms, sides, and a label where the terms
+        would not do."""
         return self._layout[:3]
 
     @property
@@ -170,6 +212,10 @@ class Statement:
 
     def limits(self, contexts: Array) -> Array:
         """The program's limits for rows of context; one shared row where there is nothing to shift."""
+        limits = self._row_limits(contexts)
+        return limits if self.switching is None else self.switching.extend_limits(limits, contexts)
+
+    def _row_limits(self, contexts: Array) -> Array:
         sides, shifts = self._limit_map
         limits = sides + contexts.dot(shifts) if shifts.size > len(shifts) else sides
         for path, own, normals in self._layout.rules:
@@ -184,6 +230,8 @@ class Statement:
 
     def tunings(self, contexts: Array) -> Array:
         """The program's tunings for rows of context."""
+        if self.switching is not None:
+            return self.switching.tunings(contexts)
         models = self.columns.models
         if len(models) == 1:
             return models[0].tuning(contexts[0])[None] if len(contexts) == 1 else models[0].tuning(contexts)
@@ -192,6 +240,23 @@ class Statement:
         ]
         return np.hstack([np.broadcast_to(part, (len(contexts), part.shape[-1])) for part in parts])
 
+    def exact_numbers(self, context: Array) -> tuple[Array, Array]:
+        """One row each of `tunings` and `limits`, in fractions."""
+        exact, columns, (terms, sides, _) = as_fractions(context), self.columns, self.rows
+        sides = as_fractions(sides) - as_fractions(terms[:, columns.outputs.stop :]).dot(exact)
+        for path, own, normals in self.rules:
+            sides += as_fractions(normals).dot(exact_path(path)(exact[own]))
+        limits, switching = np.concatenate(([0], sides))[None], self.switching
+        if switching is not None:
+            limits = as_fractions(switching.extend_limits(limits, context[None]))
+            return switching.tunings(exact[None], exact=True), limits
+        parts = zip(columns.models, columns.context_of, strict=True)
+        return np.concatenate([exact_tuning(model, exact[own]) for model, own in parts])[None], limits
+
+    def padded(self, costs: Array) -> Array:
+        """Prices on the inputs as prices on all of the program's variables."""
+        return costs if self.switching is None else self.switching.padded(costs)
+
     def evaluate(
         self, sign: int, points: Array, contexts: Array, cost: Array, margins: Array | None = None
     ) -> tuple[Array, Mask]:
@@ -199,35 +264,62 @@ class Statement:
         table, stop, limits = (
             self.columns.table(points, contexts),
             self.columns.outputs.stop,
-            self.limits(contexts),
+            self._row_limits(contexts),
         )
         limits = limits if margins is None else self.tightened(limits, np.tile(margins, (len(limits), 1)))
         excess = table[:, :stop] @ self.rows[0][:, :stop].T - limits[:, 1:]
         costs = points @ cost + ((points @ self.quadratic) * points).sum(axis=1)
         value = table[:, len(cost) : len(cost) + len(self.objective)] @ self.objective + sign * costs
-        return value, np.all(excess <= 1e-8 * abs(table) @ abs(self.rows[0]).T, axis=1)
+        allowed = np.all(excess <= 1e-8 * abs(table) @ abs(self.rows[0]).T, axis=1)
+        return value, allowed if self.switching is None else allowed & self.switching.allows(points, contexts)
 
     def program(self, sign: int) -> Program:
         """The program that minimises (`sign` 1) or maximises (−1) the objective."""
-        columns, model = self.columns, self.columns.models[0]
-        for output in np.flatnonzero(sign * self.objective * model.bends < 0):
-            shape, other = ("convex", "concave") if model.bends[output] > 0 else ("concave", "convex")
-            asked, allowed = ("maximise", "minimise") if shape == "convex" else ("minimise", "maximise")
-            raise NotConvexError(
-                f"Cannot {asked} {model.output_names[output]!r} exactly: it is {shape}, and a convex program "
-                f"can only {allowed} a {shape} function. Either {allowed} it, or fit it again with "
-                f"curvature {other!r}."
-            )
-        builder, weights = ProgramBuilder(), self.rows[0][:, : columns.outputs.stop]
-        x = builder.add_variables("inputs", self.lower, self.upper)
-        outputs = [
-            builder.add_network(k, *pair)
-            for k, pair in enumerate(zip(columns.models, columns.inputs_of, strict=True))
-        ]
+        self._require_solvable(sign)
+        columns, builder = self.columns, ProgramBuilder()
+        x = np.arange(len(self.lower))
+        if self.switching is None:
+            builder.add_variables("inputs", self.lower, self.upper)
+            pairs = zip(columns.models, columns.inputs_of, strict=True)
+            outputs = [builder.add_network(k, *pair) for k, pair in enumerate(pairs)]
+        else:
+            outputs = self.switching.add_networks(builder)
         nodes, objective = np.concatenate((x, *outputs)), np.zeros((1, columns.outputs.stop))
         objective[0, len(x) : len(x) + len(self.objective)] = sign * self.objective
         # Messages spell the rows out from `rows`, and only when they are needed.
+        weights = self.rows[0][:, : columns.outputs.stop]
         terms: list[Term] = [Cost(objective), Limits(weights, [""] * len(weights))]
         for term in terms + ([QuadraticForm(self.quadratic)] if self.quadratic.any() else []):
             term.emit(builder, nodes)
+        if self.switching is not None:
+            self.switching.add_rows(builder)
         return builder.build()
+
+    def _require_solvable(self, sign: int) -> None:
+        columns = self.columns
+        for output in np.flatnonzero(self._wrong_outputs(sign)) if self.method != GLOBAL else ():
+            shape, other = _shapes(columns.bends[output])
+            asked, allowed = ("maximise", "minimise") if shape == "convex" else ("minimise", "maximise")
+            raise NotConvexError(
+                f"Cannot {asked} {columns.output_names[output]!r} exactly: it is {shape}, and a convex "
+                "program "
+                f"can only {allowed} a {shape} function. Either {allowed} it, or fit it again with "
+                f"curvature {other!r}.{self._try_global}"
+            )
+        if not self.needs_tree(sign):
+            return
+        cause = "it has discrete choices" if self.switching else "it is not convex"
+        if self.method == CONVEX:
+            raise NotConvexError(
+                f"The convex solvers cannot take this problem: {cause}. Give it to cvxnn.Problem with the "
+                "default method, or use convex models of continuous inputs."
+            )
+        if endless := [columns.names[i] for i in np.flatnonzero(np.isinf(self.upper - self.lower))]:
+            raise InputError(
+                f"This problem needs a global search, since {cause}, and that needs finite bounds. Give them "
+                f"for {list_names(endless)}."
+            )
+
+
+def _shapes(bend: float) -> tuple[str, str]:
+    return ("convex", "concave") if bend > 0 else ("concave", "convex")

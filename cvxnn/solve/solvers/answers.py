@@ -49,7 +49,10 @@ class Answer(NamedTuple):
                 if self.status == FEASIBLE
                 else "before a feasible point was found"
             )
-            return f"The time limit came {found}. Allow more time, or make the problem smaller."
+            cause = (
+                "The time limit came" if self.tree is None else f"{self.trouble} The search ended".lstrip()
+            )
+            return f"{cause} {found}. Allow more time, or make the problem smaller."
         if self.status == FEASIBLE:
             cause = "The point is feasible, but its gap is above the tolerance."
         else:

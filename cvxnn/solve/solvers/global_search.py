@@ -1,0 +1,92 @@
+"""Branch and bound as `Problem` uses it: for tables of instances, from the last point or a general
+solver's."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cvxnn._core.arrays import Array
+from cvxnn._core.threads import Workers, thread_count
+from cvxnn.program.checker.tree import check_tree
+from cvxnn.program.program import Instance, Program
+from cvxnn.solve.solvers.answers import Answer, Answers
+from cvxnn.solve.solvers.branch_bound.solver import BranchBound
+from cvxnn.solve.solvers.interface import NATIVE, Deadline
+
+_GENERAL_SHARE = 0.5  # of the time limit, for a general solver; the proof needs the rest
+_AFTER_CTRL_C, _AFTER_LIMIT = 0.5, 0.1  # seconds, and a share of the limit
+
+
+class GlobalSearch:
+    """The counterpart of a `Dispatcher` for a program that needs a tree. One thread at a time.
+
+    Args:
+        tidy: Takes a solver's rounding out of a point.
+    """
+
+    def __init__(self, program: Program, tolerance: float, tidy: Callable[[Array], Array] | None) -> None:
+        self.program, self.tolerance, self._tidy = program, tolerance, tidy
+        self._options: dict[str, Any] = {}
+        self._start: Array | None = None
+        self._hurry = np.inf
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process prepares its own search."""
+        return {name: value for name, value in vars(self).items() if name != "_search"} | {"_options": {}}
+
+    @cached_property
+    def _search(self) -> BranchBound:
+        return BranchBound(self.program, self.tolerance)
+
+    def prepare(self) -> BranchBound:
+        """Set the search up now, so that the first solve need not."""
+        return self._search
+
+    def begin(self, threads: int | None, executor: Workers, progress: bool | None) -> None:
+        """What follows is one solve of the user's, which may share its work out and which Ctrl-C may end.
+        Its margins may take several searches; once one is cut short, the others are brief."""
+        self._options = {"threads": thread_count(threads), "executor": executor, "progress": progress}
+        self._hurry = np.inf
+
+    def solve_table(
+        self, costs: Array, tunings: Array, limits: Array, solver: str, seconds: float
+    ) -> Answers:
+        """Solve instances with no targets in turn, each within `seconds`. A table of one row serves all."""
+        tables, targets = (costs, tunings, limits), np.zeros(len(self.program.curvatures))
+        answers = Answers(self.program, max(map(len, tables)))
+        for k in range(len(answers)):
+            instance = Instance(
+                costs[k % len(costs)], tunings[k % len(tunings)], limits[k % len(limits)], targets
+            )
+            answers[k] = answer = self._solve(instance, solver, Deadline(min(seconds, self._hurry)))
+            if self._search.interrupted and not self._options:
+                raise KeyboardInterrupt
+            if answer.late and self._options:
+                self._hurry = min(
+                    self._hurry, _AFTER_CTRL_C if self._search.interrupted else _AFTER_LIMIT * seconds
+                )
+        return answers
+
+    def _solve(self, instance: Instance, solver: str, deadline: Deadline) -> Answer:
+        start, name = self._start, None
+        if solver not in ("auto", NATIVE):
+            from cvxnn.solve.solvers.external.start import general_start
+
+            share = Deadline(_GENERAL_SHARE * deadline.left())
+            start, _ = general_start(self.program, instance, solver, self.tolerance, share)
+            name = None if start is None else "HIGHS" if solver == "cvxpy" else solver.upper()
+        answer = self._search.solve(instance, deadline, start=start, **self._options)
+        if answer.point is not None:
+            self._start = answer.point
+            answer = self._tidied(instance, answer, answer.point)
+        return answer._replace(solver=f"{name}, then {answer.solver}") if name else answer
+
+    def _tidied(self, instance: Instance, answer: Answer, found: Array) -> Answer:
+        if self._tidy is None or answer.tree is None or ((point := self._tidy(found)) == found).all():
+            return answer
+        status, value, bound, _ = check_tree(self.program, instance, point, answer.tree, self.tolerance)
+        return answer._replace(
+            status=status, value=value, bound=bound, proof=answer.proof._replace(point=point)
+        )

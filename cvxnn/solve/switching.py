@@ -1,0 +1,290 @@
+"""Discrete choices as integer variables and linear rows.
+
+    A category's 0/1 columns:          Σ x = 1
+    A switchable input x, with z:      low·z ≤ x ≤ high·z,   z is 0 or 1
+
+A machine that goes off with x is the perspective `z f(w / z)` of its network, whose relaxation is the convex
+hull of "off" and "running" (Günlük and Linderoth, Mathematical Programming 124, 2010). Its inputs w are x,
+and for each other input u, which lies from `lower` to `upper`, a copy `w = u·z`:
+
+    low·z ≤ w ≤ high·z,      lower·(1 − z) ≤ u − w ≤ upper·(1 − z)
+
+Its region `normals·w ≤ sides(context)` becomes `normals·w ≤ sides(context)·z`. A context that the region
+leaves out altogether gives `z ≤ 0`.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cvxnn._core.arrays import Array, Mask
+from cvxnn.model import ContextPath, Region
+from cvxnn.model.columns import ProblemColumns
+from cvxnn.model.domains import Domains
+from cvxnn.program.builder import ProgramBuilder
+from cvxnn.program.fractions import as_fractions, exact_path, exact_tuning
+from cvxnn.program.program import Indices
+
+_EDGE = 1e-9  # of a region's width: how far past it a context may lie by rounding
+_IDLING = 1e-12  # of its range: the input of a machine that runs with no load, since 0 means off
+
+
+class _MovingSides(NamedTuple):
+    """Rows of a machine's region: `normals·w ≤ (sides − shifts·context + moves·rule(context))·z`."""
+
+    normals: Array
+    sides: Array
+    shifts: Array
+    moves: Array
+    rule: ContextPath | None
+
+    def at(self, contexts: Array, exact: bool = False) -> Array:
+        """The factors of z, for rows of the machine's own context."""
+        sides, shifts, moves = map(as_fractions, self[1:4]) if exact else self[1:4]
+        sides = sides - contexts.dot(shifts.T)
+        if self.rule is None:
+            return sides
+        return sides + (exact_path(self.rule) if exact else self.rule)(contexts).dot(moves.T)
+
+
+class Switching:
+    """The program's variables are the inputs, then a z for each switch that is not 0/1 itself, then the
+    copies.
+
+    Attributes:
+        names: Of all those variables.
+    """
+
+    @classmethod
+    def of(cls, columns: ProblemColumns, domains: Domains, within_data: bool) -> Self | None:
+        """None if no choice is left open."""
+        switching = cls(columns, domains, within_data)
+        return switching if switching._whole.any() or switching._switch_of else None
+
+    def __init__(self, columns: ProblemColumns, domains: Domains, within_data: bool) -> None:
+        self._columns, self._domains, self._within_data = columns, domains, within_data
+        self._box, self.names = domains.box.T.tolist(), list(columns.input_names)
+        self._rows: list[tuple[dict[int, float], float]] = []
+        self._switch_of: dict[int, int] = {}
+        self._copy_of: dict[tuple[int, int], int] = {}
+        self._moving: dict[int, _MovingSides] = {}
+        self._contexts: dict[int, tuple[Array, Array]] = {}
+        self._usual, self._places = np.zeros(0), list[tuple[Indices, Indices]]()
+
+        whole = (domains.integers & (domains.box[0] < domains.box[1])).tolist()
+        for i in np.flatnonzero(domains.switchable).tolist():
+            whole += [True] * self._add_switch(i)
+            whole[i] |= self._switch_of.get(i) == i
+        for places in columns.choices.values():
+            if any(whole[i] for i in places):
+                self._rows += [(dict.fromkeys(places.tolist(), sign), sign) for sign in (1.0, -1.0)]
+        for k, switch in enumerate(columns.switches):
+            if switch is not None:
+                self._add_machine(k, switch)
+        self._whole = np.pad(np.array(whole, bool), (0, len(self._box) - len(whole)))
+        self._sides = np.array([side for _, side in self._rows] + [0.0] * self._moving_count)
+
+        self._switched, self._switches = _pairs(self._switch_of)
+        self._copied = (
+            np.array([(j, self._switch_of[i]) for i, j in self._copy_of], np.int64).reshape(-1, 2).T
+        )
+        self._idling = (
+            _IDLING
+            * domains.running[abs(domains.running).argmax(axis=0), np.arange(len(columns.input_names))]
+        )
+        self._machines = list(self._contexts)
+        normals = [np.zeros((0, len(columns.context_names))), *(own for own, _ in self._contexts.values())]
+        self._context_normals = np.ascontiguousarray(np.vstack(normals).T)
+        self._context_sides = np.concatenate([np.zeros(0), *(sides for _, sides in self._contexts.values())])
+        self._context_owners = np.eye(len(self._machines)).repeat([*map(len, normals[1:])], axis=0)
+
+    @property
+    def _moving_count(self) -> int:
+        return sum(len(own.sides) for own in self._moving.values())
+
+    def _add_variable(self, name: str, low: float, high: float) -> int:
+        self._box.append([low, high])
+        self.names.append(name)
+        return len(self._box) - 1
+
+    def _add_switch(self, i: int) -> bool:
+        """Give a switchable input its z, if it needs one. Returns whether that is a new variable."""
+        (low, high), whole = self._domains.running[:, i].tolist(), self._domains.integers[i]
+        if i not in self._columns.switches and low <= whole and high >= -1 * whole:
+            return False  # there is no gap between zero and its range
+        if low == high == 1:
+            self._switch_of[i] = i
+            return False
+        z = self._switch_of[i] = self._add_variable(f"on {self.names[i]}", 0.0, float(bool(low or high)))
+        self._add_range(i, z, low, high)
+        return True
+
+    def _add_range(self, variable: int, z: int, low: float, high: float) -> None:
+        """`low·z ≤ variable ≤ high·z`, where the box does not see to it."""
+        self._rows += [({variable: sign, z: -sign * end}, 0.0) for sign, end in ((-1, low), (1, high)) if end]
+
+    def _add_machine(self, k: int, i: int) -> None:
+        columns, z = self._columns, self._switch_of[i]
+        inputs, region = (
+            columns.inputs_of[k].tolist(),
+            columns.models[k].region if self._within_data else None,
+        )
+        ranges = np.array([self._domains.running[:, j] if j == i else self._box[j] for j in inputs])
+        for place, j in enumerate(inputs):
+            lower, upper = low, high = self._box[j]
+            if j == i or lower == upper or (i, j) in self._copy_of:
+                continue
+            if region and max(low, region.lower[place]) <= min(high, region.upper[place]):
+                low, high = ranges[place] = max(low, region.lower[place]), min(high, region.upper[place])
+            w = self._add_variable(f"{self.names[j]} if {self.names[i]}", min(low, 0), max(high, 0))
+            self._copy_of[i, j] = w
+            self._add_range(w, z, low, high)
+            self._rows += [({j: 1, w: -1, z: upper}, upper), ({j: -1, w: 1, z: -lower}, -lower)]
+        for places in columns.choices.values():
+            if (
+                0 < (known := np.isin(places, inputs)).sum() < len(places)
+            ):  # it runs only at levels that it knows
+                self._rows.append((dict.fromkeys([*places[~known].tolist(), z], 1.0), 1.0))
+        if region:
+            self._add_region(k, i, region, ranges)
+
+    def _add_region(self, k: int, i: int, region: Region, ranges: Array) -> None:
+        """`ranges` are those that the machine's inputs already keep to while it runs."""
+        (normals, sides), moves, columns = region.halfspaces, region.rule_normals, self._columns
+        slopes, shifts = np.hsplit(normals, [len(ranges)])
+        moving, reads = shifts.any(axis=1) | moves.any(axis=1), slopes.any(axis=1)
+        reach = np.maximum(slopes * ranges[:, 0], slopes * ranges[:, 1]).sum(axis=1)
+        for row in np.flatnonzero(~moving & (reach > sides)):
+            self._rows.append((self._over_copies(k, i, slopes[row], sides[row]), 0.0))
+        if (own := moving & reads).any():
+            self._moving[k] = _MovingSides(slopes[own], sides[own], shifts[own], moves[own], region.rule)
+        if (own := moving & ~reads).any():
+            placed = np.zeros((own.sum(), len(columns.context_names)))
+            placed[:, columns.context_of[k]] = shifts[own]
+            self._contexts[k] = placed, (sides + _EDGE * region.widths)[own]
+
+    def _over_copies(self, k: int, i: int, slopes: Array, side: float) -> dict[int, float]:
+        """The weights of `slopes·w − side·z` on the variables."""
+        z = self._switch_of[i]
+        weights = {z: -side}
+        for j, slope in zip(self._columns.inputs_of[k].tolist(), slopes.tolist(), strict=True):
+            fixed = j != i and (i, j) not in self._copy_of
+            variable = z if fixed else self._copy_of.get((i, j), j)
+            weights[variable] = weights.get(variable, 0.0) + slope * (self._box[j][0] if fixed else 1)
+        return weights
+
+    def add_networks(self, builder: ProgramBuilder) -> list[Indices]:
+        """Add the variables and every model to an empty builder, and return each model's outputs."""
+        builder.add_variables("inputs", *np.array(self._box).T.copy(), self._whole)
+        columns, outputs = self._columns, []
+        for k, (model, inputs, i) in enumerate(
+            zip(columns.models, columns.inputs_of, columns.switches, strict=True)
+        ):
+            if i is None:
+                outputs.append(builder.add_network(k, model, inputs))
+                continue
+            z, nodes = self._switch_of[i], np.array([self._copy_of.get((i, j), j) for j in inputs.tolist()])
+            if (fixed := (nodes == inputs) & (inputs != i)).any():
+                nodes[fixed] = builder.add_multiples((k, "fixed"), z, self._domains.running[0, inputs[fixed]])
+            outputs.append(builder.add_network(k, model, nodes, switch=z))
+            if k in self._moving and model.region:
+                usual = self._moving[k].at(model.region.center[None, len(inputs) :])[0]
+                builder.add_multiples((k, "sides"), z, usual)
+        places = [
+            [builder.handles(owner).tuning[0] for owner in (k, (k, "sides"))] for k in range(len(outputs))
+        ]
+        self._usual, self._places = builder.usual_tuning(), [(own, sides) for own, sides in places]
+        return outputs
+
+    def add_rows(self, builder: ProgramBuilder) -> None:
+        """Add the rows whose limits `extend_limits` gives."""
+        rows = [weights for weights, _ in self._rows]
+        for k, own in self._moving.items():
+            i = self._columns.switches[k]
+            assert i is not None
+            for slopes, side in zip(
+                own.normals, builder.handles((k, "sides")).nodes[0].tolist(), strict=True
+            ):
+                rows.append(self._over_copies(k, i, slopes, 0.0) | {side: -1.0})
+        rows += [
+            {self._switch_of[i]: 1.0} for k in self._machines if (i := self._columns.switches[k]) is not None
+        ]
+        for row in rows:
+            nodes, weights = _pairs(row, float)
+            builder.add_limits(self, nodes, weights[None], [""])
+
+    def available(self, contexts: Array) -> Mask:
+        """For each row of context, whether it lies in the region of each machine whose region minds."""
+        return (contexts.dot(self._context_normals) > self._context_sides).dot(self._context_owners) == 0
+
+    def unavailable(self, context: Array) -> list[int]:
+        """The models that one context keeps off."""
+        return [k for k, ok in zip(self._machines, self.available(context).tolist(), strict=True) if not ok]
+
+    def extend_limits(self, limits: Array, contexts: Array) -> Array:
+        """Rows of the statement's limits, followed by those of `add_rows`."""
+        first, last = limits.shape[1], limits.shape[1] + len(self._sides)
+        table = np.empty((len(contexts), last + len(self._machines)), limits.dtype)
+        table[:, :first], table[:, first:last], table[:, last:] = (
+            limits,
+            self._sides,
+            1 * self.available(contexts),
+        )
+        return table
+
+    def tunings(self, contexts: Array, exact: bool = False) -> Array:
+        """The program's tunings for rows of context. With `exact`, both hold fractions."""
+        if not self._places:
+            self.add_networks(ProgramBuilder())
+        table = (as_fractions(self._usual) if exact else self._usual)[None].repeat(len(contexts), axis=0)
+        parts = zip(self._columns.models, self._columns.context_of, self._places, strict=True)
+        for k, (model, own, (network, sides)) in enumerate(parts):
+            if model.n_context:
+                given = contexts.take(own, axis=1)
+                table[:, network] = exact_tuning(model, given) if exact else model.tuning(given)
+                if len(sides):
+                    table[:, sides] = self._moving[k].at(given, exact)
+        return table
+
+    def padded(self, costs: Array) -> Array:
+        """Rows of prices on the inputs, with zeros for the other variables."""
+        table = np.zeros((len(costs), len(self._box)))
+        table[:, : costs.shape[1]] = costs
+        return table
+
+    def lift(self, x: Array) -> Array:
+        """All the variables, from the inputs."""
+        point = np.empty(len(self._box))
+        point[: len(x)] = x
+        point[self._switches] = np.where(
+            self._switches == self._switched, x[self._switched], x[self._switched] != 0
+        )
+        point[len(point) - len(self._copy_of) :] = point[self._copied[0]] * point[self._copied[1]]
+        return point
+
+    def tidy(self, point: Array) -> Array:
+        """A solver's point without its rounding: each input exactly 0 or in its range, and each copy
+        exact."""
+        x, on = point[: len(self._idling)].copy(), point[self._switches] > 0.5
+        low, high = self._domains.running[:, self._switched]
+        running = np.minimum(np.maximum(x[self._switched], low), high)
+        x[self._switched] = np.where(running == 0, self._idling[self._switched], running) * on + 0.0
+        return self.lift(x)
+
+    def allows(self, points: Array, contexts: Array) -> Mask:
+        """For each row of inputs, whether it makes valid choices, and keeps running machines in their
+        regions."""
+        columns, allowed = self._columns, self._domains.contains(points).all(axis=1)
+        for places in columns.choices.values():
+            allowed &= points[:, places].sum(axis=1) == 1
+        parts = zip(columns.models, columns.inputs_of, columns.context_of, columns.switches, strict=True)
+        for model, inputs, context, i in parts:
+            if i is not None and model.region and self._within_data:
+                inside = model.region.contains(np.hstack((points[:, inputs], contexts[:, context])))
+                allowed &= inside | (points[:, i] == 0)
+        return allowed
+
+
+def _pairs(mapping: Mapping[int, float], kind: type = np.int64) -> tuple[Indices, Array]:
+    return np.array(list(mapping), np.int64), np.array(list(mapping.values()), kind)
