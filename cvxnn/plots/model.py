@@ -113,19 +113,31 @@ def _sweep(result: Result, index: int, count: int) -> Array:
     low, high = np.where(
         abs(ends - result.x[index]) > _VAST * reach, result.x[index] + np.sign(ends) * reach, ends
     )
-    return np.union1d(np.linspace(low, high, count), result.x[index])
+    values = np.linspace(low, high, count)
+    if domains := statement.domains:
+        values = np.round(values) if domains.integers[index] else np.append(values, domains.running[:, index])
+        values = np.append(values, [0.0] * int(domains.switchable[index]))
+    return np.union1d(values, result.x[index])
 
 
 def _free_inputs(result: Result) -> list[int]:
     statement = result.certificate.statement
-    free = np.flatnonzero(statement.lower < statement.upper).tolist() or [0]
+    levels = {i for places in statement.columns.choices.values() for i in places.tolist()}
+    free = [i for i in np.flatnonzero(statement.lower < statement.upper).tolist() if i not in levels] or [0]
     free.sort(key=lambda index: -np.ptp(_objective(result, {index: _sweep(result, index, 3)})[0]))
     return sorted(free[:_MOST_PANELS])
 
 
 def _draw_optimum(axes: list[Axes], result: Result, free: list[int]) -> None:
     certificate = result.certificate
-    name, model = plain(certificate.objective_name), certificate.statement.columns.models[0]
+    name, columns, domains = (
+        plain(certificate.objective_name),
+        certificate.statement.columns,
+        certificate.statement.domains,
+    )
+    reports = [
+        model.report for model in columns.models[: columns.count] if model.report and model.link != "logit"
+    ]
     barred = "outside the data or a limit" if certificate.statement.within_data else "breaks a limit"
     mark = "optimum" if result.status == "optimal" else "best found"
     if len(free) == 2:
@@ -145,12 +157,29 @@ def _draw_optimum(axes: list[Axes], result: Result, free: list[int]) -> None:
         sweep = _sweep(result, index, 300)
         value, allowed = _objective(result, {index: sweep})
         panel.plot(
-            sweep, value, ":", color=GREY, label=barred if certificate.statement.rows[1].size else None
+            sweep,
+            value,
+            ":",
+            color=GREY,
+            label=barred if certificate.statement.rows[1].size or domains else None,
         )
-        panel.plot(sweep, np.where(allowed, value, np.nan), color=BLUE, lw=2, label="model")
-        if model.report and model.link != "logit":
-            error = abs(certificate.statement.objective) @ model.report.held_out_error
-            label = f"± held-out {model.report.metric}"
+        panel.plot(
+            sweep,
+            np.where(allowed, value, np.nan),
+            color=BLUE,
+            lw=0 if domains and domains.integers[index] else 2,
+            label="model",
+        )
+        if domains:  # a value that stands alone makes no line
+            alone = allowed & (domains.integers[index] | (domains.switchable[index] & (sweep == 0)))
+            panel.plot(sweep[alone], value[alone], "o", color=BLUE, markersize=5)
+        if len(reports) == columns.count:
+            weights = abs(certificate.statement.objective) * np.repeat(
+                columns.running(result.x[None])[0, : columns.count],
+                [len(own.held_out_error) for own in reports],
+            )
+            error = weights @ np.concatenate([own.held_out_error for own in reports])
+            label = f"± held-out {reports[0].metric}"
             panel.fill_between(
                 sweep, value - error, value + error, allowed, color=BLUE, alpha=0.15, lw=0, label=label
             )

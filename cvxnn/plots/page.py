@@ -17,6 +17,7 @@ from cvxnn.plots.canvas import render
 from cvxnn.plots.model import plot_optimum
 from cvxnn.solve import Results, TradeOff
 from cvxnn.solve.certificate import Certificate
+from cvxnn.solve.spelling import spell_ranges
 
 _MOST_ROWS = 24
 _HEAD = """<!doctype html>
@@ -76,26 +77,26 @@ def _summary(results: Results, advice: Advice | None) -> Iterator[str]:
 
 def _settings(results: Results, advice: Advice | None) -> Iterator[str]:
     columns, shown = results.decision.columns, range(min(len(results), _MOST_ROWS))
-    contexts, header = results.decision.contexts, ["row", *columns.context_names, *columns.input_names]
+    contexts = columns.by_name(results.decision.contexts, columns.context_names)
+    header = ["row", *contexts, *results.settings]
+    given = [[k + 1, *(column[k] for column in contexts.values())] for k in shown]
     if advice is None:
-        points, values, statuses = results.points, results.values, results.statuses
-        rows = ([k + 1, *contexts[k], *points[k], values[k], statuses[k]] for k in shown)
+        points, values, statuses = results.settings.values(), results.values, results.statuses
+        rows = ([*given[k], *(x[k] for x in points), values[k], statuses[k]] for k in shown)
         yield _table([*header, "predicted", "status"], rows)
     else:
         yield _table(
             ["rows", "advice"], ([count, why] for why, count in Counter(advice.reasons).most_common())
         )
         yield _tag("p", "Each setting reads: today → advised.")
+        pairs = list(
+            zip(columns.by_name(advice.current, advice.names).values(), advice.settings.values(), strict=True)
+        )
         moves = [
-            [
-                f"{old:.5g}" + f" → {new:.5g}" * int(new != old)
-                for old, new in zip(advice.current[k], advice.points[k], strict=True)
-            ]
+            [_cell(old[k]) + f" → {_cell(new[k])}" * int(new[k] != old[k]) for old, new in pairs]
             for k in shown
         ]
-        rows = (
-            [k + 1, *contexts[k], *moves[k], advice.savings[k], advice.low[k], advice.high[k]] for k in shown
-        )
+        rows = ([*given[k], *moves[k], advice.savings[k], advice.low[k], advice.high[k]] for k in shown)
         yield _table([*header, "saving", "low", "high"], rows)
     if len(results) > len(shown):
         yield _tag("p", f"These are the first {len(shown)} of {len(results):,} rows.")
@@ -124,10 +125,7 @@ def _limits(results: Results, certificate: Certificate) -> Iterator[str]:
             "The margin keeps a limit on the plant, whatever the model's error. The shadow price is what the "
             "objective gains for each unit by which the limit is eased. Figures are means over the rows.",
         )
-    yield _table(
-        ["input", "from", "to"],
-        zip(statement.columns.input_names, statement.lower, statement.upper, strict=True),
-    )
+    yield _table(["range of each input"], ([line] for line in spell_ranges(statement).values()))
     if statement.within_data:
         yield _tag("p", "Within these ranges, the search also stayed where the log has evidence.")
 
@@ -157,12 +155,13 @@ def _tag(name: str, text: str, style: str = "") -> str:
     return f"<{name}{f' class={style}' if style else ''}>{escape(text)}</{name}>"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def cell(value: object) -> str:
-        return ("" if np.isnan(value) else f"{value:.5g}") if isinstance(value, float) else str(value)
+def _cell(value: object) -> str:
+    return ("" if np.isnan(value) else f"{value:.5g}") if isinstance(value, float) else str(value)
 
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = ["".join(_tag("th", name) for name in header)]
-    lines += ["".join(_tag("td", cell(value)) for value in row) for row in rows]
+    lines += ["".join(_tag("td", _cell(value)) for value in row) for row in rows]
     return "<div class=table><table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
 
 

@@ -15,8 +15,9 @@ from cvxnn.model.columns import ProblemColumns
 from cvxnn.model.domains import Domains
 
 Names: TypeAlias = str | Sequence[str] | None
-Switchable: TypeAlias = Names | Mapping[str, Names | ConvexModel | Sequence[ConvexModel]]
-"""Inputs by name; or for each, the models that go off with it, as such or by one of their outputs."""
+Switchable: TypeAlias = Names | Mapping[str, Names | ConvexModel | Sequence[ConvexModel] | bool]
+"""Inputs by name; or for each, the models that go off with it, as such or by one of their outputs. True
+leaves that to the usual rule."""
 
 
 class InputRanges(NamedTuple):
@@ -39,12 +40,12 @@ def input_ranges(
 ) -> InputRanges:
     """Check those arguments of `Problem`."""
     ends = _given_ends(columns, bounds)
-    if not (
-        _listed(switchable)
-        or _listed(integers)
-        or _listed(continuous)
-        or any(own.kinds for own in columns.models)
-    ):
+    named = (
+        any(_listed(given) for given in (switchable, integers, continuous))
+        or switchable is True
+        or integers is True
+    )
+    if not (named or any(own.kinds for own in columns.models)):
         return InputRanges(
             columns, ends, *_box(columns, ends, _data_ranges(columns, within_data), within_data), None
         )
@@ -129,9 +130,10 @@ def _given_ends(columns: ProblemColumns, bounds: Any) -> Array:
 def _switches(columns: ProblemColumns, switched: Mask, switchable: Switchable) -> tuple[int | None, ...]:
     """For each model, the input with which it goes off."""
     outputs = [(name, k) for k, model in enumerate(columns.models) for name in model.output_names]
-    chosen, settled = dict[int, int](), set()
+    chosen, settled = dict[int, int](), set[int]()
     for name, machines in switchable.items() if isinstance(switchable, Mapping) else ():
-        settled.add(i := find_name(name, columns.input_names))
+        i = find_name(name, columns.input_names)
+        settled |= set() if machines is True else {i}
         for machine in _listed(machines):
             if machine in columns.models:
                 k = columns.models.index(machine)

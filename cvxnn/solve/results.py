@@ -114,35 +114,39 @@ class Results(Sequence[Result]):
     @cached_property
     def decision(self) -> Decision:
         """The batch as the plant sees it."""
-        statement = self._statement
-        columns, weights = statement.columns, np.zeros(len(statement.columns.names))
-        weights[columns.outputs.start :][: len(statement.objective)] = self._sign * statement.objective
-        lower, upper = np.where(
-            np.isnan(statement.given_bounds), [[-np.inf], [np.inf]], statement.given_bounds
-        )
-        return Decision(
-            columns,
-            weights,
-            statement.quadratic,
-            lower,
-            upper,
-            statement.user_limits,
-            self._contexts,
-            self._costs,
-            statement.domains,
-        )
+        return _decision(self._statement, self._sign, self._contexts, self._costs)
 
     def advise(self, current: Columns, *, rows: Indices | slice = slice(None)) -> Advice:
         """Compare the optima of some `rows` with the `current` settings: one row of them, or one for each."""
-        columns, optima = self._statement.columns, self.points[rows]
-        settings = as_rows(current, "current", columns.input_names, columns.categories)
-        if len(settings) not in (1, len(optima)):
-            raise InputError(
-                f"current has {len(settings):,} rows, but context has {len(optima):,}. Give one, or as many."
-            )
-        if (ranges := columns.input_ranges) is not None:
-            refuse_marks(settings, columns.input_names, lambda row: f"Row {row} of current", ranges)
         decision = replace(self.decision, contexts=self._contexts[rows], costs=self._costs[rows])
-        return advise(
-            decision, np.broadcast_to(settings, optima.shape).copy(), optima, self._sign, self.notes
+        return _advise(decision, current, self.points[rows], self._sign, self.notes)
+
+
+def advise_on(result: Result, current: Columns) -> Advice:
+    """Compare one result of a problem with the `current` settings, without solving again."""
+    proof = result.certificate
+    decision = _decision(proof.statement, proof.sign, proof.context[None], proof.cost[None])
+    optimum = np.full(len(proof.cost), np.nan) if result.point is None else result.point
+    return _advise(decision, current, optimum[None], proof.sign, result.notes)
+
+
+def _decision(statement: Statement, sign: int, contexts: Array, costs: Array) -> Decision:
+    columns, weights = statement.columns, np.zeros(len(statement.columns.names))
+    weights[columns.outputs.start :][: len(statement.objective)] = sign * statement.objective
+    lower, upper = np.where(np.isnan(statement.given_bounds), [[-np.inf], [np.inf]], statement.given_bounds)
+    limits = statement.user_limits
+    return Decision(
+        columns, weights, statement.quadratic, lower, upper, limits, contexts, costs, statement.domains
+    )
+
+
+def _advise(decision: Decision, current: Columns, optima: Array, sign: int, notes: tuple[str, ...]) -> Advice:
+    columns = decision.columns
+    settings = as_rows(current, "current", columns.input_names, columns.categories)
+    if len(settings) not in (1, len(optima)):
+        raise InputError(
+            f"current has {len(settings):,} rows, but context has {len(optima):,}. Give one, or as many."
         )
+    if (ranges := columns.input_ranges) is not None:
+        refuse_marks(settings, columns.input_names, lambda row: f"Row {row} of current", ranges)
+    return advise(decision, np.broadcast_to(settings, optima.shape).copy(), optima, sign, notes)

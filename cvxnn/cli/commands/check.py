@@ -22,10 +22,14 @@ def register(commands: Commands) -> None:
         "models",
         nargs="*",
         metavar="MODEL",
-        help="the model that it was solved with, and those of its limits; for a plan, its dynamics",
+        help="the models that it was solved with, and those of its limits; for a plan, its dynamics",
     )
     add("--exact", action="store_true", help="use exact rational arithmetic")
-    add("--tolerance", type=float, help="the relative gap that counts as optimal (default: 1e-8)")
+    add(
+        "--tolerance",
+        type=float,
+        help="the relative gap that counts as optimal (default: 1e-8; for a tree, 1e-5)",
+    )
     add("--json", action="store_true", help="print the verdict as JSON")
     parser.set_defaults(run=run)
 
@@ -68,8 +72,7 @@ def _check_result(arguments: argparse.Namespace, path: str, model_paths: list[st
     print("\n  ".join(problem))
     if result.point is not None:
         print("Point:")
-        rows = result.x.tolist()
-        print_rows([result.names, *rows] if result.x.ndim > 1 else zip(result.names, rows, strict=True))
+        print_rows([result.names, *result.x.tolist()] if result.x.ndim > 1 else result.settings.items())
     arithmetic = "exact rational arithmetic" if arguments.exact else "float64"
     print(f"{f'Valid: {found.status}' if found else 'Rejected'} (checked in {arithmetic}). {found.message}")
     return int(not found)

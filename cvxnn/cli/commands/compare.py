@@ -68,7 +68,10 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     given = vars(arguments)
     used = [given.get(name) for name in ("model", "history", "forecast")]
-    check_outputs([arguments.plot], [*used, *given.get("file", ()), *given.get("limit_model", ())])
+    check_outputs(
+        [arguments.plot],
+        [*used, *given.get("file", ()), *given.get("more_models", ()), *given.get("limit_model", ())],
+    )
     options: dict[str, Any] = {name: given[name] for name in ("starts", "steps", "seed") if name in given}
     from cvxnn import compare
 

@@ -4,7 +4,7 @@ import argparse
 
 from cvxnn._core.errors import InputError
 from cvxnn.cli.shared.output import Commands, announce_compiling, check_outputs, print_json, remark
-from cvxnn.cli.shared.problem_options import add_problem_options, read_problem, require_context
+from cvxnn.cli.shared.problem_options import add_problem_options, model_files, read_problem, require_context
 from cvxnn.cli.shared.table_options import add_table_options
 
 
@@ -33,11 +33,11 @@ def run(arguments: argparse.Namespace) -> int:
     from cvxnn.cli.shared.contexts import read_contexts
     from cvxnn.tables import write_table
 
-    check_outputs([arguments.out], [arguments.model, arguments.contexts, *arguments.limit_model])
+    check_outputs([arguments.out], [arguments.contexts, *model_files(arguments)])
     if arguments.contexts and arguments.trials is not None:
         raise InputError("--contexts gets one trial for each row. Drop --trials.")
     problem, context, cost = read_problem(arguments)
-    inputs, table = problem.model.input_names, None
+    inputs, table = problem.input_names, None
     options = {"linear_cost": cost, "maximize": arguments.maximize}
     with announce_compiling():
         if arguments.contexts:
@@ -56,17 +56,17 @@ def run(arguments: argparse.Namespace) -> int:
         notes.append(
             f"No safe trial in {missing:,} of {asked:,} rows, which have no solution. cvxnn solve says why."
         )
-    if unbounded := [inputs[i] for i in np.flatnonzero(np.isnan(problem.statement.given_bounds).any(axis=0))]:
+    domains, open_ends = problem.statement.domains, np.isnan(problem.statement.given_bounds).any(axis=0)
+    if unbounded := [inputs[i] for i in np.flatnonzero(open_ends & (~domains.integers if domains else True))]:
         notes.append(
             f"Trials may pass the log's range of {list_names(unbounded)} by a little. Give the equipment's "
             f"limits with --bound."
         )
+    named = problem.statement.columns.by_name(trials, inputs)
     if arguments.out or not arguments.json:
-        write_table(
-            arguments.out, zip((f"try {name}" for name in inputs), trials.T, strict=True), beside=table
-        )
+        write_table(arguments.out, {f"try {name}": column for name, column in named.items()}, beside=table)
     if arguments.json:
-        print_json({"x": dict(zip(inputs, trials.T.tolist(), strict=True)), "notes": notes})
+        print_json({"x": {name: column.tolist() for name, column in named.items()}, "notes": notes})
     else:
         for line in [*(f"Note: {note}" for note in notes), *[f"Saved {arguments.out}"] * bool(arguments.out)]:
             remark(line)

@@ -4,7 +4,13 @@ import argparse
 
 from cvxnn._core.errors import InputError
 from cvxnn.cli.shared.output import Commands, check_outputs, remark
-from cvxnn.cli.shared.problem_options import add_current_option, add_problem_options, read_problem
+from cvxnn.cli.shared.problem_options import (
+    add_current_option,
+    add_problem_options,
+    missing_from,
+    model_files,
+    read_problem,
+)
 from cvxnn.cli.shared.table_options import add_table_options
 from cvxnn.cli.shared.workers import add_worker_options
 
@@ -50,15 +56,15 @@ def run(arguments: argparse.Namespace) -> int:
     from cvxnn.cli.shared.solve_table import SolvedTable
     from cvxnn.tables import write_table
 
-    check_outputs([arguments.out], [arguments.model, arguments.contexts, *arguments.limit_model])
+    check_outputs([arguments.out], [arguments.contexts, *model_files(arguments)])
     problem, context, cost = read_problem(arguments)
-    contexts, inputs = read_contexts(arguments, problem, context), problem.model.input_names
+    contexts, inputs = read_contexts(arguments, problem, context), problem.input_names
     use = schedule(len(contexts.values), block=arguments.block, seed=arguments.seed)
     solved = SolvedTable(arguments, problem, contexts, cost)
     if (advice := solved.advice) is None:
         raise InputError(
             f"A trial needs today's settings. Give {arguments.contexts} a column for each of "
-            f"{list_names(inputs)}, "
+            f"{list_names(missing_from({}, inputs, problem))}, "
             "or use --current COL=VALUE."
         )
     settings = np.where(use[:, None], solved.spread(advice.points), contexts.current)
@@ -66,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         BLOCK: np.arange(len(use)) // arguments.block + 1.0,
         ARM: np.where(solved.advised, use, np.nan),
     }
-    columns |= {f"apply {name}": x for name, x in zip(inputs, settings.T, strict=True)}
+    columns |= {f"apply {name}": x for name, x in problem.statement.columns.by_name(settings, inputs).items()}
     write_table(arguments.out, columns | {PROMISE: solved.spread(advice.savings)}, beside=contexts.table)
     remark("\n".join([*solved.lines(), *[f"Saved {arguments.out}"] * bool(arguments.out)]))
     return 0

@@ -7,7 +7,10 @@ from cvxnn.cli.shared.output import Commands, announce_compiling, check_outputs,
 from cvxnn.cli.shared.problem_options import (
     add_current_option,
     add_problem_options,
+    missing_from,
+    model_files,
     read_problem,
+    read_values,
     require_context,
 )
 from cvxnn.cli.shared.reports import (
@@ -16,18 +19,18 @@ from cvxnn.cli.shared.reports import (
     print_advice,
     print_quality,
     print_result,
-    quality,
+    qualities,
     write_report,
 )
 from cvxnn.cli.shared.table_options import add_table_options
-from cvxnn.cli.shared.workers import add_worker_options
+from cvxnn.cli.shared.workers import add_worker_options, open_executor
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "solve",
-        help="find the best inputs under a model, with proof",
-        description="Find the best inputs under a model, with proof. The search stays "
+        help="find the best inputs under one or more models, with proof",
+        description="Find the best inputs under one or more models, with proof. The search stays "
         "where the log has evidence, and limits get margins. Given today's settings, it also says "
         "whether to change them, and what that saves.",
     )
@@ -53,11 +56,11 @@ def register(commands: Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from cvxnn._core.arrays import list_names
-    from cvxnn.cli.shared.formulas import numbers
     from cvxnn.entry import save_result
+    from cvxnn.solve.results import advise_on
     from cvxnn.solve.trade_off import find_limit
 
-    used = [arguments.model, arguments.contexts, *arguments.limit_model]
+    used = [arguments.contexts, *model_files(arguments)]
     check_outputs([arguments.out, arguments.save, arguments.plot, arguments.export, arguments.report], used)
     if arguments.contexts and (arguments.save or arguments.plot or arguments.export):
         raise InputError(
@@ -76,8 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
         return solve_table(arguments, problem, context, cost)
 
     require_context(problem, context)
-    current = numbers(arguments.current, "--current", problem.model.input_names)
-    if current and (missing := [name for name in problem.model.input_names if name not in current]):
+    current = read_values(arguments.current, "--current", problem.input_names, problem.statement.columns)
+    if current and (missing := missing_from(current, problem.input_names, problem)):
         raise InputError(f"--current needs every input. Add it for {list_names(missing)}.")
     if arguments.export:
         columns = problem.export(arguments.export, context, cost, maximize=arguments.maximize)
@@ -86,24 +89,24 @@ def run(arguments: argparse.Namespace) -> int:
             remark(
                 "It minimises the negative of the objective, since MPS readers disagree on how to maximise."
             )
-    with announce_compiling():
-        result = (problem.maximize if arguments.maximize else problem.minimize)(
-            context, cost, arguments.solver
-        )
-        options = {"linear_cost": cost, "maximize": arguments.maximize, "solver": arguments.solver}
-        advice = problem.advise(context, current=current, threads=1, **options) if current else None
+    with announce_compiling(), open_executor(arguments) as executor:
+        solve = problem.maximize if arguments.maximize else problem.minimize
+        result = solve(context, cost, arguments.solver, threads=arguments.threads, executor=executor)
+        advice = advise_on(result, current) if current else None
     if arguments.save:
         save_result(result, arguments.save)
     outputs = {} if result.point is None else result.certificate.outputs(result.x)
     if arguments.json:
         figures: dict[str, object] = {
+            "settings": None if result.point is None else result.settings,
+            "off": result.off,
             "outputs": outputs,
             "context": context,
             "limits": limit_figures(result.limits),
         }
         if advice:
             figures["advice"] = advice_figures(advice, lambda values: values[0])
-        print_json(result.to_dict() | figures | {"model": quality(problem.model)})
+        print_json(result.to_dict() | figures | qualities(problem))
     else:
         print_result(result)
         if len(outputs) > 1 or (outputs and result.certificate.objective_name not in outputs):

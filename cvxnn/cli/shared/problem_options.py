@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from cvxnn._core.errors import InputError
 
 if TYPE_CHECKING:
-    from cvxnn.model import ConvexModel
+    from cvxnn.model.columns import ProblemColumns
     from cvxnn.solve import Limit, Problem
 
 
@@ -17,10 +18,22 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
     """The options that `read_problem` reads."""
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
-    add("model", metavar="MODEL", help="a file from cvxnn fit")
-    add("--maximize", "--maximise", action="store_true", help="find the greatest value of a concave model")
+    add("model", metavar="MODEL", help="a file from cvxnn fit or cvxnn import")
+    add(
+        "more_models",
+        nargs="*",
+        default=[],
+        metavar="MODEL",
+        help="more machines; columns are matched by name",
+    )
+    add("--maximize", "--maximise", action="store_true", help="find the greatest value, not the least")
     add("--set", metavar="COL=VALUE", help="give a context column's value, or fix an input", **many)
-    add("--bound", metavar="COL=LOW:HIGH", help="bound an input; an empty end is the data's own", **many)
+    add(
+        "--bound",
+        metavar="COL=LOW:HIGH",
+        help="bound an input; an empty end is the data's own. Or COL=LEVEL,LEVEL",
+        **many,
+    )
     add("--limit", metavar="RULE", help='such as "emissions <= 40" or "water <= 0.5*cement"', **many)
     add(
         "--confidence",
@@ -42,6 +55,25 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether to stay inside the data's region (default: yes, whatever the bounds)",
     )
+    names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "COL"}
+    add(
+        "--switchable",
+        help="inputs that are 0 or within their range; COL=OUTPUT names the model that goes off",
+        **names,
+    )
+    add("--integers", help="inputs that take whole numbers", **names)
+    add("--continuous", help="inputs to vary freely, though the log had them whole or switched", **names)
+    add(
+        "--method",
+        choices=("auto", "convex", "global"),
+        default="auto",
+        help="global also takes outputs that bend the wrong way; convex refuses all that needs a search",
+    )
+    add(
+        "--tolerance",
+        type=float,
+        help="the relative gap that counts as optimal (default: 1e-8; in a search, 1e-5)",
+    )
     add("--time-limit", type=float, metavar="SECONDS", help="for each solve (default: 60)")
     add("--solver", default="auto", help="auto (the default), native, or a cvxpy name such as HIGHS")
 
@@ -60,70 +92,125 @@ def _confidence(text: str) -> float | None:
     return None if text.lower() == "none" else float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
-def require_context(problem: Problem, context: dict[str, float]) -> None:
+def model_files(arguments: argparse.Namespace) -> list[str]:
+    """The problem's own models, then those of its limits."""
+    return [arguments.model, *arguments.more_models, *arguments.limit_model]
+
+
+def read_values(
+    texts: Sequence[str], option: str, names: Sequence[str], columns: ProblemColumns
+) -> dict[str, Any]:
+    """Each `COL=NUMBER`, or `COL=LEVEL` for a category."""
+    from cvxnn._core.categories import source_columns
+    from cvxnn.cli.shared.formulas import assignments, number
+
+    given = assignments(texts, option, source_columns(names, columns.categories))
+    return {
+        name: text if name in columns.categories else number(text, f"{option} {name}")
+        for name, text in given.items()
+    }
+
+
+def missing_from(given: dict[str, Any], names: Sequence[str], problem: Problem) -> list[str]:
+    """The columns among `names`, as the user knows them, that have no value yet."""
+    from cvxnn._core.categories import source_columns
+
+    return [name for name in source_columns(names, problem.statement.columns.categories) if name not in given]
+
+
+def require_context(problem: Problem, context: dict[str, Any]) -> None:
     """Ask for the --set options that are missing."""
-    if missing := [name for name in problem.context_names if name not in context]:
+    if missing := missing_from(context, problem.context_names, problem):
         options = " ".join(f'--set "{name}=VALUE"' for name in missing)
         raise InputError(f"The model needs its context. Add {options}.")
 
 
-def read_problem(arguments: argparse.Namespace) -> tuple[Problem, dict[str, float], dict[str, float]]:
+def read_problem(arguments: argparse.Namespace) -> tuple[Problem, dict[str, Any], dict[str, float]]:
     """The problem, the context that was set, and the linear cost."""
+    from cvxnn._core.categories import source_columns
     from cvxnn.cli.shared.formulas import assignments, formula, interval, numbers
     from cvxnn.model import load
-    from cvxnn.model.columns import ProblemColumns
     from cvxnn.solve import Problem
+    from cvxnn.solve.arguments import problem_columns
 
-    models = [load(path) for path in (arguments.model, *arguments.limit_model)]
-    inputs, columns = models[0].input_names, ProblemColumns(tuple(models))
-    limits = [_read_limit(text, models, columns.names, arguments.confidence) for text in arguments.limit]
-    for path, model in zip(arguments.limit_model, models[1:], strict=True):
+    models, count = list(map(load, model_files(arguments))), 1 + len(arguments.more_models)
+    columns = problem_columns(models[:count], models[count:])
+    inputs, limits = (
+        columns.input_names,
+        [_read_limit(text, columns, arguments.confidence) for text in arguments.limit],
+    )
+    for path, model in zip(arguments.limit_model, models[count:], strict=True):
         if not any(limit.model is model for limit in limits):
             raise InputError(
                 f'No --limit names an output of {path}. Add one, such as "{model.output_names[0]} <= 1".'
             )
-    values = numbers(arguments.set, "--set", columns.context_names + inputs)
-    ranges = assignments(arguments.bound, "--bound", inputs)
-    bounds: dict[str, Any] = {name: interval(text, f"--bound {name}") for name, text in ranges.items()}
-    for name in inputs:
+    values = read_values(arguments.set, "--set", columns.context_names + inputs, columns)
+    settings, bounds = source_columns(inputs, columns.categories), dict[str, Any]()
+    for name, text in assignments(arguments.bound, "--bound", settings).items():
+        levels = columns.categories.get(name)
+        bounds[name] = (
+            interval(text, f"--bound {name}") if not levels else text if text in levels else text.split(",")
+        )
+    for name in settings:
         if name in values and bounds.setdefault(name, values[name]) != values.pop(name):
             raise InputError(f"{name!r} has both --set and --bound. Keep one.")
     objective: dict[str, float] | None = None
     if arguments.objective is not None and arguments.objective.strip() == "0":
         objective = {}
     elif arguments.objective is not None:
-        objective, relation, constant = formula(arguments.objective, "--objective", models[0].output_names)
+        objective, relation, constant = formula(arguments.objective, "--objective", columns.output_names)
         if relation or constant:
             raise InputError(
                 '--objective is a sum of outputs, such as "gas + 2*power". Put a rule in --limit.'
             )
     problem = Problem(
-        models[0],
+        models[:count],
         bounds or None,
         objective=objective,
         limits=limits,
         quadratic_cost=numbers(arguments.quadratic_cost, "--quadratic-cost", inputs),
         within_data=arguments.within_data,
+        switchable=_read_switchable(arguments.switchable, inputs),
+        integers=arguments.integers,
+        continuous=arguments.continuous,
+        method=arguments.method,
+        tolerance=arguments.tolerance,
         time_limit=arguments.time_limit,
     )
     return problem, values, numbers(arguments.cost, "--cost", inputs)
 
 
-def _read_limit(
-    text: str, models: list[ConvexModel], names: tuple[str, ...], confidence: float | None
-) -> Limit:
+def _read_switchable(texts: list[str], inputs: Sequence[str]) -> dict[str, Any]:
+    """Each `COL`; `COL=OUTPUT`, once for each model that goes off with it; or `COL=` for none."""
+    machines: dict[str, Any] = {}
+    for text in texts:
+        name, equals, output = (text, "", "") if text in inputs else text.partition("=")
+        if not equals:
+            machines.setdefault(name, True)
+        else:
+            machines[name] = [
+                *(own if isinstance(own := machines.get(name), list) else ()),
+                *[output] * bool(output),
+            ]
+    return machines
+
+
+def _read_limit(text: str, columns: ProblemColumns, confidence: float | None) -> Limit:
     from cvxnn.cli.shared.formulas import formula
     from cvxnn.solve import Limit
 
-    weights, relation, side = formula(text, "--limit", names)
+    weights, relation, side = formula(text, "--limit", columns.names)
     if not relation:
         raise InputError(f'--limit {text}: add <=, >= or =, in quotes, as in --limit "{text} <= 10".')
-    owners = [model for model in models if set(model.output_names) & set(weights)]
-    if len(owners) > 1:
+    owners = [model for model in columns.models if set(model.output_names) & set(weights)]
+    other = next((model for model in owners if model not in columns.models[: columns.count]), None)
+    if other and len(owners) > 1:
         raise InputError(
-            f"--limit {text} names outputs of two models. Fit them as one model with two targets."
+            f"--limit {text} names outputs of two models. Give both as MODEL, not with --limit-model."
         )
-    if owners and owners[0].link == "logit":  # `predict` prints probabilities, so a limit means one too
+    if any(
+        model.link == "logit" for model in owners
+    ):  # `predict` prints probabilities, so a limit means one too
         (name, weight), *others = weights.items()
         if others or not weight or not 0 < side / weight < 1:
             raise InputError(
@@ -135,6 +222,6 @@ def _read_limit(
         weights,
         at_most=at_most,
         at_least=at_least,
-        model=owners[0] if owners else None,
+        model=other,
         confidence=confidence,
     )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cvxnn.advice import Advice
     from cvxnn.model import ConvexModel
     from cvxnn.solve import LimitState, Problem
+    from cvxnn.solve.statement import Statement
 
 _MOST_CONTEXTS = 50  # on which a trade-off curve is averaged
 
@@ -24,6 +25,12 @@ def quality(model: ConvexModel) -> dict[str, Any] | None:
     if model.report is None:
         return None
     return {"outputs": model.output_names, **asdict(model.report), "margins": model.uncertainty is not None}
+
+
+def qualities(problem: Problem) -> dict[str, Any]:
+    """The first model's fit report, and where there are several, all of them."""
+    reports = list(map(quality, problem.models))
+    return {"model": reports[0]} | ({"models": reports} if len(reports) > 1 else {})
 
 
 def print_quality(model: ConvexModel) -> None:
@@ -74,7 +81,7 @@ def advice_figures(advice: Advice, lay_out: Callable[[list[Any]], Any]) -> dict[
     """Advice, for `--json`. `lay_out` makes the entry from a list with a value for each of its rows."""
     each = {"saving": advice.savings, "low": advice.low, "high": advice.high, "changed": advice.changed}
     return {
-        "x": {name: lay_out(x) for name, x in zip(advice.names, advice.points.T.tolist(), strict=True)},
+        "x": {name: lay_out(x.tolist()) for name, x in advice.settings.items()},
         **{name: lay_out(values.tolist()) for name, values in each.items()},
         "reason": lay_out(list(advice.reasons)),
         "total": advice.total._asdict(),
@@ -87,8 +94,8 @@ def print_advice(advice: Advice, said: Sequence[str] = ()) -> None:
     """Advice for one context, without the notes that were `said` already."""
     print(f"Advice: {advice.reasons[0]}")
     if advice.changed[0]:
-        moves = zip(advice.names, advice.current[0].tolist(), advice.points[0].tolist(), strict=True)
-        print_rows([name, old, "->", new] for name, old, new in moves)
+        today = advice.columns.by_name(advice.current, advice.names)
+        print_rows([name, today[name][0], "->", new[0]] for name, new in advice.settings.items())
         print(advice.summary)
     for note in advice.notes:
         if note not in said:
@@ -120,21 +127,7 @@ def print_result(result: Result) -> None:
     print(f"Status: {result.status} (solver: {result.solver})")
     if result.point is not None:
         statement, least = result.certificate.statement, result.certificate.sign > 0
-        rows = []
-        for name, value, low, high in zip(
-            result.names, result.x.tolist(), statement.lower, statement.upper, strict=True
-        ):
-            edge = (
-                "fixed"
-                if low == high
-                else "at its lower end"
-                if value == low
-                else "at its upper end"
-                if value == high
-                else ""
-            )
-            rows.append([name, value, f"range {low:.6g} to {high:.6g}", edge])
-        print_rows(rows)
+        print_rows([name, value, *_place(statement, name, value)] for name, value in result.settings.items())
         print(f"Predicted {result.certificate.objective_name}: {result.value:.6g}")
         where = " inside the data's region" * statement.within_data
         print(
@@ -147,3 +140,21 @@ def print_result(result: Result) -> None:
         print(result.message)
     for note in result.notes:
         print(f"Note: {note}")
+
+
+def _place(statement: Statement, name: str, value: float | str) -> tuple[str, str]:
+    """A setting's range, and where it is in that."""
+    columns, domains = statement.columns, statement.domains
+    if name in columns.choices:
+        allowed = zip(columns.categories[name], statement.upper[columns.choices[name]], strict=True)
+        return "of " + ", ".join(level for level, most in allowed if most), ""
+    i = columns.input_names.index(name)
+    low, high = (statement.lower[i], statement.upper[i]) if domains is None else domains.running[:, i]
+    if domains and domains.switchable[i]:
+        extent = f"0, or {low:.6g}" + f" to {high:.6g}" * int(low < high) if low or high else "0"
+        if value == 0 or low == high:
+            return extent, "on" if value else "off"
+    else:
+        extent = f"range {low:.6g} to {high:.6g}"
+    ends = {low: "at its lower end", high: "at its upper end"}
+    return extent, "fixed" if low == high else ends.get(value, "")

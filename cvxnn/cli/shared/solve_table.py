@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
 from cvxnn._core.result import Status
 from cvxnn.advice import Advice
@@ -17,7 +18,7 @@ from cvxnn.cli.shared.reports import (
     limit_figures,
     limit_lines,
     print_quality,
-    quality,
+    qualities,
     write_report,
 )
 from cvxnn.cli.shared.workers import open_executor
@@ -80,6 +81,10 @@ class SolvedTable:
         whole[self.advised] = values
         return whole
 
+    def by_name(self, points: Array) -> dict[str, Any]:
+        """Rows of settings as columns, with each category as text."""
+        return self.problem.statement.columns.by_name(points, self.problem.input_names)
+
     def lines(self) -> list[str]:
         """The summary for a person."""
         counts = ", ".join(f"{count:,} {word}" for word, count in Counter(self.status).items())
@@ -94,7 +99,7 @@ class SolvedTable:
 
 
 def solve_table(
-    arguments: argparse.Namespace, problem: Problem, fixed: dict[str, float], cost: dict[str, float]
+    arguments: argparse.Namespace, problem: Problem, fixed: dict[str, Any], cost: dict[str, float]
 ) -> int:
     """Write the answers beside the table's rows, and say what they come to."""
     contexts = read_contexts(arguments, problem, fixed)
@@ -109,7 +114,8 @@ def solve_table(
         print_json(_figures(solved, word))
     elif arguments.out:
         print("\n".join(solved.lines()))
-        print_quality(problem.model)
+        for model in problem.models:
+            print_quality(model)
         print(f"Saved {arguments.out}")
     else:
         remark("\n".join(solved.lines()))
@@ -121,10 +127,8 @@ def solve_table(
 
 
 def _columns(solved: SolvedTable, word: str) -> list[tuple[str, Any]]:
-    inputs, name = solved.problem.model.input_names, solved.results[0].certificate.objective_name
-    columns: list[tuple[str, Any]] = [
-        (f"best {input}", x) for input, x in zip(inputs, solved.x.T, strict=True)
-    ]
+    name = solved.results[0].certificate.objective_name
+    columns: list[tuple[str, Any]] = [(f"best {own}", x) for own, x in solved.by_name(solved.x).items()]
     columns += [(f"predicted {name}", solved.value), ("bound", solved.bound)]
     columns += [("gap", abs(solved.value - solved.bound)), ("status", solved.status)]
     if advice := solved.advice:
@@ -133,8 +137,8 @@ def _columns(solved: SolvedTable, word: str) -> list[tuple[str, Any]]:
             f"{word} low": advice.low,
             f"{word} high": advice.high,
         }
-        figures |= {f"advised {input}": x for input, x in zip(inputs, advice.points.T, strict=True)}
         columns += [(label, solved.spread(values)) for label, values in figures.items()]
+        columns += [(f"advised {own}", x) for own, x in solved.by_name(solved.spread(advice.points)).items()]
         columns.append(("advice", solved.spread(np.array(advice.reasons, object), "").tolist()))
     statement = solved.problem.statement
     for k, limit in enumerate(statement.limit_names):
@@ -156,14 +160,15 @@ def _figures(solved: SolvedTable, word: str) -> dict[str, Any]:
         "solvers": solved.solvers,
         "seconds": solved.seconds,
         "notes": list(solved.notes),
-        "model": quality(problem.model),
+        **qualities(problem),
         "limits": limit_figures(solved.limits.summaries(problem.statement)),
         "value": solved.value.tolist(),
         "bound": solved.bound.tolist(),
         "gap": gap.tolist(),
         "statuses": solved.status,
         "row_notes": solved.row_notes,
-        "x": dict(zip(problem.model.input_names, solved.x.T.tolist(), strict=True)),
+        "x": dict(zip(problem.input_names, solved.x.T.tolist(), strict=True)),
+        "settings": {name: x.tolist() for name, x in solved.by_name(solved.x).items()},
     }
     if not np.isnan(gap).all():
         figures["worst_gap"] = float(np.nanmax(gap))
