@@ -25,11 +25,13 @@ class ProblemColumns:
         count: How many of the models are the problem's own, and give its inputs. The rest are those of
             limits, and may only add to the context.
         switches: For each model, the input with which it goes off, or None. Its outputs are then 0.
+        sides: The names that limits have for a side. Those that no model has are context too.
     """
 
     models: tuple[ConvexModel, ...]
     count: int = 1
     switches: tuple[int | None, ...] = ()
+    sides: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.switches:
@@ -55,7 +57,10 @@ class ProblemColumns:
                     f"{name!r} is an input of this problem but context of one of its models, which is not "
                     "convex in its context. Fit that model again with this column as an input."
                 )
-        return names
+        known = (*self.input_names, *(name for model in self.models for name in model.output_names), *names)
+        return (
+            names + _union((known, *((name,) for name in self.sides)))[len(known) :] if self.sides else names
+        )
 
     @cached_property
     def categories(self) -> dict[str, tuple[str, ...]]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,12 +28,14 @@ class Limit:
         Limit("emissions", at_most=40)
         Limit(model=strength, at_least=35)               # another model of the same inputs
         Limit({"water": 1, "cement": -0.5}, at_most=0)
+        Limit({"q1": 1, "q2": 1}, at_least="demand")     # a side that each context gives
 
     Unless the method is "global", a convex output can only be limited from above, and a concave one from
     below.
 
     Attributes:
         of: A name, or weights by name. It may be left out for a model with one output.
+        at_most, at_least: A number, or a column's name. A name that no model has joins the context.
         model: Whose outputs are meant, if not those of the problem's own models.
         confidence: How sure it must be that the problem's limits hold on the plant, from 0.5 to 0.9999. It
             sets this limit's margin. None limits the bare model, and so does an equality.
@@ -41,8 +43,8 @@ class Limit:
 
     of: str | Mapping[str, float] | None = None
     _: KW_ONLY
-    at_most: float | None = None
-    at_least: float | None = None
+    at_most: float | str | None = None
+    at_least: float | str | None = None
     model: ConvexModel | None = None
     confidence: float | None = CONFIDENCE
 
@@ -66,7 +68,8 @@ def state(
     limits = list(limits) if isinstance(limits, Sequence) else [limits]
     if not all(isinstance(limit, Limit) for limit in limits):
         raise InputError("limits must be a list of cvxnn.Limit, such as [cvxnn.Limit('y2', at_most=1)].")
-    columns = problem_columns(model, [limit.model for limit in limits if limit.model is not None])
+    sides = [end for limit in limits for end in (limit.at_most, limit.at_least) if is_name(end)]
+    columns = problem_columns(model, [limit.model for limit in limits if limit.model is not None], sides)
     if within_data and not any(own.region for own in columns.models[: columns.count]):
         raise InputError("within_data needs a model that was fitted to data. Give bounds instead.")
     stay = any(other.region for other in columns.models) if within_data is None else bool(within_data)
@@ -98,14 +101,14 @@ def state(
 
 
 def problem_columns(
-    model: ConvexModel | Sequence[ConvexModel], others: Sequence[ConvexModel]
+    model: ConvexModel | Sequence[ConvexModel], others: Sequence[ConvexModel], sides: Sequence[str]
 ) -> ProblemColumns:
     """The columns of a problem's own models and those of its limits, if their names fit together."""
     own = list(model) if isinstance(model, list | tuple) and model else [model]
     for given in (*own, *others):
         require_model(given)
     columns = ProblemColumns(
-        (*own, *(other for other in dict.fromkeys(others) if other not in own)), len(own)
+        (*own, *(other for other in dict.fromkeys(others) if other not in own)), len(own), sides=tuple(sides)
     )
     if (count := len(columns.input_names)) > MAX_INPUTS:
         raise InputError(f"The model has {count:,} inputs; the limit is {MAX_INPUTS:,}. Use fewer.")
@@ -118,6 +121,17 @@ def problem_columns(
             )
         taken[fold_name(name)] = "of another"
     return columns
+
+
+def is_name(side: object) -> TypeGuard[str]:
+    """Whether a limit's side is text that is not a number."""
+    if not isinstance(side, str):
+        return False
+    try:
+        float(side)
+    except ValueError:
+        return any(map(str.isalpha, side))
+    return False
 
 
 def require_model(model: object) -> None:
@@ -213,12 +227,13 @@ def _limit_rows(columns: ProblemColumns, limit: Limit) -> list[tuple[Array, floa
     terms[places] = _one_row(
         {of: 1} if isinstance(of, str) else of, "a limit", [columns.names[i] for i in places]
     )
-    ends = ((1, limit.at_most, "at_most"), (-1, limit.at_least, "at_least"))
-    return [
-        (sign * terms, sign * _one_row(end, label, [label])[0])
-        for sign, end, label in ends
-        if end is not None
-    ]
+    rows = []
+    for sign, end, label in ((1, limit.at_most, "at_most"), (-1, limit.at_least, "at_least")):
+        if is_name(end):
+            rows.append((sign * (terms - (np.arange(len(terms)) == find_name(end, columns.names))), 0.0))
+        elif end is not None:
+            rows.append((sign * terms, sign * _one_row(end, label, [label])[0]))
+    return rows
 
 
 def _linear_rows(columns: ProblemColumns, pair: Any, label: str) -> list[tuple[Array, float]]:

@@ -150,6 +150,7 @@ class Certificate(NamedTuple):
             "within_data": statement.within_data,
             "own_models": statement.columns.count,
             "switches": statement.columns.switches,
+            "named_sides": statement.columns.sides,
             "method": statement.method,
         }
         arrays = {name: getattr(statement, name) for name in _STATEMENT}
@@ -180,7 +181,12 @@ def load_result(path: FilePath, *models: ConvexModel) -> Result:
 def _restore(header: dict[str, Any], arrays: dict[str, Array], models: Sequence[ConvexModel]) -> Result:
     arrays = {name: np.array(array, float, order="C") for name, array in arrays.items()}
     count = as_count(header.get("own_models", 1), "own_models", 1, len(models))
-    columns = ProblemColumns(tuple(models), count, tuple(header.get("switches", ())))
+    columns = ProblemColumns(
+        tuple(models),
+        count,
+        tuple(header.get("switches", ())),
+        tuple(map(str, header.get("named_sides", ()))),
+    )
     statement = Statement(
         columns,
         **{name: arrays[name] for name in _STATEMENT},

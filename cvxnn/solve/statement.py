@@ -233,7 +233,7 @@ class Statement:
         if self.switching is not None:
             return self.switching.tunings(contexts)
         models = self.columns.models
-        if len(models) == 1:
+        if len(models) == 1 and not self.columns.sides:
             return models[0].tuning(contexts[0])[None] if len(contexts) == 1 else models[0].tuning(contexts)
         parts = [
             model.tuning(contexts[:, own]) for model, own in zip(models, self.columns.context_of, strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +35,7 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
         help="bound an input; an empty end is the data's own. Or COL=LEVEL,LEVEL",
         **many,
     )
-    add("--limit", metavar="RULE", help='such as "emissions <= 40" or "water <= 0.5*cement"', **many)
+    add("--limit", metavar="RULE", help='such as "emissions <= 40" or "q1 + q2 >= demand"', **many)
     add(
         "--confidence",
         type=_confidence,
@@ -134,7 +135,8 @@ def read_problem(arguments: argparse.Namespace) -> tuple[Problem, dict[str, Any]
     from cvxnn.solve.arguments import problem_columns
 
     models, count = list(map(load, model_files(arguments))), 1 + len(arguments.more_models)
-    columns = problem_columns(models[:count], models[count:])
+    columns = problem_columns(models[:count], models[count:], ())
+    columns = problem_columns(models[:count], models[count:], _new_context(arguments, columns))
     inputs, limits = (
         columns.input_names,
         [_read_limit(text, columns, arguments.confidence) for text in arguments.limit],
@@ -180,6 +182,26 @@ def read_problem(arguments: argparse.Namespace) -> tuple[Problem, dict[str, Any]
     return problem, values, numbers(arguments.cost, "--cost", inputs)
 
 
+def _new_context(arguments: argparse.Namespace, columns: ProblemColumns) -> list[str]:
+    """Names that stand alone on the right of a --limit, that no model has, and that --set or a table
+    gives."""
+    from cvxnn._core.arrays import fold_name
+    from cvxnn.cli.shared.formulas import formula
+    from cvxnn.solve.arguments import is_name
+
+    given, names = {fold_name(text.rpartition("=")[0]) for text in arguments.set}, []
+    for text in arguments.limit:
+        try:
+            formula(text, "--limit", columns.names)
+        except InputError:
+            side = re.split("[<>=≤≥]", text)[-1].strip()
+            in_table = getattr(arguments, "contexts", None) and not re.search(r"^[-+\d.]|\*|\s[-+]\s", side)
+            names += [side] * bool(
+                side != text.strip() and is_name(side) and (fold_name(side) in given or in_table)
+            )
+    return names
+
+
 def _read_switchable(texts: list[str], inputs: Sequence[str]) -> dict[str, Any]:
     """Each `COL`; `COL=OUTPUT`, once for each model that goes off with it; or `COL=` for none."""
     machines: dict[str, Any] = {}
@@ -217,7 +239,11 @@ def _read_limit(text: str, columns: ProblemColumns, confidence: float | None) ->
                 f'--limit {text}: limit a probability by itself, between 0 and 1, as in "{name} <= 0.05".'
             )
         side = weight * math.log(side / (weight - side))
-    at_most, at_least = (None if relation == other else side for other in (">=", "<="))
+    end: float | str = side
+    for name in set(columns.sides) & set(weights):  # one of the limits must bring this name into the context
+        if weights[name] == -1 and not side and len(weights) > 1 and not isinstance(end, str):
+            end, weights = name, {own: weight for own, weight in weights.items() if own != name}
+    at_most, at_least = (None if relation == other else end for other in (">=", "<="))
     return Limit(
         weights,
         at_most=at_most,

@@ -49,14 +49,14 @@ class Answer(NamedTuple):
                 if self.status == FEASIBLE
                 else "before a feasible point was found"
             )
-            cause = (
-                "The time limit came" if self.tree is None else f"{self.trouble} The search ended".lstrip()
-            )
+            cause = "The time limit came" if self.tree is None else self.trouble.removesuffix(".")
             return f"{cause} {found}. Allow more time, or make the problem smaller."
         if self.status == FEASIBLE:
             cause = "The point is feasible, but its gap is above the tolerance."
         else:
             cause = self.trouble or f"The answer of the {self.solver} solver failed its check."
+        if self.tree is not None:
+            return f"{cause} Try narrower bounds, or quantities with smaller offsets."
         return f"{cause} Try another solver, finite bounds, or quantities with smaller offsets."
 
     def beats(self, other: "Answer") -> bool:
