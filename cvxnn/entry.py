@@ -1,6 +1,7 @@
 """One way in for every job: loading, saving results and checking them. Each imports only the job that its
 argument belongs to."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -46,7 +47,7 @@ def check(result: Result, *, exact: bool = False, tolerance: float | None = None
     """Check any job's result against its problem: the status, the value and the bound.
 
     Args:
-        exact: Do every sum and product in rational arithmetic. For convex models and plans.
+        exact: Do every sum and product in rational arithmetic. For the results of a `Problem`, and plans.
         tolerance: The relative gap that counts as optimal; by default, the job's own.
     """
     certificate = getattr(result, "certificate", None) or getattr(result, "claim", None)
@@ -63,8 +64,11 @@ def save_result(result: Result, path: FilePath) -> None:
     save(result, path)
 
 
-def load_result(path: FilePath, model: "ConvexModel | Dynamics", *limit_models: "ConvexModel") -> Result:
+def load_result(
+    path: FilePath, model: "ConvexModel | Sequence[ConvexModel] | Dynamics", *limit_models: "ConvexModel"
+) -> Result:
     """Read a saved result or plan, given the models or dynamics behind it. Only `check` vouches for it."""
     plan = archive_kind(path) == "plan"
     loader = "cvxnn.control.mpc.loading:load_plan" if plan else "cvxnn.solve.certificate:load_result"
-    return resolve_name(loader)(path, model, *(() if plan else limit_models))
+    own = model if isinstance(model, list | tuple) and not plan else [model]
+    return resolve_name(loader)(path, *own, *(() if plan else limit_models))

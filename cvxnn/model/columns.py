@@ -118,6 +118,14 @@ class ProblemColumns:
         """For every model's outputs: 1 if convex, −1 if concave, 0 if affine, NaN if free."""
         return np.concatenate([model.bends for model in self.models])
 
+    def companions(self, k: int) -> Indices:
+        """The inputs that were 0 whenever model k's machine was off in its log, and never while it ran."""
+        model, region = self.models[k], self.models[k].region
+        if model.kinds.switch is None or region is None:
+            return np.zeros(0, np.int64)
+        never_zero = ((region.lower > 0) | (region.upper < 0))[: model.n_inputs]
+        return self.inputs_of[k][never_zero & np.isin(model.input_names, list(model.kinds.running))]
+
     def running(self, points: Array) -> Mask:
         """For each row of inputs, whether each model is on."""
         always = np.ones(len(points), bool)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
+from cvxnn.model.kinds import METER_ZERO
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,11 @@ class Domains:
     def off(self, points: Array) -> Mask:
         """For each input of each point, whether it is switched off."""
         return self.switchable & (points == 0)
+
+    def as_logged(self, points: Array) -> Array:
+        """Measured settings, with 0 where the meter of a switchable input reads about that."""
+        gap = np.maximum(self.running[0], -self.running[1]).clip(0)
+        return np.where(self.switchable & (abs(points) <= METER_ZERO * gap), 0.0, points)
 
     def contains(self, points: Array) -> Mask:
         """For each input of each point, whether it may take that value."""

@@ -40,18 +40,12 @@ def input_ranges(
 ) -> InputRanges:
     """Check those arguments of `Problem`."""
     ends = _given_ends(columns, bounds)
-    named = (
-        any(_listed(given) for given in (switchable, integers, continuous))
-        or switchable is True
-        or integers is True
-    )
-    if not (named or any(own.kinds for own in columns.models)):
-        return InputRanges(
-            columns, ends, *_box(columns, ends, _data_ranges(columns, within_data), within_data), None
-        )
-
     whole, declared = _mask(columns, integers, "integers"), _mask(columns, switchable, "switchable")
-    heeded = ~_mask(columns, continuous, "continuous") & (continuous is not True)
+    heeded = ~_mask(columns, continuous, "continuous")
+    if not ((whole | declared).any() or any(model.kinds for model in columns.models)):
+        box = _box(columns, ends, _data_ranges(columns, within_data), within_data)
+        return InputRanges(columns, ends, *box, None)
+
     logged = np.full(ends.shape, np.nan)  # the running ranges
     for model, inputs in zip(columns.models, columns.inputs_of, strict=True):
         for name, i in zip(model.input_names, inputs, strict=True):
@@ -64,19 +58,20 @@ def input_ranges(
     # Bounds that leave zero out keep a machine on, unless the user calls it switchable.
     switched = declared | (~np.isnan(logged[0]) & ~(ends[0] > 0) & ~(ends[1] < 0))
     columns = replace(columns, switches=_switches(columns, switched, switchable))
+    for k, (model, switch) in enumerate(zip(columns.models, columns.switches, strict=True)):
+        if (
+            switch is None and model.kinds.switch is not None
+        ):  # it must run, and so must all that stops with it
+            switched[columns.companions(k)] = declared[columns.companions(k)]
+    columns = replace(
+        columns,
+        switches=tuple(own if own is not None and switched[own] else None for own in columns.switches),
+    )
     data = _data_ranges(columns, within_data, logged)
     # An end at zero stands for "off", and leaves the minimum load to the log.
-    facing = (
-        switched
-        & np.array(((ends[0] <= 0) & (data[0] > 0), (ends[1] >= 0) & (data[1] < 0)))
-        & ~(ends[0] > ends[1])
-    )
+    facing = np.array((~(ends[0] > 0) & (data[0] > 0), ~(ends[1] < 0) & (data[1] < 0)))
+    facing &= switched & ~(ends[0] > ends[1])
     idle = (facing[0] & (ends[1] < data[0])) | (facing[1] & (ends[0] > data[1]))
-    idle |= (
-        switched
-        & (ends[::-1] == 0).any(axis=0)
-        & np.array((ends[1] < data[0], ends[0] > data[1])).any(axis=0)
-    )
     lower, upper = _box(columns, np.where(facing | idle, data, ends), data, within_data)
     lower, upper = _whole_ends(columns, whole, switched, lower, upper)
     idle |= switched & (lower > upper) & ~(ends[0] > ends[1])
@@ -95,10 +90,12 @@ def _listed(given: Any) -> list[Any]:
 
 def _mask(columns: ProblemColumns, given: Any, label: str) -> Mask:
     """The inputs that an argument names."""
-    names, levels = _listed(given), {int(i) for places in columns.choices.values() for i in places}
-    if not all(isinstance(name, str) for name in names) or (given is True and label != "continuous"):
+    mask = np.full(len(columns.input_names), given is True and label == "continuous")
+    if not (names := _listed(given)) and (given is not True or mask.all()):
+        return mask
+    if given is True or not all(isinstance(name, str) for name in names):
         raise InputError(f"{label} takes the names of inputs, such as [{columns.input_names[0]!r}].")
-    mask = np.zeros(len(columns.input_names), bool)
+    levels = {int(i) for places in columns.choices.values() for i in places}
     for name in names:
         category = fold_name(name) in map(fold_name, columns.choices)
         if category or (i := find_name(name, columns.input_names, f"input for {label} called")) in levels:

@@ -149,4 +149,6 @@ def _advise(decision: Decision, current: Columns, optima: Array, sign: int, note
         )
     if (ranges := columns.input_ranges) is not None:
         refuse_marks(settings, columns.input_names, lambda row: f"Row {row} of current", ranges)
+    if decision.domains is not None:
+        settings = decision.domains.as_logged(settings)
     return advise(decision, np.broadcast_to(settings, optima.shape).copy(), optima, sign, notes)

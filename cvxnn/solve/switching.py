@@ -72,10 +72,15 @@ class Switching:
         self._contexts: dict[int, tuple[Array, Array]] = {}
         self._usual, self._places = np.zeros(0), list[tuple[Indices, Indices]]()
 
-        whole = (domains.integers & (domains.box[0] < domains.box[1])).tolist()
+        whole, leaders = (domains.integers & (domains.box[0] < domains.box[1])).tolist(), self._leaders()
         for i in np.flatnonzero(domains.switchable).tolist():
-            whole += [True] * self._add_switch(i)
-            whole[i] |= self._switch_of.get(i) == i
+            if i not in leaders:
+                whole += [True] * self._add_switch(i)
+                whole[i] |= self._switch_of.get(i) == i
+        self._lifted = _pairs({i: z for i, z in self._switch_of.items() if i != z})
+        for j, i in leaders.items():
+            self._switch_of[j] = self._switch_of[i]
+            self._add_range(j, self._switch_of[i], *domains.running[:, j].tolist())
         for places in columns.choices.values():
             if any(whole[i] for i in places):
                 self._rows += [(dict.fromkeys(places.tolist(), sign), sign) for sign in (1.0, -1.0)]
@@ -83,25 +88,36 @@ class Switching:
             if switch is not None:
                 self._add_machine(k, switch)
         self._whole = np.pad(np.array(whole, bool), (0, len(self._box) - len(whole)))
-        self._sides = np.array([side for _, side in self._rows] + [0.0] * self._moving_count)
+        moving = sum(len(own.sides) for own in self._moving.values())
+        self._sides = np.array([side for _, side in self._rows] + [0.0] * moving)
 
         self._switched, self._switches = _pairs(self._switch_of)
-        self._copied = (
-            np.array([(j, self._switch_of[i]) for i, j in self._copy_of], np.int64).reshape(-1, 2).T
-        )
-        self._idling = (
-            _IDLING
-            * domains.running[abs(domains.running).argmax(axis=0), np.arange(len(columns.input_names))]
-        )
+        self._copied = np.array([(j, self._switch_of[i]) for i, j in self._copy_of], np.int64).reshape(-1, 2)
+        self._running = low, high = domains.running[:, self._switched]
+        self._idling = _IDLING * np.where(high > -low, high, low)
         self._machines = list(self._contexts)
         normals = [np.zeros((0, len(columns.context_names))), *(own for own, _ in self._contexts.values())]
         self._context_normals = np.ascontiguousarray(np.vstack(normals).T)
         self._context_sides = np.concatenate([np.zeros(0), *(sides for _, sides in self._contexts.values())])
         self._context_owners = np.eye(len(self._machines)).repeat([*map(len, normals[1:])], axis=0)
 
-    @property
-    def _moving_count(self) -> int:
-        return sum(len(own.sides) for own in self._moving.values())
+    def _leaders(self) -> dict[int, int]:
+        """The switch of each input that only serves one machine, and that its log shows stopping with it."""
+        columns, leaders = self._columns, {}
+        for k, i in enumerate(columns.switches):
+            for j in columns.companions(k).tolist() if i is not None else ():
+                readers = {
+                    own
+                    for own, inputs in zip(columns.switches, columns.inputs_of, strict=True)
+                    if j in inputs
+                }
+                if readers == {i} and self._domains.switchable[j] and j not in columns.switches:
+                    leaders[j] = i
+        return leaders
+
+    def _stops_with(self, i: int, j: int) -> bool:
+        """Whether input j is 0 wherever switch i is, and so needs no copy."""
+        return self._switch_of.get(j) == self._switch_of[i]
 
     def _add_variable(self, name: str, low: float, high: float) -> int:
         self._box.append([low, high])
@@ -126,14 +142,14 @@ class Switching:
 
     def _add_machine(self, k: int, i: int) -> None:
         columns, z = self._columns, self._switch_of[i]
-        inputs, region = (
-            columns.inputs_of[k].tolist(),
-            columns.models[k].region if self._within_data else None,
+        inputs = columns.inputs_of[k].tolist()
+        region = columns.models[k].region if self._within_data else None
+        ranges = np.array(
+            [self._domains.running[:, j] if self._stops_with(i, j) else self._box[j] for j in inputs]
         )
-        ranges = np.array([self._domains.running[:, j] if j == i else self._box[j] for j in inputs])
         for place, j in enumerate(inputs):
             lower, upper = low, high = self._box[j]
-            if j == i or lower == upper or (i, j) in self._copy_of:
+            if self._stops_with(i, j) or lower == upper or (i, j) in self._copy_of:
                 continue
             if region and max(low, region.lower[place]) <= min(high, region.upper[place]):
                 low, high = ranges[place] = max(low, region.lower[place]), min(high, region.upper[place])
@@ -142,9 +158,8 @@ class Switching:
             self._add_range(w, z, low, high)
             self._rows += [({j: 1, w: -1, z: upper}, upper), ({j: -1, w: 1, z: -lower}, -lower)]
         for places in columns.choices.values():
-            if (
-                0 < (known := np.isin(places, inputs)).sum() < len(places)
-            ):  # it runs only at levels that it knows
+            known = np.isin(places, inputs)
+            if known.any() and not known.all():  # it runs only at levels that it knows
                 self._rows.append((dict.fromkeys([*places[~known].tolist(), z], 1.0), 1.0))
         if region:
             self._add_region(k, i, region, ranges)
@@ -169,7 +184,7 @@ class Switching:
         z = self._switch_of[i]
         weights = {z: -side}
         for j, slope in zip(self._columns.inputs_of[k].tolist(), slopes.tolist(), strict=True):
-            fixed = j != i and (i, j) not in self._copy_of
+            fixed = not self._stops_with(i, j) and (i, j) not in self._copy_of
             variable = z if fixed else self._copy_of.get((i, j), j)
             weights[variable] = weights.get(variable, 0.0) + slope * (self._box[j][0] if fixed else 1)
         return weights
@@ -185,7 +200,7 @@ class Switching:
                 outputs.append(builder.add_network(k, model, inputs))
                 continue
             z, nodes = self._switch_of[i], np.array([self._copy_of.get((i, j), j) for j in inputs.tolist()])
-            if (fixed := (nodes == inputs) & (inputs != i)).any():
+            if (fixed := (nodes == inputs) & ~np.array([self._stops_with(i, j) for j in inputs])).any():
                 nodes[fixed] = builder.add_multiples((k, "fixed"), z, self._domains.running[0, inputs[fixed]])
             outputs.append(builder.add_network(k, model, nodes, switch=z))
             if k in self._moving and model.region:
@@ -257,19 +272,16 @@ class Switching:
         """All the variables, from the inputs."""
         point = np.empty(len(self._box))
         point[: len(x)] = x
-        point[self._switches] = np.where(
-            self._switches == self._switched, x[self._switched], x[self._switched] != 0
-        )
-        point[len(point) - len(self._copy_of) :] = point[self._copied[0]] * point[self._copied[1]]
+        point[self._lifted[1]] = x[self._lifted[0]] != 0
+        point[len(point) - len(self._copied) :] = point[self._copied].prod(axis=1)
         return point
 
     def tidy(self, point: Array) -> Array:
         """A solver's point without its rounding: each input exactly 0 or in its range, and each copy
         exact."""
-        x, on = point[: len(self._idling)].copy(), point[self._switches] > 0.5
-        low, high = self._domains.running[:, self._switched]
-        running = np.minimum(np.maximum(x[self._switched], low), high)
-        x[self._switched] = np.where(running == 0, self._idling[self._switched], running) * on + 0.0
+        x, on = point[: len(self._domains.integers)].copy(), point[self._switches] > 0.5
+        running = np.minimum(np.maximum(x[self._switched], self._running[0]), self._running[1])
+        x[self._switched] = np.where(running == 0, self._idling, running) * on + 0.0
         return self.lift(x)
 
     def allows(self, points: Array, contexts: Array) -> Mask:
