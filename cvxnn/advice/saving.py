@@ -19,6 +19,7 @@ from cvxnn.model.columns import ProblemColumns
 
 COVERAGE = 0.9
 _SCORE = NormalDist().inv_cdf((1 + COVERAGE) / 2)
+_ROUNDING = 1e-12  # of the objective: a smaller saving is none
 _SHARES = (1.0, 0.75, 0.5, 0.25)  # of the way to the optimum
 
 OPTIMUM = "Move to the optimum."
@@ -133,7 +134,7 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
     targets = np.where(kept, current, optima)
     gradual = decision.alike(current, targets)  # there is no part of the way to another staging
 
-    points, best = current.copy(), np.zeros(len(current))
+    points, best, today = current.copy(), np.zeros(len(current)), decision.expected(current)
     reasons, safe = np.full(len(current), TOO_SMALL, dtype=object), np.zeros(len(current), bool)
     if not (decision.pays & ~follows).any():
         reasons[:] = RULE if follows.any() else NO_EFFECT
@@ -147,7 +148,9 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
                 allowed &= gradual
             # A shorter step must beat the optimum by more than their errors could explain.
             worth = saving.mean - (share < 1) * (best > 0) * saving.deviation
-            better = allowed & (saving.mean > _SCORE * saving.deviation) & (worth > best)
+            better = (
+                allowed & (saving.mean > _SCORE * saving.deviation + _ROUNDING * abs(today)) & (worth > best)
+            )
             points[better], best[better] = trial[better], saving.mean[better]
             reasons[better], safe = OPTIMUM if share == 1 else PART_WAY, safe | allowed
         reasons[~safe] = UNSAFE
@@ -185,7 +188,7 @@ def advise(decision: Decision, current: Array, optima: Array, sign: int, notes: 
         low,
         savings + reach,
         tuple(reasons),
-        sign * decision.expected(current),
+        sign * today,
         total,
         notes,
         columns,
