@@ -104,7 +104,7 @@ def problem_columns(
     model: ConvexModel | Sequence[ConvexModel], others: Sequence[ConvexModel], sides: Sequence[str]
 ) -> ProblemColumns:
     """The columns of a problem's own models and those of its limits, if their names fit together."""
-    own = list(model) if isinstance(model, list | tuple) and model else [model]
+    own: list[Any] = list(model) if isinstance(model, list | tuple) and model else [model]
     for given in (*own, *others):
         require_model(given)
     columns = ProblemColumns(

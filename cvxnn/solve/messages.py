@@ -73,7 +73,7 @@ def _discrete_conflict(program: Program, certificate: Certificate) -> str:
             needed.remove(index)
     if not needed and statement.within_data:
         return f"No setting within the bounds lies inside the training data in this context. {_LEAVE_DATA}"
-    terms, columns = statement.terms[needed].any(axis=0), statement.columns
+    terms, columns = np.count_nonzero(statement.terms[needed], axis=0) > 0, statement.columns
     read = np.ones(len(statement.lower), bool) if terms[columns.outputs].any() or not needed else terms
     ranges = [text for i, text in spell_ranges(statement).items() if read[i]]
     parts = [*map(certificate.spell_limit, needed), *ranges[:_MOST_RANGES]]

@@ -109,7 +109,7 @@ class Statement:
     @cached_property
     def switching(self) -> Switching | None:
         """The variables and rows of the discrete choices, if any are left open."""
-        return self.domains and Switching.of(self.columns, self.domains, self.within_data)
+        return None if self.domains is None else Switching.of(self.columns, self.domains, self.within_data)
 
     def is_convex(self, sign: int) -> bool:
         """Whether the networks, as they are weighed and limited, keep to the sign rules."""
