@@ -14,6 +14,7 @@ from cvxnn._core.errors import InputError, NoSolutionError
 from cvxnn._core.report import Report, timed
 from cvxnn._core.result import Result
 from cvxnn.model import ConvexModel
+from cvxnn.model.trainable import activate
 from cvxnn.nn.descent import check_batch, descend
 from cvxnn.program.checker.tolerances import objective_spread
 from cvxnn.program.program import Instance, Program, layer_parts, row_owners
@@ -137,7 +138,8 @@ def rollout(program: Program, instance: Instance, penalties: Array) -> Callable[
             matrix[inputs:],
             instance.tuning[biases] - centers @ matrix,
         )
-        layers.append((float(program.leaks[nodes.start]), *map(torch.tensor, arrays)))
+        curves = program.curves[nodes] if len(program.curves) else None
+        layers.append((float(program.leaks[nodes.start]), curves, *map(torch.tensor, arrays)))
     owners = row_owners(program)
     dense = np.zeros((len(joints), len(program.row_starts) - 1))
     dense[joints.searchsorted(program.row_nodes), owners] = program.row_weights
@@ -148,14 +150,14 @@ def rollout(program: Program, instance: Instance, penalties: Array) -> Callable[
 
     def objective(x: Tensor) -> Tensor:
         known, hidden, inputs = x, None, x
-        for leak, places, direct, passed, bias in layers:
+        for leak, curves, places, direct, passed, bias in layers:
             inputs = known.index_select(1, places) if hidden is None else inputs
             total = torch.addmm(bias, inputs, direct)
             total = total if hidden is None else torch.addmm(total, hidden, passed)
             if leak == 1:
                 known, hidden = torch.cat((known, total), dim=1), None
             else:
-                hidden = torch.nn.functional.leaky_relu(total, leak)
+                hidden = activate(total, leak, curves)
         values = known @ weights
         return (
             values[:, 0]

@@ -23,6 +23,7 @@ from cvxnn.control.response import Response, respond
 from cvxnn.control.schedules import as_series
 from cvxnn.control.state_space import System, noise_model, read_model, read_names, state_names
 from cvxnn.model import ConvexModel
+from cvxnn.model.curves import require_piecewise_linear
 from cvxnn.model.kinds import Kinds
 
 FORMAT_VERSION = 2
@@ -60,6 +61,7 @@ class Dynamics:
     kinds: Kinds = field(default_factory=Kinds)
 
     def __post_init__(self) -> None:
+        require_piecewise_linear(self.model.curves, "Planning")
         nx, ny = self.n_states, len(self.output_names)
         arrays = [self.readout, self.baseline, *(vars(self.noise).values() if self.noise else ())]
         shapes = [(ny, nx), (ny,), (nx, ny), (ny, ny), (nx,), (nx, nx)][: len(arrays)]

@@ -16,6 +16,7 @@ from cvxnn._core.errors import InputError
 from cvxnn._core.files import FilePath, read_archive, write_archive
 from cvxnn.model import constructions, storage
 from cvxnn.model.context import ContextPath
+from cvxnn.model.curves import curve_value, on_curves
 from cvxnn.model.kinds import Kinds
 from cvxnn.model.region import Region
 from cvxnn.model.report import FitReport
@@ -52,6 +53,8 @@ class ConvexModel:
         report: What `fit` measured.
         uncertainty: What the log says of the plant, and how surely. Without it, limits carry no margins.
         kinds: The columns that are whole numbers, on or off, or categories.
+        curves: For each hidden layer, the code of the smooth unit that each z has in place of a ReLU
+            (`curves.py`). Empty in a piecewise linear network.
     """
 
     input_weights: tuple[Array, ...]
@@ -70,6 +73,7 @@ class ConvexModel:
     report: FitReport | None = None
     uncertainty: Uncertainty | None = None
     kinds: Kinds = field(default_factory=Kinds)
+    curves: tuple[Array, ...] = ()
 
     def __post_init__(self) -> None:
         for name in storage.LAYERS:
@@ -224,6 +228,8 @@ class ConvexModel:
                 sent = (
                     np.maximum(sums[-1], self.leak * sums[-1]) if slopes is None else sums[-1] * slopes[k - 1]
                 )
+                if self.curves and slopes is None:
+                    on_curves(curve_value, self.curves[k - 1], sums[-1], sent)
                 total += (sent * tuning[..., gate]) @ self.hidden_weights[k - 1].T
             sums.append(total)
         return sums

@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxnn._core.arrays import as_choice, fold_name, list_names
 from cvxnn._core.errors import InputError, NotConvexError
+from cvxnn.model.curves import ELU, RELU
 
 if TYPE_CHECKING:
     from cvxnn.model.convex import ConvexModel
@@ -61,6 +62,8 @@ def _check_shapes(model: ConvexModel) -> None:
 def _check_signs(model: ConvexModel) -> None:
     as_leak(model.leak)
     if set(model.curvature) == {FREE}:
+        if model.curves:
+            raise NotConvexError("Smooth units are solved only in a convex or concave network. Use ReLUs.")
         return
     if FREE in model.curvature:
         raise InputError("The outputs of one network are all free, or none is. Use two models.")
@@ -85,6 +88,11 @@ def _check_parts(model: ConvexModel) -> None:
     path, scale, report = model.context_path, model.output_scale, model.report
     known, rule = model.uncertainty, model.region and model.region.rule
     agree = {
+        "list of curves": not model.curves
+        or (
+            [codes.shape for codes in model.curves] == [(width,) for width in model.hidden]
+            and np.isin(np.concatenate(model.curves), range(RELU, ELU + 1)).all()
+        ),
         "input_center": model.input_center.shape == (model.n_inputs,),
         "context_path": (path.center.size, path.biases[-1].size) == (model.n_context, model.base_tuning.size)
         if path

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cvxnn.model.convex import ConvexModel
 
 FORMAT_VERSION = 2
-LAYERS = ("input_weights", "hidden_weights", "biases")
+LAYERS = ("input_weights", "hidden_weights", "biases", "curves")
 _SETTINGS = ("curvature", "leak", "link", "input_names", "context_names", "output_names")
 _REGION = ("lower", "upper", "center", "axes", "axis_lower", "axis_upper")
 _POSTERIOR = ("center", "factor", "weights", "root", "level_error", "effects")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
+from cvxnn.model.curves import SOFTPLUS, SQUARE, on_curves
 from cvxnn.model.rules import FREE
 
 if TYPE_CHECKING:
@@ -21,6 +22,18 @@ if TYPE_CHECKING:
 
 def to_numpy(tensor: Tensor) -> Array:
     return tensor.detach().cpu().double().numpy().copy()
+
+
+def activate(sums: Tensor, leak: float, curves: Any = None) -> Tensor:
+    """The differentiable form of a layer's units."""
+    values = functional.leaky_relu(sums, leak)
+    return values if curves is None else on_curves(_curve_value, curves, sums, values.clone())
+
+
+def _curve_value(curve: int, p: Tensor) -> Tensor:
+    if curve == SQUARE:
+        return p.relu().square()
+    return functional.softplus(p, threshold=40) if curve == SOFTPLUS else functional.elu(p) + 1
 
 
 def path_output(
@@ -93,7 +106,7 @@ class TorchModel(nn.Module):
         for k, (scale, gate, bias) in enumerate(self.model.tuning_slices):
             total = functional.linear(centred if context is None else centred * tuning[..., scale], A[k])
             if k:
-                active = functional.leaky_relu(values, self.model.leak)
+                active = activate(values, self.model.leak, *self.model.curves[k - 1 : k])
                 gated = active if context is None else active * tuning[..., gate]
                 total = total + functional.linear(gated, W[k - 1])
             values = total + tuning[..., bias]

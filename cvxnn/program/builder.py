@@ -10,7 +10,9 @@ import numpy as np
 
 from cvxnn._compiled.simd import aligned_zeros
 from cvxnn._core.arrays import Array, Mask
+from cvxnn._core.errors import InputError
 from cvxnn.model import ConvexModel
+from cvxnn.model.curves import curve_slope, curve_value, on_curves, require_piecewise_linear
 from cvxnn.program.program import ROUNDING_SHARE, Indices, Instance, Program
 
 FAR = 1e30
@@ -66,6 +68,7 @@ class ProgramBuilder:
         self._squares: list[tuple[Indices, Array]] = []
         self._curvatures: list[float] = []
         self._quadratic = np.zeros((0, 0)), np.zeros(0)
+        self._curves: list[tuple[Indices, Array]] = []
         self._owned: dict[tuple[Hashable, str], list[range | Indices]] = defaultdict(list)
         self._stages: list[tuple[int, int]] = []
         self.labels: list[tuple[str, int]] = [("the objective", 0)]
@@ -107,6 +110,8 @@ class ProgramBuilder:
                 `z f(inputs / z)`, and the caller's rows must hold the inputs at 0 where z is 0. Unless the
                 model has a context, its biases become weights, and the owner gets no tuning.
         """
+        if switch is not None or len(self._integers):
+            require_piecewise_linear(model.curves, "A problem with whole numbers or on/off decisions")
         context = np.zeros(0) if model.context_path is None else model.context_path.center
         if switch is None:
             start, nodes = self._count, self._add_layers(owner, model, model.tuning(context), inputs)
@@ -206,6 +211,9 @@ class ProgramBuilder:
         owners, curvatures = np.arange(len(rows)).repeat(lengths), np.array(self._curvatures, dtype=float)
         sizes, scales = self._nodes[2:4, nodes] * abs(weights)
         matrices = (matrix.ravel() for _, matrix in self._matrices.values())
+        curves = np.zeros(self._count if self._curves else 0, np.int64)
+        for smooth, codes in self._curves:
+            curves[smooth] = codes
         return Program(
             np.concatenate([np.zeros(0), *matrices], out=aligned_zeros(self._weights)),
             np.array(self._layers),
@@ -224,6 +232,7 @@ class ProgramBuilder:
             self.usual_tuning(),
             *self._quadratic,
             self._integers,
+            curves,
         )
 
     def _add_layers(self, owner: Hashable, model: ConvexModel, tuning: Array, inputs: Indices) -> Indices:
@@ -235,9 +244,11 @@ class ProgramBuilder:
             sources = np.concatenate((inputs, nodes))
             centers, leak = np.zeros(len(sources)), model.leak if k < len(model.hidden) else 1.0
             centers[: len(inputs)] = model.input_center
-            nodes = self._add_sums(
-                (model, k), sources, centers, tuning[scale.start : gate.stop], tuning[bias], leak
+            factors, curves = (
+                tuning[scale.start : gate.stop],
+                model.curves[k] if k < len(model.curves) else None,
             )
+            nodes = self._add_sums((model, k), sources, centers, factors, tuning[bias], leak, curves)
         return nodes
 
     def _add_perspective(
@@ -296,7 +307,14 @@ class ProgramBuilder:
         self._nodes[4, nodes] = np.maximum(self._nodes[4, nodes], radius)
 
     def _add_sums(
-        self, key: Hashable, sources: Indices, centers: Array, factors: Array, biases: Array, leak: float
+        self,
+        key: Hashable,
+        sources: Indices,
+        centers: Array,
+        factors: Array,
+        biases: Array,
+        leak: float,
+        curves: Array | None = None,
     ) -> Indices:
         """A layer, with its ranges by interval arithmetic."""
         weight, matrix = self._matrices[key]
@@ -307,7 +325,19 @@ class ProgramBuilder:
         size, radius = size + abs(biases), span
         if leak < 1:
             low, high = (np.maximum(end, leak * end) for end in (middle - span, middle + span))
-            middle, radius, size = (low + high) / 2, (high - low) / 2, size if leak else size * (high > 0)
+            size = size if leak or curves is not None else size * (high > 0)
+            if curves is not None:
+                if span.max() > 1e70:
+                    raise InputError(
+                        "The network's squares overflow within these bounds. Give narrower ones."
+                    )
+                self._curves.append((self._count + np.arange(len(curves)), curves))
+                on_curves(curve_value, curves, middle - span, low)
+                on_curves(curve_value, curves, middle + span, high)
+                size = size * on_curves(curve_slope, curves, middle + span, np.ones(len(size))) + high * (
+                    curves > 0
+                )
+            middle, radius = (low + high) / 2, (high - low) / 2
         return self._add_layer(weight, sources, centers, (middle, radius, size, radius, span), leak)
 
     def _add_layer(

@@ -83,6 +83,7 @@ class Elastic:
             sources=np.concatenate((program.sources, sources)),
             centers=np.concatenate((program.centers, np.zeros(len(sources)))),
             leaks=np.concatenate((program.leaks, np.tile([0.0, 1.0], count))),
+            curves=np.pad(program.curves, (0, 2 * count if len(program.curves) else 0)),
             row_starts=np.array([0, count]),
             row_nodes=self._hinges + 1,
             row_weights=1 / scales,

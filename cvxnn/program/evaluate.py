@@ -13,6 +13,7 @@ from cvxnn._compiled.records import by_reference
 from cvxnn._compiled.simd import span
 from cvxnn._compiled.vectors import copy, dot
 from cvxnn._core.arrays import Array
+from cvxnn.program.curves import apply_curves, take_tangents
 from cvxnn.program.products import add_rows, dot_rows
 from cvxnn.program.program import Indices, Program
 
@@ -110,6 +111,8 @@ def forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
         for j in range(program.layers[index, 4]):
             sums[j] = out[j]
             out[j] = out[j] if out[j] > 0 else leak * out[j]
+        if len(program.curves):
+            apply_curves(span(program.curves, node, program.layers[index, 4]), sums, out)
 
 
 @deferred_lean_kernel
@@ -132,6 +135,7 @@ def backward(program: Program, tuning: Array, duals: Array, needed: Array, work:
     For λ ≥ 0 and any ν from leak·λ to λ, `λ max(p, leak·p) ≥ ν p`. Each ν is taken from `duals` and
     clipped into that range, so the result is valid whatever `duals` holds. Returns the constant, or −∞ if
     some λ is negative. The slopes are left in the first adjoints, and each node's ν in the others.
+    Smooth units take their ν as `curves.py` says.
     """
     constant: float = 0
     broken = 0
@@ -139,11 +143,17 @@ def backward(program: Program, tuning: Array, duals: Array, needed: Array, work:
         node = program.layers[index, 3]
         out, wanted, leak = work.adjoints[node:], duals[node:], program.leaks[node]
         if leak < 1:
-            for j in range(program.layers[index, 4]):
+            width = program.layers[index, 4]
+            if len(program.curves):
+                copy(span(work.amounts, 0, width), out)
+            for j in range(width):
                 most = out[j]
                 raised = wanted[j] if wanted[j] > leak * most else leak * most
                 out[j] = raised if raised < most else most
                 broken += most < 0
+            if len(program.curves):
+                curves = span(program.curves, node, width)
+                constant -= take_tangents(curves, work.sums[node:], work.amounts, wanted, out)
         constant += pull_back(program, index, tuning, needed, work)
     return -np.inf if broken else constant
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
+from cvxnn.model.curves import require_piecewise_linear
 from cvxnn.program.program import Program, layer_parts
 
 # Ranges are widened by this share of their terms, which is far more than rounding can narrow them.
@@ -16,6 +17,7 @@ def node_ranges(program: Program, tuning: Array) -> tuple[Array, Array]:
     node is also kept as `middle + spans · e` with `|e| ≤ 1`, where the variables and the ReLUs that can
     switch have one e each. The tighter of the two ranges counts.
     """
+    require_piecewise_linear(program.curves, "A global search")
     count, d = len(program.leaks), len(program.lower)
     ranges, outputs, middles = np.zeros((2, count)), np.zeros((2, count)), np.zeros(count)
     ranges[:, :d] = outputs[:, :d] = program.lower, program.upper

@@ -67,6 +67,9 @@ class Program(NamedTuple):
     """With Q: weights w such that the squares miss `x·Qx` by at most `Σ w x²`."""
     integers: Indices
     """The variables that must be whole numbers."""
+    curves: Indices
+    """For each node, the smooth unit that it has in place of a ReLU (`model/curves.py`). Empty if none
+    has."""
 
 
 class Instance(NamedTuple):

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxnn._core.arrays import Array
+from cvxnn.model.curves import require_piecewise_linear
 from cvxnn.program.checker.tolerances import objective_spread
 from cvxnn.program.intervals import node_ranges, pressed_upward
 from cvxnn.program.matrices import Matrices
@@ -26,6 +27,7 @@ class StandardForm:
 
     def __init__(self, matrices: Matrices, instance: Instance, mixed: bool = False) -> None:
         self.program = program = matrices.program
+        require_piecewise_linear(program.curves, "An LP or MPS file", "Use cvxnn.to_cvxpy, which has cones.")
         d, count, leaks = len(program.lower), len(instance.limits), program.leaks
         middles, radii, sizes = program.ranges
         self.middles = middles = np.where(leaks == 0, 0.0, middles)

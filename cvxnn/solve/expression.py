@@ -6,10 +6,11 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cvxnn._core.arrays import find_name, list_names
+from cvxnn._core.arrays import Array, find_name, list_names
 from cvxnn._core.errors import InputError, NotConvexError
 from cvxnn.model import ConvexModel
 from cvxnn.model.convex import as_contexts
+from cvxnn.model.curves import ELU, RELU, SOFTPLUS, SQUARE
 from cvxnn.solve.arguments import require_model
 
 
@@ -64,8 +65,25 @@ def to_cvxpy(model: ConvexModel, u: Any, context: Any = None, output: str | None
         units = chosen if k == len(model.hidden) else slice(None)
         total = product(model.input_weights[k][units], scale, centred) + tuning[:, bias][:, units].ravel()
         if k:
-            active = cp.maximum(values, model.leak * values if model.leak else 0)
+            active = _activate(
+                values, model.leak, np.tile(model.curves[k - 1], points) if model.curves else None
+            )
             total += product(model.hidden_weights[k - 1][units], gate, active)
         values = total
     shape = (*u.shape[:-1], *([len(chosen)] if len(chosen) > 1 else []))
     return cp.reshape(values, shape, order="C") if shape else values[0]
+
+
+def _activate(sums: cp.Expression, leak: float, curves: Array | None) -> cp.Expression:
+    """A layer's units. Squares become second-order cones, and softplus exponential ones."""
+    if curves is None:
+        return cp.maximum(sums, leak * sums if leak else 0)
+    if ELU in curves:
+        raise InputError("cvxpy has no ELU among its atoms. Solve this model with cvxnn.Problem.")
+    atoms = {
+        RELU: lambda p: _activate(p, leak, None),
+        SQUARE: lambda p: cp.square(cp.pos(p)),
+        SOFTPLUS: cp.logistic,
+    }
+    picks = {curve: sparse.eye_array(len(curves), format="csr")[curves == curve] for curve in set(curves)}
+    return sum(pick.T @ atoms[curve](pick @ sums) for curve, pick in picks.items())

@@ -15,6 +15,7 @@ from cvxnn._core.schedules import Bounds, Values, as_bounds
 from cvxnn.model import ConvexModel
 from cvxnn.model.columns import ProblemColumns
 from cvxnn.model.convex import as_contexts
+from cvxnn.model.curves import require_piecewise_linear
 from cvxnn.model.trainable import TorchModel, path_output, to_numpy
 from cvxnn.nn.argmin.batch import Batch, Live, Optima, UnsolvedItemsError, solve_batch
 from cvxnn.nn.argmin.gradient import with_gradient
@@ -80,6 +81,7 @@ class Argmin(nn.Module):
                 "module of your own with cvxnn.from_torch."
             )
         model, self.sign = self.network.freeze(), -1 if maximize else 1
+        require_piecewise_linear(model.curves, "The argmin layer")
         open_ends = (
             np.isnan(as_bounds(bounds, "bounds", model.input_names)).any() and model.region is not None
         )

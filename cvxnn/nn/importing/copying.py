@@ -67,10 +67,17 @@ class InDouble(TorchFunctionMode):
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is Tensor.float:
             return args[0].double()
+        if function is nn.functional.softplus:
+            return self._softplus(*widened(args), **widened(kwargs or {}))
         return widened(self.run(function, widened(args), widened(kwargs or {})))
 
     def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return function(*args, **kwargs)
+
+    def _softplus(self, input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
+        """Past its threshold torch's softplus is linear. At 20 that is exact in float32, and at 40 in
+        float64."""
+        return self.run(nn.functional.softplus, (input, beta, threshold if threshold < 20 else 40.0), {})
 
 
 def widened(value: Any) -> Any:

@@ -98,11 +98,11 @@ class Graph:
         return [np.vstack(parts)[: len(rows)] for parts in zip(*found, strict=True)]
 
     def refuse(self, node: NodeProto, why: str = "") -> NoReturn:
-        why = why or refusals.reason(node.op_type)
         where = f" in node {node.name!r}" if node.name else ""
         raise InputError(
-            f"Cannot import the operation {node.op_type!r}{where}.{why} {refusals.PIECEWISE_LINEAR} "
-            f"{refusals.RETRAIN}"
+            f"Cannot import the operation {node.op_type!r}{where}. {why or refusals.reason(node.op_type)} "
+            "Build "
+            "the network from linear layers, sums, ReLU, leaky ReLU, abs, max and min."
         )
 
     def _split(self, rows: Array) -> list[Array]:
@@ -120,7 +120,7 @@ class Graph:
         if node.op_type == "ZipMap" or (node.op_type == "Cast" and _settings(node)["to"] in _FLOATS):
             return [np.asarray(arguments[0], dtype=float)]
         if any(item.HasField("g") or item.HasField("sparse_tensor") for item in node.attribute):
-            self.refuse(node, " Branches, loops and sparse tensors are not read.")
+            self.refuse(node, "Branches, loops and sparse tensors are not read.")
         if node.output[0] not in self._runners:
             # A node may read one value twice, with different tensors in the two places while it is probed.
             own = NodeProto()
@@ -149,7 +149,7 @@ class Graph:
             return [reduce(lambda a, b: self._extreme(a, b, sign), arguments)]
         if name in _PRODUCTS and all(varies[:2]):
             self.refuse(
-                node, " It multiplies two values that depend on the inputs, which is not piecewise linear."
+                node, "It multiplies two values that depend on the inputs, which is not piecewise linear."
             )
         if name not in _SUMS | _PRODUCTS and name != "CastLike" and any(varies[1:]):
             self.refuse(node)
@@ -168,7 +168,7 @@ class Graph:
                     first = self._extreme(first, np.asarray(end, dtype=float), sign)
             return [first]
         if settings.get("training_mode") or (name == "Dropout" and third):
-            self.refuse(node, " It was exported in training mode; call the module's eval() before exporting.")
+            self.refuse(node, "It was exported in training mode; call the module's eval() before exporting.")
         is_cast = name == "CastLike" and (varies[1] or second.dtype == float)
         if is_cast or (name == "Cast" and settings["to"] in _FLOATS):
             return [first]

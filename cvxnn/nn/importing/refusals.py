@@ -1,21 +1,21 @@
 """Why an operation cannot be imported, in the same words for every kind of source."""
 
-_WAVES = (
-    "tanh sigmoid logistic softsign gelu silu swish mish selu hardswish erf sin cos atan softmax logsoftmax"
-)
-_CONVEX = "softplus square pow exp elu celu logsumexp logaddexp norm vectornorm cosh"
-_CONCAVE = "log log1p sqrt logsigmoid"
+_REASONS = {
+    "tanh sigmoid logistic softsign gelu silu swish mish selu hardswish sin cos softmax": (
+        "It bends both ways, so it is neither piecewise linear nor convex."
+    ),
+    "erf atan": "It bends both ways. A formula that holds it may be convex, but no step-by-step proof shows "
+    "that.",
+    "softplus elu celu": "It is smooth, and such units are read only from torch modules.",
+    "exp logsumexp logaddexp cosh norm reducel2": "It is convex, but not among the units that can be solved.",
+    "log log1p sqrt logsoftmax": "It is concave, but not among the units that can be solved.",
+    "sign sgn round floor ceil gt lt ge le eq ne greater less": "It jumps, and a model must be continuous.",
+    "div truediv reciprocal": "Only a division by a constant is linear.",
+}
 
 
 def reason(operation: str) -> str:
-    """What is true of the operation, as a sentence with a space before it; nothing for an unknown one."""
+    """A sentence that is true of the operation."""
     name = operation.lower().replace("_", "")
-    if name in _WAVES.split():
-        return " It is curved and bends both ways, so it is neither piecewise linear nor convex."
-    if name in (*_CONVEX.split(), *_CONCAVE.split()):
-        return " It may well be convex or concave, but it is not piecewise linear."
-    return ""
-
-
-PIECEWISE_LINEAR = "Only linear layers, sums, ReLU, leaky ReLU, abs, max and min can be solved exactly."
-RETRAIN = "Replace it, and train again."
+    found = (words for names, words in _REASONS.items() if name in names.split())
+    return next(found, "It is not among the operations that are read.")

@@ -126,7 +126,7 @@ def _affine_steps(step: Any) -> Iterator[Any]:
 def _check_units(network: Any) -> None:
     if network.activation not in ("relu", "identity"):
         raise InputError(
-            f"Cannot import activation={network.activation!r}.{refusals.reason(network.activation)} "
+            f"Cannot import activation={network.activation!r}. {refusals.reason(network.activation)} "
             "Fit again with activation='relu'."
         )
     if network.out_activation_ == "softmax":

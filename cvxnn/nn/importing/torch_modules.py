@@ -11,6 +11,7 @@ from torch import nn
 from cvxnn._core.arrays import Array, as_count
 from cvxnn._core.errors import CvxnnError, InputError, NotConvexError
 from cvxnn.model import ConvexModel
+from cvxnn.model.curves import RELU
 from cvxnn.model.trainable import TorchModel, to_numpy
 from cvxnn.nn.importing.blocks import falls, named_as, to_model
 from cvxnn.nn.importing.copying import InDouble, double_copy, named_tensors, tensors_in
@@ -29,9 +30,10 @@ def from_torch(
 ) -> ConvexModel:
     """A float64 copy of a module that maps (rows, n_inputs) to (rows,) or (rows, outputs), proven convex.
 
-    The module may be written in any way from linear layers, sums, ReLU, leaky ReLU, abs and max, and may do
-    anything to its weights. It is read in evaluation mode, with its hooks, and left unchanged. Concave
-    outputs are recognised.
+    The module may be written in any way from linear layers, sums, ReLU, leaky ReLU, abs, max, squares,
+    softplus and ELU, and may do anything to its weights. It is read in evaluation mode, with its hooks, and
+    left unchanged. Concave outputs are recognised. `n_inputs` is needed only where the weights do not tell
+    it.
 
     Raises:
         NotConvexError: Names the layer that breaks a rule of convexity.
@@ -89,14 +91,19 @@ def _is_whole(model: ConvexModel, module: nn.Module, n_inputs: int) -> bool:
 
 def _traced(module: nn.Module, n_inputs: int, convex: bool) -> ConvexModel:
     tracer = Tracer(module, n_inputs, convex)
-    for fall in falls(tracer.blocks) if convex else ():
+    blocks = tracer.units.blocks
+    smooth = any(block.curve != RELU for block in blocks)
+    for fall in falls(blocks) if convex or smooth else ():
+        otherwise = (
+            "Smooth units are solved only in a convex network." if smooth else "Or use import_network."
+        )
         raise NotConvexError(
             f"A hidden unit gets the negative weight {fall.weight:g} from {tracer.blame(fall)}, so the "
             "module "
             "may not be convex. Clamp those weights at 0 after every training step, or pass them through "
-            "softplus or exp. import_network reads ReLU networks with weights of any sign."
+            f"softplus or exp. {otherwise}"
         )
-    model = replace(to_model(tracer.blocks), link="logit" if tracer.sigmoid else "identity")
+    model = replace(to_model(blocks), link="logit" if tracer.sigmoid else "identity")
     return verified(model, _runner(module, n_inputs))
 
 

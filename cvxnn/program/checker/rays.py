@@ -24,10 +24,14 @@ _DEPENDENT = 1e-15
 
 
 def falls_along(matrices: Matrices, instance: Instance, ray: Array) -> bool:
-    """Whether there is such a ray at, or very near, `ray`."""
+    """Whether there is such a ray at, or very near, `ray`. None is accepted through smooth units."""
     program, count, size, used = matrices.program, len(instance.limits), matrices.size, np.flatnonzero(ray)
     cone, homogeneous = recession(program, instance)
-    if not len(used) or (size + len(program.row_starts)) * len(used) > MOST_ENTRIES / 10:
+    if (
+        len(program.curves)
+        or not len(used)
+        or (size + len(program.row_starts)) * len(used) > MOST_ENTRIES / 10
+    ):
         return False
     still = matrices.rows[count:]
     if len(program.quadratic):  # the user's own matrix counts, not its rounded split

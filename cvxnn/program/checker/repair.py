@@ -9,6 +9,9 @@ least change
 
 removes the slopes, and is valid if |u| ≤ 1. This is how Jansson (2004) bounds linear programs with free
 variables, with a QR factorisation in place of a basis.
+
+A smooth unit's slope may range from σ′(p − h) to σ′(p + h), with h = 1 + |p|. Its tangent then touches within
+h of p, so moving its multiplier costs at most h times as much, where a ReLU's costs |p| times.
 """
 
 from functools import cached_property
@@ -17,6 +20,7 @@ import numpy as np
 from scipy import linalg
 
 from cvxnn._core.arrays import Array
+from cvxnn.model.curves import RELU, curve_slope, on_curves
 from cvxnn.program.checker.tolerances import ROUNDING
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Instance
@@ -64,18 +68,26 @@ class Repair:
         most, terms = np.bincount(readers, parts, size), np.bincount(readers, abs(parts), size)
         terms[:d] += abs(instance.cost) * multipliers[0]
         hidden = leaks < 1
-        self._slopes = np.where(hidden & (sums <= 0), leaks, 1.0)
+        self._slopes, lowest, highest = np.where(hidden & (sums <= 0), leaks, 1.0), leaks, np.ones(size)
+        prices = abs(sums)
+        if len(curves := program.curves):
+            prices = prices + (curves != RELU)
+            on_curves(curve_slope, curves, sums, self._slopes)
+            lowest = on_curves(curve_slope, curves, sums - prices, leaks.copy())
+            on_curves(curve_slope, curves, sums + prices, highest)
         np.divide(adjoints, most, out=self._slopes, where=hidden & (most > 0))
         self._noise = ROUNDING * terms * self._slopes
         self._passes = matrices.passes(instance.tuning, self._slopes)
 
-        margins = np.minimum(adjoints - leaks * most, most - adjoints) - 4 * ROUNDING * terms
+        margins = (
+            np.minimum(adjoints - lowest * most, highest * most - adjoints) - 4 * ROUNDING * terms * highest
+        )
         least = RESOLVED if len(program.quadratic) and rounded else 0.0
         squares = np.sqrt(4 * program.curvatures * (program.curvatures > least) * budget) * multipliers[0]
         self._margins = np.concatenate(
             (np.where(hidden, margins, 0).clip(0), [0], multipliers[1:count], squares)
         )
-        self._prices = abs(np.concatenate((sums, np.where(np.isfinite(misses), misses, 0))))
+        self._prices = abs(np.concatenate((prices, np.where(np.isfinite(misses), misses, 0))))
         self._size = size
 
     @property

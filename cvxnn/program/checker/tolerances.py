@@ -18,6 +18,7 @@ from cvxnn._compiled.jit import inline_subroutine, lean_subroutine
 from cvxnn._compiled.simd import span
 from cvxnn._compiled.vectors import clear, copy
 from cvxnn._core.arrays import Array
+from cvxnn.model.curves import RELU, curve_slope
 from cvxnn.program.evaluate import Work, layer_at, row_at, row_value
 from cvxnn.program.products import add_rows
 from cvxnn.program.program import OBJECTIVE, ROUNDING_SHARE, Instance, Program
@@ -70,6 +71,9 @@ def measure(program: Program, instance: Instance, work: Work) -> None:
             leak, size = program.leaks[origin], sizes[origin]
             if leak == 1:  # each network starts from its inputs' values, or sizes would pile up along a chain
                 size = abs(work.values[origin]) + abs(centers[s])
+            elif len(program.curves) and program.curves[origin] != RELU:
+                size *= curve_slope(program.curves[origin], work.sums[origin] + 2 * ROUNDING * size)
+                size += work.values[origin]
             elif work.sums[origin] < -2 * ROUNDING * size:  # surely off, whatever the rounding
                 size *= leak
             amounts[np.uint64(count)], picks[np.uint64(count)] = abs(factors[s]) * size, s

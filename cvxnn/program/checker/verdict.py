@@ -10,6 +10,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
+from cvxnn.model.curves import SQUARE
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, LEVEL, OPTIMAL, UNBOUNDED, judge
 from cvxnn.program.evaluate import new_work
 from cvxnn.program.fractions import as_floats
@@ -76,6 +77,12 @@ class Checker:
     def check(self, instance: Instance, candidate: Candidate, exact: bool = False) -> Verdict:
         """Judge any arrays. With `exact`, the instance may hold fractions."""
         program = self.program
+        if exact and not self._is_rational:
+            raise InputError(
+                "Fractions cannot hold the logarithms and exponentials of softplus and ELU units. Check "
+                "without "
+                "exact arithmetic, which allows for rounding."
+            )
         point, node_duals, row_duals, ray = given = [
             None if array is None else np.array(array, float) for array in candidate
         ]
@@ -98,6 +105,10 @@ class Checker:
         endless = verdict.status == FEASIBLE and falls_along(self.matrices, rounded, ray)
         return Verdict(UNBOUNDED, np.nan, -np.inf, 0.0) if endless else REJECTED
 
+    @property
+    def _is_rational(self) -> bool:
+        return bool(self.program.curves.max(initial=0) <= SQUARE)
+
     @cached_property
     def _origin(self) -> Array:
         return np.clip(0.0, self.program.lower, self.program.upper)
@@ -114,7 +125,7 @@ class Checker:
         if not exact:
             tried = [centred.assess(self.matrices, instance, candidate, x, allowed, self.work)]
             small = len(self.matrices.weights) + len(self.program.row_nodes) <= _EXACT_WEIGHTS
-            small = small and len(self.program.layers) <= _EXACT_VARIABLES
+            small = small and len(self.program.layers) <= _EXACT_VARIABLES and self._is_rational
             if enough(tried[0]) or not (
                 tried[0].promising and small and len(x) <= _EXACT_VARIABLES and self.rational_tries
             ):

@@ -57,6 +57,10 @@ def make_solver(method: str, program: Program, tolerance: float) -> Solver:
     """The general solvers are imported only when they are needed."""
     if method.startswith(_PHASE_ONE):
         return PhaseOne(program, tolerance, partial(make_solver, method.removeprefix(_PHASE_ONE)))
+    if len(program.curves) and method != CUTS:
+        from cvxnn.solve.solvers.newton import Newton
+
+        return Newton(program, tolerance, partial(make_solver, method))
     if method in (CUTS, INTERIOR, ACTIVE_SET):
         kinds: dict[str, Callable[[Program, float], Solver]]
         kinds = {CUTS: CuttingPlanes, INTERIOR: InteriorPoint, ACTIVE_SET: active_set.ActiveSet}

@@ -9,6 +9,7 @@ Where the penalty cannot be avoided, that also keeps the other costs from drowni
 import numpy as np
 
 from cvxnn._core.arrays import Array
+from cvxnn.model.curves import RELU
 from cvxnn.program.checker.tolerances import ROUNDING
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Instance, Program
@@ -32,6 +33,8 @@ def softened(
     parts = prices[matrices.nodes] * abs(matrices.entries(instance.tuning)) * radii[sources]
     swings = np.bincount(matrices.slots, parts, len(program.sources))
     hidden = program.leaks[program.sources] == 0
+    if len(program.curves):  # only a kink makes a penalty exact
+        hidden &= program.curves[program.sources] == RELU
     reach = np.bincount(
         matrices.owners, abs(program.row_weights) * radii[program.row_nodes], count + len(instance.targets)
     )

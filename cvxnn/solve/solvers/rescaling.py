@@ -226,7 +226,7 @@ class Rescaled:
                 yield Candidate(middle, *dual_zeros(given))
                 if (
                     growth > 100
-                    and not tried_ray
+                    and not (tried_ray or len(given.curves))
                     and np.isinf(np.where(local.best > 0, given.upper, given.lower)[pressed]).any()
                 ):
                     tried_ray = True

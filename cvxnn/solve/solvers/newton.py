@@ -1,0 +1,126 @@
+"""Newton's method for programs with smooth units. Each step is a ReLU program, which any other method solves.
+
+At the point x, each smooth unit becomes its tangent, held above zero, and its curvature goes to the
+objective:
+
+    σ(p) → σ′(p₀) · relu(p − p₀ + σ(p₀) / σ′(p₀)),        objective + ½ Σ λ σ″(p₀) (∇p · (y − x))²
+
+Here p₀ is p at x, and λ is the unit's weight in the Lagrangian. This is sequential quadratic programming with
+the kinks and limits kept as they are (Fletcher, Practical Methods of Optimization, section 14.4). A line
+search on an exact penalty makes it converge from afar. A step's multipliers serve the smooth program too, and
+leave its minorant only a slope that is proportional to y − x.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cvxnn._core.arrays import Array
+from cvxnn.model.curves import RELU, curve_bend, curve_slope, curve_value, on_curves
+from cvxnn.program.checker.kernel import FAILED, judge
+from cvxnn.program.evaluate import new_work
+from cvxnn.program.matrices import Matrices
+from cvxnn.program.program import Candidate, Instance, Program, dual_zeros, layer_parts
+from cvxnn.solve.solvers.interface import Deadline, Solver
+
+_MOST_STEPS, _MOST_HALVINGS, _MOST_POLISHES = 100, 50, 8
+_NOISE = 1e-9  # of the objective's scale: a rise in the merit that still lets a whole step pass
+
+
+class Newton:
+    """A `Solver` for a program with smooth units. It starts from its last point."""
+
+    name, iterations, trouble = "", 0, ""
+
+    def __init__(
+        self, program: Program, tolerance: float, method: Callable[[Program, float], Solver]
+    ) -> None:
+        self._program, self._method, self._tolerance = program, method, max(1e-3 * tolerance, 1e-12)
+        self._matrices, self._work, self._smooth = (
+            Matrices(program),
+            new_work(program),
+            program.curves != RELU,
+        )
+        self._point = np.clip(0.0, program.lower, program.upper)
+
+    def candidates(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
+        x, (node_duals, row_duals), polishes = self._point, dual_zeros(self._program), 0
+        penalties = row_duals.copy()
+        self._merit(instance, x, penalties)
+        node_duals[self._work.sums[: len(node_duals)] > 0] = np.inf
+        for self.iterations in range(1, _MOST_STEPS + 1):
+            program, local = self._tangent_program(instance, x, node_duals, row_duals)
+            solver = self._method(program, self._tolerance)
+            for found in solver.candidates(local, deadline):
+                self.name, step = solver.name, found.point
+                if step is None:  # tangents lie below the units, so what refutes them refutes the program
+                    yield found
+                elif judge(program, local, True, step, *found[1:3], 1e-6, self._work)[0] != FAILED:
+                    break
+            else:
+                self.name, self.trouble = solver.name, solver.trouble
+                return
+            assert step is not None
+            self._point, node_duals, row_duals = step, found.node_duals, found.row_duals
+            yield found
+            penalties = np.maximum(penalties / 2, 2 * row_duals)
+            x, gained = self._line_search(instance, x, step, penalties)
+            polishes += not gained
+            if polishes > _MOST_POLISHES or deadline.left() <= 0:
+                return
+
+    def _merit(self, instance: Instance, x: Array, penalties: Array) -> float:
+        """The objective, plus the penalties times the rows' excesses."""
+        program, work = self._program, self._work
+        value = judge(program, instance, True, x, *dual_zeros(program), 0.0, work)[1]
+        terms = program.row_weights * work.values[program.row_nodes]
+        rows = np.bincount(self._matrices.owners, terms, len(penalties))[: len(penalties)]
+        return value + penalties[1:] @ np.maximum(rows - instance.limits, 0)[1:]
+
+    def _line_search(self, instance: Instance, x: Array, y: Array, penalties: Array) -> tuple[Array, bool]:
+        """y, or if that is worse than x, the best of the points ½, ¼, ... of the way there; and whether it is
+        clearly better. The merit is convex, so the search ends where it turns."""
+        start = self._merit(instance, x, penalties)
+        noise, least = _NOISE * self._work.scales[0], self._merit(instance, y, penalties)
+        for _ in range(0 if least <= start + noise else _MOST_HALVINGS):
+            nearer = self._merit(instance, (x + y) / 2, penalties)
+            if nearer >= least and least < np.inf:
+                break
+            y, least = (x + y) / 2, nearer
+        return y, bool(least < start - noise)
+
+    def _tangent_program(
+        self, instance: Instance, x: Array, node_duals: Array, row_duals: Array
+    ) -> tuple[Program, Instance]:
+        """The step from x. The tangents change only the tuning, and the curvature is new squares."""
+        program, matrices, work, d = self._program, self._matrices, self._work, len(x)
+        judge(program, instance, True, x, np.where(self._smooth, np.inf, node_duals), row_duals, 0.0, work)
+        sums, curves, size = work.sums[: matrices.size], program.curves, matrices.size
+        slopes = on_curves(curve_slope, curves, sums, np.where(sums > 0, 1.0, program.leaks))
+        values = on_curves(curve_value, curves, sums, np.zeros(size))
+        tuning = instance.tuning.copy()
+        tuning[matrices.factors] *= np.where(self._smooth, slopes, 1.0)[program.sources]
+        reach = np.divide(values, slopes, out=np.zeros(size), where=slopes > 0)
+        tuning[matrices.biases] += ((reach - sums) * self._smooth)[d:]
+
+        gradients = np.eye(size, d)
+        for layer in program.layers:
+            nodes, matrix, sources, _, factors, _ = layer_parts(program, layer)
+            gradients[nodes] = matrix.T @ (
+                gradients[sources] * (instance.tuning[factors] * slopes[sources])[:, None]
+            )
+        bends = work.adjoints[:size] * on_curves(curve_bend, curves, sums, np.zeros(size))
+        roots = gradients[bends > 0] * np.sqrt(bends[bends > 0] / 2)[:, None]
+        axes = np.linalg.qr(roots, mode="r") if len(roots) > d else roots
+        axes = axes[axes.any(axis=1)]
+        rows, columns = np.nonzero(axes)
+        ends = np.bincount(rows, minlength=len(axes)).cumsum()
+        tangent = program._replace(
+            row_starts=np.concatenate((program.row_starts, len(program.row_nodes) + ends)),
+            row_nodes=np.concatenate((program.row_nodes, columns)),
+            row_weights=np.concatenate((program.row_weights, axes[rows, columns])),
+            curvatures=np.concatenate((program.curvatures, np.ones(len(axes)))),
+            usual_tuning=tuning,
+            curves=curves[:0],
+        )
+        return tangent, instance._replace(tuning=tuning, targets=np.concatenate((instance.targets, axes @ x)))
