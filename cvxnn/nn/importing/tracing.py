@@ -26,6 +26,7 @@ _NAMES = """
     view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as repeat
     t T mT transpose permute contiguous clone copy to type type_as double cpu
     as_tensor atleast_1d atleast_2d pad setitem broadcast_tensors cumsum flip roll
+    avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d
 """
 _LINEAR = set(_NAMES.split())
 _FIXED_WHEN_EVALUATING = {"dropout", "batch_norm"}

@@ -326,6 +326,6 @@ def _plans(program: Program, receding: bool, fixed: bool) -> dict[str, Plan]:
     # Milliseconds, fitted to timings of both. Newton's equations are dense in a network's inputs.
     inputs, entries = min(d, layers[0][2]), weights + len(program.row_nodes)
     newton = inputs**2 * (1e-4 + 2.2e-7 * inputs) + 1e-6 * inputs * entries
-    if newton > 2.3 + 5e-4 * entries and not len(program.curvatures):
+    if newton > 2.3 + 5e-4 * entries and not len(program.curvatures) + len(program.curves):
         return {NATIVE: (native, ()), "auto": ((HIGHS,), (CLARABEL,))}
     return {NATIVE: (native, ()), "auto": (native if d <= 64 else (INTERIOR,), general)}
