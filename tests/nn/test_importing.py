@@ -207,6 +207,34 @@ def test_other_spellings_import_after_a_forward_pass(name):
     np.testing.assert_allclose(cvxnn.from_torch(module, 3).predict(rows), expected, atol=1e-5, rtol=0)
 
 
+SMOOTH = {
+    "squares": lambda m, x, p: p**2 + p.square() + torch.pow(p, 2.0) + 0.5 * p * p + (x * x)[:, :1],
+    "squared kinks": lambda m, x, p: (
+        p.relu() ** 2 + p.abs() ** 2 + F.leaky_relu(p, 0.3).pow_(2) + F.prelu(p, -m.scale.double()) ** 2
+    ),
+    "squares of sums": lambda m, x, p: (
+        (p.relu().sum(1) + 1) ** 2 + (-F.softplus(p[:, 0])) ** 2 + x[:, 0].square().square() / 99
+    ),
+    "a squared hinge": lambda m, x, p: ((p.abs().mean(1) - x[:, 0]).relu() * 3) ** 2 / 9,
+    "norms": lambda m, x, p: (
+        torch.norm(p, dim=1) ** 2 + x.norm(1, 1) + torch.linalg.vector_norm(x, dim=-1).square()
+    ),
+    "softplus": lambda m, x, p: nn.Softplus(100)(p) + F.softplus(9 * p, beta=0.5) - F.logsigmoid(p) - 4.5 * p,
+    "a concave softplus": lambda m, x, p: F.softplus(p - p.square(), beta=-2),
+    "elu": lambda m, x, p: F.elu(p, 0.5) + F.celu(p.square() - 1, 2.0) + F.elu_(p),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_smooth_units_import_and_go_back_to_torch(name):
+    torch.manual_seed(0)
+    module, rows = Spelt(SMOOTH[name]).double(), 3 * torch.randn(50, 3).double()
+    model, expected = cvxnn.from_torch(module, 3), module(rows).detach()
+    assert model.curves and set(model.curvature) == {"concave" if "concave" in name else "convex"}
+    np.testing.assert_allclose(model.predict(rows), expected, atol=1e-8, rtol=1e-12)
+    np.testing.assert_allclose(model.to_torch()(rows).detach().squeeze(), expected, atol=1e-8, rtol=1e-12)
+
+
 def test_layers_in_plain_lists_are_read_and_named():
     torch.manual_seed(0)
     module, rows = Listed(), torch.randn(50, 3)
@@ -264,9 +292,22 @@ def test_a_negative_hidden_weight_is_refused_by_name(layer):
         (lambda a, b: torch.max(a, b).sum(1), "'max'.*may well be convex"),
         (lambda a, b: (a - 1).abs().sum(1), "negative weight"),
         (lambda a, b: a.sum(1) + b.max(), "over all rows"),
-        (lambda a, b: (a**2).sum(1), "'pow'.*may well be convex.* but it is not piecewise linear"),
-        (lambda a, b: (a * a).sum(1), "not piecewise linear, even where it is convex"),
-        (lambda a, b: F.softplus(a).sum(1), "'softplus'.*may well be convex"),
+        (lambda a, b: (a - 1).square().sum(1), "'square'.*may be negative"),
+        (lambda a, b: (a - b).square().sum(1), "may be negative"),
+        (lambda a, b: F.leaky_relu(a - 1).square().sum(1), "may be negative"),
+        (lambda a, b: F.elu(a - 1).square().sum(1), "may be negative"),
+        (lambda a, b: (a * (a + 1)).sum(1), "multiplies"),
+        (lambda a, b: (b - a * a).sum(1), "negative weight.*only in a convex network"),
+        (lambda a, b: (a**3).sum(1), "only the square"),
+        (lambda a, b: (2**a).sum(1), "'rpow'"),
+        (lambda a, b: a.exp().sum(1), "'exp'.*It is convex"),
+        (lambda a, b: a.norm(dim=1), "'norm'.*It is convex"),
+        (lambda a, b: (a.norm(dim=1) + 1) ** 2, "'norm'.*It is convex"),
+        (lambda a, b: a.norm(dim=1).relu(), "'norm'.*It is convex"),
+        (lambda a, b: F.softplus(-a).sum(1), "negative weight"),
+        (lambda a, b: F.softplus(a, threshold=3).sum(1), "jumps down"),
+        (lambda a, b: F.elu(a, 1.5).sum(1), "alpha=1.5 it is not convex"),
+        (lambda a, b: a.sigmoid().sum(1), "'sigmoid'.*bends both ways"),
         (lambda a, b: torch.max(a - b, torch.zeros(1)).sum(1), "negative weight"),
         (lambda a, b: a.clamp(0, 1).sum(1), "upper end"),
         (lambda a, b: F.dropout(a, 0.5, True).sum(1), "'dropout'"),

@@ -17,13 +17,14 @@ import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn.model.curves import RELU, curve_bend, curve_slope, curve_value, on_curves
-from cvxnn.program.checker.kernel import FAILED, judge
+from cvxnn.program.checker.kernel import FAILED, OPTIMAL, judge
 from cvxnn.program.evaluate import new_work
 from cvxnn.program.matrices import Matrices
 from cvxnn.program.program import Candidate, Instance, Program, dual_zeros, layer_parts
 from cvxnn.solve.solvers.interface import Deadline, Solver
 
 _MOST_STEPS, _MOST_HALVINGS, _MOST_POLISHES = 100, 50, 8
+_ROUGH = 1e-4  # the tolerance to which a step must at least be solved
 _NOISE = 1e-9  # of the objective's scale: a rise in the merit that still lets a whole step pass
 
 
@@ -35,7 +36,7 @@ class Newton:
     def __init__(
         self, program: Program, tolerance: float, method: Callable[[Program, float], Solver]
     ) -> None:
-        self._program, self._method, self._tolerance = program, method, max(1e-3 * tolerance, 1e-12)
+        self._program, self._method, self._tolerance = program, method, tolerance
         self._matrices, self._work, self._smooth = (
             Matrices(program),
             new_work(program),
@@ -44,27 +45,42 @@ class Newton:
         self._point = np.clip(0.0, program.lower, program.upper)
 
     def candidates(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
+        """Any step that the quick check proves, and in the end the one with the least gap."""
+        best, least = None, np.inf
+        for step in self._steps(instance, deadline):
+            if step.point is None:  # tangents lie below the units, so what refutes them refutes the program
+                yield step
+                continue
+            status, value, bound = judge(
+                self._program, instance, True, *step[:3], self._tolerance, self._work
+            )
+            if status == OPTIMAL:
+                yield step
+            elif (gap := np.inf if status == FAILED else value - bound) <= least:
+                best, least = step, gap
+        yield from [best] if best else []
+
+    def _steps(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
         x, (node_duals, row_duals), polishes = self._point, dual_zeros(self._program), 0
         penalties = row_duals.copy()
         self._merit(instance, x, penalties)
         node_duals[self._work.sums[: len(node_duals)] > 0] = np.inf
-        for self.iterations in range(1, _MOST_STEPS + 1):
+        for iteration in range(1, _MOST_STEPS + 1):
             program, local = self._tangent_program(instance, x, node_duals, row_duals)
-            solver = self._method(program, self._tolerance)
-            for found in solver.candidates(local, deadline):
-                self.name, step = solver.name, found.point
-                if step is None:  # tangents lie below the units, so what refutes them refutes the program
-                    yield found
-                elif judge(program, local, True, step, *found[1:3], 1e-6, self._work)[0] != FAILED:
+            solver, self.iterations = self._method(program, max(1e-3 * self._tolerance, 1e-12)), iteration
+            for step in solver.candidates(local, deadline):
+                self.name = solver.name
+                if step.point is None:
+                    yield step
+                elif judge(program, local, True, *step[:3], _ROUGH, self._work)[0] == OPTIMAL:
                     break
             else:
                 self.name, self.trouble = solver.name, solver.trouble
                 return
-            assert step is not None
-            self._point, node_duals, row_duals = step, found.node_duals, found.row_duals
-            yield found
+            self._point, node_duals, row_duals = np.asarray(step.point), step.node_duals, step.row_duals
+            yield step
             penalties = np.maximum(penalties / 2, 2 * row_duals)
-            x, gained = self._line_search(instance, x, step, penalties)
+            x, gained = self._line_search(instance, x, self._point, penalties)
             polishes += not gained
             if polishes > _MOST_POLISHES or deadline.left() <= 0:
                 return

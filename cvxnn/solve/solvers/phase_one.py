@@ -27,6 +27,10 @@ class PhaseOne:
 
     def candidates(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
         for candidate in self._solver.candidates(self._elastic.instance(instance), deadline):
-            self.closest, self.iterations = candidate.point, self._solver.iterations
+            self.closest, self.iterations, self.name = (
+                candidate.point,
+                self._solver.iterations,
+                self._solver.name,
+            )
             yield self._elastic.refutation(candidate.node_duals)
             return
