@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
 
 RELU, SQUARE, SOFTPLUS, ELU = range(4)
@@ -37,7 +36,7 @@ def curve_slope(curve: int, p: Any) -> Any:
     return np.exp(np.minimum(p, 0.0))
 
 
-def curve_bend(curve: int, p: Array) -> Array:
+def curve_bend(curve: int, p: Any) -> Any:
     """σ″(p) / σ′(p), or 0 where σ is flat."""
     if curve == SQUARE:
         return (p > 0) / np.maximum(p, 1e-100)

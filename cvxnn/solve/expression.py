@@ -86,4 +86,4 @@ def _activate(sums: cp.Expression, leak: float, curves: Array | None) -> cp.Expr
         SOFTPLUS: cp.logistic,
     }
     picks = {curve: sparse.eye_array(len(curves), format="csr")[curves == curve] for curve in set(curves)}
-    return sum(pick.T @ atoms[curve](pick @ sums) for curve, pick in picks.items())
+    return cp.sum([pick.T @ atoms[curve](pick @ sums) for curve, pick in picks.items()])

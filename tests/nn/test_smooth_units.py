@@ -12,6 +12,7 @@ from cvxnn import compare, control
 from cvxnn.model.curves import ELU, SOFTPLUS, SQUARE, curve_bend, curve_slope, curve_value
 from cvxnn.nn import Argmin
 from cvxnn.program.builder import blank_instance
+from cvxnn.program.checker.tree import TreeChecker
 from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.curves import conjugate
 from cvxnn.program.program import Candidate
@@ -124,6 +125,7 @@ def test_what_needs_relus_refuses_smooth_units(tmp_path):
     _, model = imported("CellOT")
     for use in (
         lambda: cvxnn.Problem(model, (-1, 1)).export(tmp_path / "problem.lp"),
+        lambda: TreeChecker(cvxnn.Problem(model, (-1, 1)).statement.program(1)),
         lambda: Argmin(model, (-1, 1)),
         lambda: control.Dynamics.from_model(model, states=1, inputs=1),
     ):

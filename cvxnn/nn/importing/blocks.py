@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnn._core.arrays import Array
+from cvxnn._core.arrays import Array, Mask
 from cvxnn._core.errors import InputError
 from cvxnn.model import ConvexModel
 from cvxnn.model.curves import RELU
@@ -60,11 +60,11 @@ class Fall(NamedTuple):
     weight: float
 
 
-def concave_outputs(blocks: Sequence[Block]) -> Array:
+def concave_outputs(blocks: Sequence[Block]) -> Mask:
     """Which outputs fall with all the hidden units that feed them."""
     hidden = [matrix for source, matrix in blocks[-1].weights.items() if source]
     weights = np.hstack([np.empty((len(blocks[-1].bias), 0)), *hidden])
-    return (weights <= 0).all(axis=1) & weights.any(axis=1)
+    return np.asarray((weights <= 0).all(axis=1) & weights.any(axis=1))
 
 
 def falls(blocks: Sequence[Block]) -> Iterator[Fall]:

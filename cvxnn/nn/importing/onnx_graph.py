@@ -153,7 +153,8 @@ class Graph:
             )
         if name not in _SUMS | _PRODUCTS and name != "CastLike" and any(varies[1:]):
             self.refuse(node)
-        first, second, third = (*arguments, None, None)[:3]
+        padded: list[Any] = [*arguments, None, None]
+        first, second, third = padded[:3]
         if name in ("Relu", "Abs", "LeakyRelu", "PRelu"):
             leaks = {
                 "Relu": 0.0,

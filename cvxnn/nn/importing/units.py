@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cvxnn._core.arrays import Array
 from cvxnn.model.curves import ELU, RELU, SOFTPLUS, SQUARE
 from cvxnn.model.trainable import to_numpy
 from cvxnn.nn.importing.blocks import Block
@@ -151,7 +150,7 @@ class Units:
             .clone(memory_format=torch.contiguous_format)
         )
 
-    def _for_all_rows(self, row: Array, like: Tensor) -> Tensor:
+    def _for_all_rows(self, row: Any, like: Tensor) -> Tensor:
         return self._shaped(torch.tensor(row).expand(self.rows, -1), like)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
+from cvxnn.model.curves import require_piecewise_linear
 from cvxnn.program.checker.branches import compiled_tree_bound, tree_bound
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.ranges import new_walk
@@ -22,6 +23,7 @@ class TreeChecker:
     as closely as in a convex program."""
 
     def __init__(self, program: Program, tolerance: float = GAP) -> None:
+        require_piecewise_linear(program.curves, "A global search")
         if not np.isfinite(program.upper - program.lower).all():
             raise InputError("A global search needs finite bounds on every input. Give them.")
         self.program, self.tolerance, self.points = program, tolerance, Checker(program, TOLERANCE)

@@ -52,7 +52,7 @@ class Newton:
                 yield step
                 continue
             status, value, bound = judge(
-                self._program, instance, True, *step[:3], self._tolerance, self._work
+                self._program, instance, True, step.point, *step[1:3], self._tolerance, self._work
             )
             if status == OPTIMAL:
                 yield step
@@ -72,7 +72,7 @@ class Newton:
                 self.name = solver.name
                 if step.point is None:
                     yield step
-                elif judge(program, local, True, *step[:3], _ROUGH, self._work)[0] == OPTIMAL:
+                elif judge(program, local, True, step.point, *step[1:3], _ROUGH, self._work)[0] == OPTIMAL:
                     break
             else:
                 self.name, self.trouble = solver.name, solver.trouble
@@ -91,7 +91,7 @@ class Newton:
         value = judge(program, instance, True, x, *dual_zeros(program), 0.0, work)[1]
         terms = program.row_weights * work.values[program.row_nodes]
         rows = np.bincount(self._matrices.owners, terms, len(penalties))[: len(penalties)]
-        return value + penalties[1:] @ np.maximum(rows - instance.limits, 0)[1:]
+        return value + float(penalties[1:] @ np.maximum(rows - instance.limits, 0)[1:])
 
     def _line_search(self, instance: Instance, x: Array, y: Array, penalties: Array) -> tuple[Array, bool]:
         """y, or if that is worse than x, the best of the points ½, ¼, ... of the way there; and whether it is
@@ -127,7 +127,7 @@ class Newton:
             )
         bends = work.adjoints[:size] * on_curves(curve_bend, curves, sums, np.zeros(size))
         roots = gradients[bends > 0] * np.sqrt(bends[bends > 0] / 2)[:, None]
-        axes = np.linalg.qr(roots, mode="r") if len(roots) > d else roots
+        axes = np.asarray(np.linalg.qr(roots, mode="r")) if len(roots) > d else roots
         axes = axes[axes.any(axis=1)]
         rows, columns = np.nonzero(axes)
         ends = np.bincount(rows, minlength=len(axes)).cumsum()
