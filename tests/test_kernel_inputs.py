@@ -127,7 +127,7 @@ def test_a_spoilt_warm_start_changes_no_plan(junk):
         assert (found.status, found.solver) == ("optimal", "native")
         assert found.value == pytest.approx(wanted.value, abs=1e-6)
         solver = [*spoilt._planners.values()][-1]._dispatcher._solvers[INTERIOR]
-        for room in (solver._state, solver._band, solver._work, solver._trial):
+        for room in (solver._state, *solver._equations, solver._work, solver._trial):
             for array in room:
                 array[...] = junk if array.dtype.kind == "f" else array
 

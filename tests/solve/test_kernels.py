@@ -20,14 +20,14 @@ from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Candidate, Instance, layer_parts
 from cvxnn.solve.solvers.cutting_plane.method import solve_many
 from cvxnn.solve.solvers.cutting_plane.pool import new_pool
-from cvxnn.solve.solvers.interior_point.band import new_band
 from cvxnn.solve.solvers.interior_point.iterate import DUAL, RESIDUAL, SLACK, STEP, WEIGHT, new_interior
 from cvxnn.solve.solvers.interior_point.method import MOST_STEPS, follow_path
+from cvxnn.solve.solvers.interior_point.newton import new_equations
 from tests.reference.random_problems import random_weights
 
 WIDTHS = (1, 7, 8, 9, 33)
 HIDDEN = ((), (1,), (7,), (8, 9), (33, 1), (9, 33, 8), (16, 17))
-INPUTS = (1, 2, 7, 8, 9, products.THIN, products.THIN + 1, 16, 17, 33)
+INPUTS = (1, 2, 7, 8, 9, 12, 16, 17, 33, 64)
 SEEDS = range(len(HIDDEN) * len(INPUTS))
 
 
@@ -111,7 +111,7 @@ def values_at(program, tuning, x):
 
 
 def new_room(program):
-    return new_interior(program), new_band(program), new_work(program), new_work(program)
+    return new_interior(program), *new_equations(program), new_work(program), new_work(program)
 
 
 def new_answer(program):
@@ -149,18 +149,21 @@ def dense_step(program, instance, pairs, pulls, misses, gradient):
 
 @pytest.mark.parametrize("chain", [False, True])
 def test_newton_steps_equal_a_dense_solve(chain):
+    spaces = set()
     for seed in SEEDS:
         program, instance = random_program(seed, chain)
-        (state, band, work, trial), answer = new_room(program), new_answer(program)
-        follow_path(program, instance, state, band, work, trial, 1e-8, *answer, True, 0)
+        (state, *forms, work, trial), answer = new_room(program), new_answer(program)
+        follow_path(program, instance, state, *forms, work, trial, 1e-8, *answer, True, 0)
+        spaces.add("band" if len(forms[1].joints) else "units" if len(forms[2].transposed) else "variables")
         for pause in (1, 2):
             pairs, misses, gradient = state.pairs.copy(), state.misses.copy(), work.adjoints.copy()
             assert (
-                follow_path(program, instance, state, band, work, trial, 1e-8, *answer, False, pause)[0]
+                follow_path(program, instance, state, *forms, work, trial, 1e-8, *answer, False, pause)[0]
                 == pause
             )
             wanted = dense_step(program, instance, pairs, state.pairs[RESIDUAL], misses, gradient)
-            assert abs(state.nodes[STEP] - wanted).max() <= 1e-8 * abs(wanted).max(), seed
+            assert abs(state.nodes[STEP, : len(wanted)] - wanted).max() <= 1e-8 * abs(wanted).max(), seed
+    assert spaces == ({"band"} if chain else {"units", "variables"})
 
 
 @pytest.mark.parametrize("at_end", [False, True])
@@ -175,7 +178,7 @@ def test_the_interior_method_stays_in_its_room_and_needs_nothing_left_there(chai
         assert follow_path(program, instance, *room, 1e-8, *answer, True, MOST_STEPS) == ending, seed
         assert np.concatenate(answer) == pytest.approx(np.concatenate(clean), abs=1e-7), seed
         spoil(*room)
-        assert judge(program, instance, True, *answer, 1e-8, room[2])[0] == OPTIMAL, seed
+        assert judge(program, instance, True, *answer, 1e-8, room[-1])[0] == OPTIMAL, seed
 
 
 @pytest.mark.parametrize("at_end", [False, True])
@@ -211,11 +214,9 @@ def test_the_compiled_checker_equals_the_exact_one(chain):
 
 
 @numba.njit
-def multiply(left, matrix, picks, vector, sums, dots, product, scaled, absolute):
+def multiply(left, matrix, picks, vector, sums, dots, absolute):
     products.add_rows(sums, left, picks, matrix, absolute)
     products.dot_rows(dots, vector, picks, matrix)
-    products.add_thin_product(product, left, matrix, len(product) // len(vector))
-    products.scale_columns(scaled, matrix, vector, len(matrix) // len(vector))
     return vectors.dot(vector, matrix)
 
 
@@ -227,11 +228,9 @@ def test_products_equal_numpy(at_end):
         vector, start = rng.normal(size=width), rng.normal(size=(rows, width))
         picks, absolute = rng.permutation(inner)[: rng.integers(inner + 1)], bool(rng.integers(2))
         given = [fenced(array.ravel(), at_end) for array in (left, matrix, picks, vector)]
-        found = [
-            fenced(array.ravel(), at_end) for array in (start[0], picks * np.nan, start, matrix * np.nan)
-        ]
+        found = [fenced(array.ravel(), at_end) for array in (start[0], picks * np.nan)]
         assert multiply(*given, *found, absolute) == pytest.approx(vector @ matrix[0], abs=1e-13)
         sums = start[0] + left[0, : len(picks)] @ (abs(matrix) if absolute else matrix)[picks]
-        wanted = sums, matrix[picks] @ vector, start + left @ matrix, matrix * vector
+        wanted = sums, matrix[picks] @ vector
         for ours, theirs in zip(found, wanted, strict=True):
             assert abs(ours - theirs.ravel()).max(initial=0) < 1e-13

@@ -3,7 +3,7 @@
 Hidden units never appear in them. The unknowns are the *joints*: the variables and the networks' outputs,
 each variable placed just before its first use. From the last joint to the first, each is written as a
 multiple of those before it: an output through its network's Jacobian, a variable by minimising over it.
-For one network that is a Cholesky factorisation; for a chain it is a Riccati recursion.
+For a chain that is a Riccati recursion.
 """
 
 from typing import Any, NamedTuple
@@ -12,12 +12,14 @@ import numpy as np
 
 from cvxnn._compiled.jit import lean_subroutine
 from cvxnn._compiled.records import by_reference
-from cvxnn._compiled.simd import WIDTH, aligned_zeros, item, load, load_first, span, store, store_first
+from cvxnn._compiled.simd import WIDTH, aligned_zeros, item, load, span, store
 from cvxnn._compiled.vectors import add_multiple, clear, copy
 from cvxnn._core.arrays import Array
-from cvxnn.program.evaluate import layer_at, row_at
-from cvxnn.program.products import THIN, add_rows, add_thin_product, blas_product, dot_rows, scale_columns
+from cvxnn.program.evaluate import add_row, layer_at, row_at, row_value
+from cvxnn.program.products import add_rows, dot_rows
 from cvxnn.program.program import Indices, Program
+from cvxnn.solve.solvers.interior_point.blocks import add_product, pack, stride_for
+from cvxnn.solve.solvers.interior_point.jacobians import Jacobians, layout_at
 
 
 @by_reference
@@ -30,12 +32,6 @@ class Band(NamedTuple):
     """The place of each of the program's sources that is a joint."""
     reach: Indices
     """How many places before it each joint is coupled with."""
-    inputs: Indices
-    """For each layer, how many inputs its network has."""
-    starts: Indices
-    """For each layer, where its Jacobian begins."""
-    jacobians: Array
-    """For each layer, the slopes of its p in its network's inputs: shape (inputs, nodes)."""
     matrix: Array
     """Row i ends in the Hessian's entries for the places just before i; the diagonal is apart. Zeros lead
     each row, and one more row follows, so that whole vector registers can be read."""
@@ -43,18 +39,17 @@ class Band(NamedTuple):
     links: Array
     """Row i holds joint i as a multiple of the places just before it."""
     vector: Array
-    scratch: Array
-    counting: Indices
-    """0, 1, 2 and so on: picks of every row."""
+    block: Array
+    """Eight rows of one network's Hessian."""
 
 
 def new_band(program: Program) -> Band:
     """Order a program's joints, and make space for their equations."""
-    d, order, groups, inputs = len(program.lower), {}, list[Any](), []
+    d, order, groups, inputs = len(program.lower), {}, list[Any](), 0
     feeding = None
     for _, source, sources, node, width, _ in program.layers.tolist():
         feeding = program.sources[source : source + sources].tolist() if feeding is None else feeding
-        inputs.append(len(feeding))
+        inputs = max(inputs, len(feeding))
         if program.leaks[node] == 1:
             groups.append([*feeding, *range(node, node + width)])
             order.update(dict.fromkeys(groups[-1]))
@@ -68,78 +63,59 @@ def new_band(program: Program) -> Band:
     starts = (sizes.cumsum() - sizes)[sizes > 0]
     np.minimum.at(first, np.maximum.reduceat(coupled, starts), np.minimum.reduceat(coupled, starts))
     reach = np.arange(len(joints)) - np.minimum.accumulate(first[::-1])[::-1]
-    sizes = np.array(inputs) * program.layers[:, 4]
     shape = len(joints) + 1, WIDTH * -(-(int(reach.max()) + WIDTH - 1) // WIDTH)
     return Band(
         joints,
         places,
         places[program.sources],
         reach,
-        np.array(inputs),
-        sizes.cumsum() - sizes,
-        aligned_zeros(sizes.sum()),
         aligned_zeros(*shape),
         np.empty(len(joints)),
         aligned_zeros(*shape),
         aligned_zeros(len(joints) + WIDTH),
-        np.empty((2, max(sizes.max(), max(inputs) ** 2, program.layers[:, 2].max()))),
-        np.arange(program.layers[:, 2].max()),
+        aligned_zeros(WIDTH * stride_for(inputs)),
     )
+
+
+_NONE, _NO_ROWS = np.zeros(0), np.zeros((0, 0))
+NO_BAND = Band(*np.zeros((4, 0), np.int64), _NO_ROWS, _NONE, _NO_ROWS, _NONE, _NONE)  # type: ignore[call-arg]
 
 
 @lean_subroutine
-def add_networks(program: Program, tuning: Array, slopes: Array, curvatures: Array, band: Band) -> None:
-    """Start the Hessian afresh as `Σ curvatures ∇p ∇pᵀ` over the ReLUs, whose outputs move by `slopes` times
-    p."""
-    matrix, links, stride = (
-        span(band.matrix, 0, band.matrix.size),
-        span(band.links, 0, band.links.size),
-        band.links.shape[1],
-    )
+def factorise(program: Program, curvatures: Array, jacobians: Jacobians, band: Band) -> None:
+    """`curvatures` has an entry for each node, and then for each row."""
     clear(band.diagonal)
-    clear(matrix)
-    clear(links)
-    scaled, spare = band.scratch[0], band.scratch[1]
+    clear(span(band.matrix, 0, band.matrix.size))
+    clear(span(band.links, 0, band.links.size))
     for index in range(len(program.layers)):
-        weight, source, sources, node, width, tune = layer_at(program, index)
-        n, start, places = band.inputs[index], band.starts[index], span(band.feeds, source, sources)
-        before, jacobian = sources - n, span(band.jacobians, start, n * width)
-        for j in range(0, width, WIDTH):
-            for i in range(n):
-                own = load_first(program.weights, weight + i * width + j, width - j)
-                store_first(jacobian, i * width + j, width - j, item(tuning, tune + i) * own)
-        if before:
-            for j in range(0, before, WIDTH):
-                gates = load_first(tuning, tune + n + j, before - j)
-                store_first(spare, j, before - j, gates * load_first(slopes, node - before + j, before - j))
-            scale_columns(
-                scaled, span(band.jacobians, start - n * before, n * before), span(spare, 0, before), n
-            )
-            left, right = (
-                span(scaled, 0, n * before),
-                span(program.weights, weight + n * width, before * width),
-            )
-            if n <= THIN:
-                add_thin_product(jacobian, left, right, n)
-            else:
-                blas_product(span(spare, 0, n * width), left, right, n, False)
-                add_multiple(jacobian, 1.0, spare)
+        if item(program.leaks, layer_at(program, index)[3]) == 1:
+            _add_network(program, index, curvatures, jacobians, band)
+    for i in range(len(program.lower)):
+        band.diagonal[band.places[i]] += curvatures[i]
+    for row in range(1, len(program.row_starts) - 1):
+        _add_outer(program, row, curvatures[len(program.leaks) + row], band)
+    _eliminate(len(program.lower), band)
 
-        if item(program.leaks, node) == 1:
-            for j in range(width):
-                place = item(band.places, node + j)
-                for i in range(n):
-                    links[np.uint64((place + 1) * stride + places[i] - place)] += item(
-                        jacobian, i * width + j
-                    )
-            continue
-        scale_columns(scaled, jacobian, span(curvatures, node, width), n)
-        if n > THIN:
-            blas_product(span(spare, 0, n * n), span(scaled, 0, n * width), jacobian, n, True)
+
+@lean_subroutine
+def _add_network(program: Program, index: int, curvatures: Array, jacobians: Jacobians, band: Band) -> None:
+    """Link the outputs, layer `index`, to their inputs. Add `Σ curvatures ∇p ∇pᵀ` over the ReLUs."""
+    _, source, _, node, width, _ = layer_at(program, index)
+    n, across, start, units = layout_at(jacobians, index)
+    places, stride, block = span(band.feeds, source, n), band.links.shape[1], band.block
+    matrix, links = span(band.matrix, 0, band.matrix.size), span(band.links, 0, band.links.size)
+    for j in range(width):
+        place, slopes = item(band.places, node + j), jacobians.gradients[start + j * across :]
         for i in range(n):
-            row = span(spare, i * n, n)
-            if n <= THIN:
-                dot_rows(row, span(scaled, i * width, width), span(band.counting, 0, i + 1), jacobian)
+            links[np.uint64((place + 1) * stride + places[i] - place)] += slopes[i]
+    hidden, panel = jacobians.gradients[start - units * across :], span(jacobians.panel, 0, units * WIDTH)
+    for first in range(0, n if units else 0, WIDTH):
+        rows = min(n - first, WIDTH)
+        clear(span(block, 0, rows * across))
+        pack(panel, hidden[first:], across, WIDTH, span(curvatures, node - units, units))
+        add_product(block, across, rows, first + rows, panel, hidden, across)
+        for i in range(first, first + rows):
+            row = span(block, (i - first) * across, i + 1)
             for j in range(i + 1):
                 early, late = min(places[i], places[j]), max(places[i], places[j])
                 if early < late:
@@ -149,7 +125,7 @@ def add_networks(program: Program, tuning: Array, slopes: Array, curvatures: Arr
 
 
 @lean_subroutine
-def add_outer(program: Program, row: int, factor: float, band: Band) -> None:
+def _add_outer(program: Program, row: int, factor: float, band: Band) -> None:
     """Add a multiple of a row's weights times their transpose to the Hessian."""
     (nodes, weights), dense, stride = row_at(program, row), band.vector, band.matrix.shape[1]
     first, last = len(dense), -1
@@ -166,7 +142,7 @@ def add_outer(program: Program, row: int, factor: float, band: Band) -> None:
 
 
 @lean_subroutine
-def factorise(variables: int, band: Band) -> None:
+def _eliminate(variables: int, band: Band) -> None:
     """Eliminate the joints from the last to the first. A variable's diagonal becomes 1 over its pivot."""
     matrix, links, diagonal, original = band.matrix, band.links, band.diagonal, band.vector
     stride = matrix.shape[1]
@@ -195,21 +171,30 @@ def factorise(variables: int, band: Band) -> None:
 
 
 @lean_subroutine
-def add_newton_step(program: Program, gradients: Array, moves: Array, band: Band) -> None:
-    """Add to `moves` the step that minimises the Hessian's form plus `gradients · step`.
+def add_newton_step(program: Program, terms: Array, moves: Array, jacobians: Jacobians, band: Band) -> None:
+    """Add to `moves` the step that minimises the Hessian's form plus `terms · step`.
 
-    Both have an entry for each node; a ReLU's entry is for its p. An output's entry of `moves` comes in as
-    its change if its network's inputs stay, and that change counts as part of the step.
+    Both have an entry for each node, and then for each row; a ReLU's entry is for its p. An output's entry of
+    `moves` comes in as its change if its network's inputs stay, and that change counts as part of the step.
     """
-    vector, amounts, stride, variables = band.vector, band.scratch[0], band.links.shape[1], len(program.lower)
+    vector, stride, variables, rows_at = (
+        band.vector,
+        band.links.shape[1],
+        len(program.lower),
+        len(program.leaks),
+    )
+    for row in range(1, len(program.row_scales)):
+        add_row(program, row, terms[rows_at + row], terms)
     for i in range(len(band.joints)):
-        vector[i] = item(gradients, band.joints[i])
+        vector[i] = item(terms, band.joints[i])
     for index in range(len(program.layers)):
-        _, source, _, node, width, _ = layer_at(program, index)
-        if item(program.leaks, node) < 1:
-            n = band.inputs[index]
-            jacobian = span(band.jacobians, band.starts[index], n * width)
-            dot_rows(amounts, span(gradients, node, width), span(band.counting, 0, n), jacobian)
+        _, source, _, node, _, _ = layer_at(program, index)
+        n, across, start, units = layout_at(jacobians, index)
+        if units and item(program.leaks, node) == 1:
+            hidden = span(jacobians.gradients, start - units * across, units * across)
+            amounts = span(jacobians.scratch, 0, across)
+            clear(amounts)
+            add_rows(amounts, terms[node - units :], span(jacobians.counting, 0, units), hidden, False)
             for i in range(n):
                 vector[np.uint64(item(band.feeds, source + i))] += amounts[i]
     for i in range(len(band.joints) - 1, -1, -1):
@@ -225,10 +210,14 @@ def add_newton_step(program: Program, gradients: Array, moves: Array, band: Band
             move += item(vector, i - reach + k) * item(band.links, (i + 1) * stride - reach + k)
         vector[i] = moves[joint] = move
     for index in range(len(program.layers)):
-        _, source, _, node, width, _ = layer_at(program, index)
-        if item(program.leaks, node) < 1:
-            n = band.inputs[index]
-            for i in range(n):
-                amounts[i] = item(vector, item(band.feeds, source + i))
-            jacobian = span(band.jacobians, band.starts[index], n * width)
-            add_rows(span(moves, node, width), amounts, span(band.counting, 0, n), jacobian, False)
+        _, source, _, node, _, _ = layer_at(program, index)
+        n, across, start, units = layout_at(jacobians, index)
+        if units and item(program.leaks, node) == 1:
+            hidden = span(jacobians.gradients, start - units * across, units * across)
+            amounts, changes = span(jacobians.scratch, 0, across), jacobians.scratch[1]
+            for i in range(across):
+                amounts[i] = item(vector, item(band.feeds, source + i)) if i < n else 0.0
+            dot_rows(changes, amounts, span(jacobians.counting, 0, units), hidden)
+            add_multiple(span(moves, node - units, units), 1.0, changes)
+    for row in range(1, len(program.row_scales)):
+        moves[rows_at + row] = row_value(program, row, moves)

@@ -31,8 +31,7 @@ class Interior(NamedTuple):
     """For each pair: its SLACK s and DUAL y, its WEIGHT in the barrier, the RATIO s / y, the right-hand side
     RESIDUAL of its linearised complementarity `Δs = RESIDUAL − RATIO Δy`, and the steps Δs and Δy."""
     nodes: Array
-    """For each node: the SLOPE and CURVATURE of its smoothed ReLU, and its GRADIENT and STEP
-    (`newton.py`)."""
+    """For each node, and then each row: its SLOPE, CURVATURE, GRADIENT and STEP (`newton.py`)."""
     misses: Array
     """By how much each row and its slack exceed its limit."""
     progress: Array
@@ -41,7 +40,8 @@ class Interior(NamedTuple):
 
 def new_interior(program: Program) -> Interior:
     nodes, rows = len(program.leaks), len(program.row_scales)
-    return Interior(np.empty((7, 2 * nodes + rows)), np.zeros((4, nodes)), np.zeros(rows), np.zeros(3))
+    steps = np.zeros((4, nodes + rows + len(program.curvatures)))
+    return Interior(np.empty((7, 2 * nodes + rows)), steps, np.zeros(rows), np.zeros(3))
 
 
 @lean_subroutine

@@ -13,6 +13,7 @@ from cvxnn.program.checker.tolerances import measure, objective_spread
 from cvxnn.program.evaluate import Work, forward
 from cvxnn.program.program import Instance, Program
 from cvxnn.solve.solvers.interior_point.band import Band
+from cvxnn.solve.solvers.interior_point.dense import Dense
 from cvxnn.solve.solvers.interior_point.iterate import (
     DUAL,
     DUAL_STEP,
@@ -25,6 +26,7 @@ from cvxnn.solve.solvers.interior_point.iterate import (
     begin,
     weigh,
 )
+from cvxnn.solve.solvers.interior_point.jacobians import Jacobians, set_tuning
 from cvxnn.solve.solvers.interior_point.newton import aim, direct, linearise
 
 MOST_STEPS = 120
@@ -36,7 +38,9 @@ def follow_path(
     program: Program,
     instance: Instance,
     state: Interior,
+    jacobians: Jacobians,
     band: Band,
+    dense: Dense,
     work: Work,
     trial: Work,
     tolerance: float,
@@ -58,6 +62,7 @@ def follow_path(
     slack_steps, dual_steps = pairs[SLACK_STEP], pairs[DUAL_STEP]
     scale = objective_spread(program, instance.cost) + 1e-100
     progress = state.progress
+    set_tuning(program, instance.tuning, jacobians)
     if cold:
         begin(program, instance, state, scale, work)
         progress[0], progress[1], progress[2] = 0.0, np.inf, 0.0
@@ -105,14 +110,14 @@ def follow_path(
             progress[0], progress[1], progress[2] = step, best, best_step
             return step, best < np.inf, False
 
-        linearise(program, instance, state, band)
+        linearise(program, instance, state, jacobians, band, dense)
         for k in range(len(slacks)):
             residuals[k] = -slacks[k] if weights[k] > 0 else 0.0
-        primal, dual = direct(program, instance, state, band, work)
+        primal, dual = direct(program, instance, state, jacobians, band, dense, work)
         inside = max(
             _INSIDE, 1 - 0.1 * aim(program, state, min(primal, 1.0), min(dual, 1.0), products, count)
         )
-        primal, dual = direct(program, instance, state, band, work)
+        primal, dual = direct(program, instance, state, jacobians, band, dense, work)
         share = min(inside * primal, inside * dual, 1.0)
         add_multiple(slacks, share, slack_steps)
         add_multiple(duals, share, dual_steps)

@@ -12,7 +12,7 @@ So the unit acts as a smooth one with that SLOPE and the CURVATURE w/q, and Newt
     (Σ_units (w/q) ∇p ∇pᵀ + Σ_rows (y/s) ∇row ∇rowᵀ + Σ_squares 2c ∇row ∇rowᵀ + diag Σ_bounds y/s) Δx = −g,
     g = ∇Lagrangian + Σ_units (w/q) (Δp₀ + r_off − r_on) ∇p + Σ_rows (y/s) (r + miss) ∇row ∓ Σ_bounds (y/s) r,
 
-where Δp₀ is the change of p at Δx = 0. `band.py` solves them without forming the dense matrix.
+where Δp₀ is the change of p at Δx = 0. `dense.py` solves them for one network, and `band.py` for a chain.
 """
 
 import numpy as np
@@ -21,10 +21,13 @@ from cvxnn._compiled.jit import lean_subroutine
 from cvxnn._compiled.simd import WIDTH, if_less, item, least, load_first, span, spread, store_first
 from cvxnn._compiled.vectors import clear
 from cvxnn._core.arrays import Array
-from cvxnn.program.evaluate import Work, add_row, layer_at, row_value
+from cvxnn.program.evaluate import Work, layer_at
 from cvxnn.program.products import add_rows
 from cvxnn.program.program import Instance, Program
-from cvxnn.solve.solvers.interior_point.band import Band, add_networks, add_newton_step, add_outer, factorise
+from cvxnn.solve.solvers.interior_point import band as band_form
+from cvxnn.solve.solvers.interior_point import dense as dense_form
+from cvxnn.solve.solvers.interior_point.band import Band
+from cvxnn.solve.solvers.interior_point.dense import Dense
 from cvxnn.solve.solvers.interior_point.iterate import (
     CURVATURE,
     DUAL,
@@ -39,10 +42,21 @@ from cvxnn.solve.solvers.interior_point.iterate import (
     WEIGHT,
     Interior,
 )
+from cvxnn.solve.solvers.interior_point.jacobians import Jacobians, layout_at, new_jacobians, set_slopes
+
+
+def new_equations(program: Program) -> tuple[Jacobians, Band, Dense]:
+    """Room for Newton's equations. One of their two forms stays empty."""
+    if not dense_form.suits(program):
+        return new_jacobians(program, 0), band_form.new_band(program), dense_form.NOT_DENSE
+    dense = dense_form.new_dense(program)
+    return new_jacobians(program, len(dense.rows)), band_form.NO_BAND, dense
 
 
 @lean_subroutine
-def linearise(program: Program, instance: Instance, state: Interior, band: Band) -> None:
+def linearise(
+    program: Program, instance: Instance, state: Interior, jacobians: Jacobians, band: Band, dense: Dense
+) -> None:
     """Set RATIO, SLOPE and CURVATURE, and factorise Newton's equations."""
     n, d, rows = len(program.leaks), len(program.lower), len(instance.limits)
     slacks, duals, weights, ratios = (
@@ -65,14 +79,15 @@ def linearise(program: Program, instance: Instance, state: Interior, band: Band)
             leaks[j] + (1 - leaks[j]) * on_ratios[j] * stiffness,
             weights[j] * stiffness,
         )
-    add_networks(program, instance.tuning, slopes, curvatures, band)
     for i in range(d):
-        band.diagonal[band.places[i]] += 1 / ratios[i] + 1 / on_ratios[i] if weights[i] else np.inf
+        curvatures[i] = 1 / ratios[i] + 1 / on_ratios[i] if weights[i] else np.inf
     for row in range(1, rows + len(program.curvatures)):
-        add_outer(
-            program, row, 1 / ratios[2 * n + row] if row < rows else 2 * program.curvatures[row - rows], band
-        )
-    factorise(d, band)
+        curvatures[n + row] = 1 / ratios[2 * n + row] if row < rows else 2 * program.curvatures[row - rows]
+    set_slopes(program, instance.tuning, slopes, jacobians)
+    if len(dense.curvatures):
+        dense_form.factorise(program, curvatures, jacobians, dense)
+    else:
+        band_form.factorise(program, curvatures, jacobians, band)
 
 
 @lean_subroutine
@@ -87,7 +102,13 @@ def _longest_step(values: Array, steps: Array) -> float:
 
 @lean_subroutine
 def direct(
-    program: Program, instance: Instance, state: Interior, band: Band, work: Work
+    program: Program,
+    instance: Instance,
+    state: Interior,
+    jacobians: Jacobians,
+    band: Band,
+    dense: Dense,
+    work: Work,
 ) -> tuple[float, float]:
     """The steps that follow from RESIDUAL, and how much of the primal and of the dual one stays inside."""
     n, d, pairs, nodes = len(program.leaks), len(program.lower), state.pairs, state.nodes
@@ -109,9 +130,11 @@ def direct(
     clear(gradients)
     for index in range(len(program.layers)):
         weight, _, sources, node, width, tune = layer_at(program, index)
-        inputs, leak = band.inputs[index], item(program.leaks, node)
+        inputs, leak = layout_at(jacobians, index)[0], item(program.leaks, node)
         hidden = span(program.weights, weight + inputs * width, (sources - inputs) * width)
-        add_rows(span(moves, node, width), passed, span(band.counting, 0, sources - inputs), hidden, False)
+        add_rows(
+            span(moves, node, width), passed, span(jacobians.counting, 0, sources - inputs), hidden, False
+        )
         for j in range(0, width if leak < 1 else 0, WIDTH):
             at, left = node + j, width - j
             move, slope = load_first(moves, at, left), load_first(slopes, at, left)
@@ -127,8 +150,11 @@ def direct(
         gradients[i] = work.adjoints[i] - low + high
     for row in range(1, len(instance.limits)):
         k = 2 * n + row
-        add_row(program, row, (residuals[k] + state.misses[row]) / ratios[k], gradients)
-    add_newton_step(program, gradients, moves, band)
+        gradients[n + row] = (residuals[k] + state.misses[row]) / ratios[k]
+    if len(dense.curvatures):
+        dense_form.add_newton_step(program, gradients, curvatures, moves, jacobians, dense)
+    else:
+        band_form.add_newton_step(program, gradients, moves, jacobians, band)
 
     on_ratios, on_residuals, on_slacks, on_duals = ratios[n:], residuals[n:], slack_steps[n:], dual_steps[n:]
     zero, one = spread(0.0), spread(1.0)
@@ -151,7 +177,7 @@ def direct(
             )
     for row in range(len(instance.limits)):
         k = 2 * n + row
-        slack_steps[k] = -state.misses[row] - row_value(program, row, moves) if row else 0.0
+        slack_steps[k] = -state.misses[row] - moves[n + row] if row else 0.0
         dual_steps[k] = (residuals[k] - slack_steps[k]) / ratios[k] if row else 0.0
 
     return _longest_step(pairs[SLACK], slack_steps), _longest_step(pairs[DUAL], dual_steps)

@@ -7,9 +7,9 @@ import numpy as np
 from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Candidate, Indices, Instance, Program, dual_zeros
 from cvxnn.solve.solvers.interface import NATIVE, Deadline
-from cvxnn.solve.solvers.interior_point.band import new_band
 from cvxnn.solve.solvers.interior_point.iterate import new_interior
 from cvxnn.solve.solvers.interior_point.method import MOST_STEPS, follow_path
+from cvxnn.solve.solvers.interior_point.newton import new_equations
 from cvxnn.solve.solvers.interior_point.warm_start import carry_over
 
 _LOOK = 0.05  # seconds between looks at the clock, which also let Ctrl-C through
@@ -27,12 +27,12 @@ class InteriorPoint:
 
     def __init__(self, program: Program, tolerance: float) -> None:
         self._program, self._tolerance, self._warm = program, tolerance, False
-        self._state, self._band = new_interior(program), new_band(program)
+        self._state, self._equations = new_interior(program), new_equations(program)
         self._work, self._trial = new_work(program), new_work(program)
         weights = (program.layers[:, 2] * program.layers[:, 4]).sum() + len(program.row_nodes)
-        self._seconds = 2e-10 * float(
-            weights * (10 + self._band.inputs.max()) + self._band.reach @ self._band.reach
-        )
+        jacobians, band, dense = self._equations
+        products = band.reach @ band.reach + len(dense.inverses) * len(jacobians.gradients)
+        self._seconds = 2e-10 * float(weights * (10 + jacobians.layout[:, 0].max()) + products)
         """A high estimate of one step's time."""
 
     def candidates(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
@@ -46,7 +46,7 @@ class InteriorPoint:
     def _follow(self, instance: Instance, cold: bool, deadline: Deadline) -> Iterator[Candidate]:
         program, x, duals = self._program, np.zeros(len(instance.cost)), dual_zeros(self._program)
         spaces, pause, ended, left = (
-            (self._state, self._band, self._work, self._trial),
+            (self._state, *self._equations, self._work, self._trial),
             0,
             False,
             deadline.left(),
