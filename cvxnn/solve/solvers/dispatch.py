@@ -29,6 +29,7 @@ from cvxnn.solve.solvers.answers import Answer, Answers
 from cvxnn.solve.solvers.cutting_plane.method import solve_many
 from cvxnn.solve.solvers.cutting_plane.solver import CuttingPlanes
 from cvxnn.solve.solvers.interface import NATIVE, Deadline, Solver, with_finite_limits
+from cvxnn.solve.solvers.interior_point import dense
 from cvxnn.solve.solvers.interior_point.method import follow_path
 from cvxnn.solve.solvers.interior_point.solver import InteriorPoint
 from cvxnn.solve.solvers.penalties import HUGE, softened
@@ -101,7 +102,8 @@ class Dispatcher:
         widest = (program.upper - program.lower).max()
         self._widest, self._finite, self._vast = widest, widest < np.inf, widest > _VAST
         self._vast = self._vast or (widest > _WIDE and successors is None and _dwarfs_the_kinks(program))
-        self._in_place = successors and (np.arange(len(successors[0])), np.arange(len(successors[1])))
+        self._in_place = np.arange(len(program.leaks)), np.arange(len(program.row_scales))
+        self._last: Instance | None = None
         self._solvers: dict[Any, Any] = {}
         self._habit = self._unpenalised = 0
         self._small = len(program.weights) + len(program.row_nodes) < _LARGE_PROGRAM
@@ -208,7 +210,7 @@ class Dispatcher:
                 continue
             method = self._solver(step)
             if step == INTERIOR:
-                method.successors = self._successors if shift else self._in_place
+                method.successors = self._start(instance, shift)
             given = finite if isinstance(step, str) else instance
             for candidate in [tried.proof] if tried and step == CUTS else method.candidates(given, limit):
                 verdict = checker.quick(instance, candidate)
@@ -246,6 +248,17 @@ class Dispatcher:
                 break
         assert best is not None
         return best._replace(late=best.status != OPTIMAL and deadline.left() <= 0)
+
+    def _start(self, instance: Instance, shift: bool) -> tuple[Indices, Indices] | None:
+        """How the interior-point method takes over from its last solve. Unless a horizon recedes, that saves
+        steps only if the prices stay and the context drifts."""
+        if self._successors is not None:
+            return self._successors if shift else self._in_place
+        last, self._last = self._last, instance
+        if last is None or (last.cost != instance.cost).any():
+            return None
+        change, offset = instance.tuning - last.tuning, instance.tuning - self.program.usual_tuning
+        return self._in_place if 4 * change.dot(change) <= offset.dot(offset) else None
 
     def _is_rough(self, instance: Instance, answer: Answer, allowed: float) -> bool:
         """Whether a wide box, or a huge penalty that has to be paid, left a proven answer with fewer digits
@@ -323,9 +336,10 @@ def _plans(program: Program, receding: bool, fixed: bool) -> dict[str, Plan]:
     native = (CUTS, INTERIOR) if d <= max(8, 2.7 * weights ** (1 / 6)) else (INTERIOR, CUTS)
     if program.row_nodes[program.row_starts[len(program.row_scales)] :].max(initial=0) >= d:
         native = (INTERIOR,)  # the master of the cutting planes holds squares of the variables only
-    # Milliseconds, fitted to timings of both. Newton's equations are dense in a network's inputs.
+    # Milliseconds, fitted to timings of both. The band form is dense in a network's inputs.
     inputs, entries = min(d, layers[0][2]), weights + len(program.row_nodes)
     newton = inputs**2 * (1e-4 + 2.2e-7 * inputs) + 1e-6 * inputs * entries
-    if newton > 2.3 + 5e-4 * entries and not len(program.curvatures) + len(program.curves):
+    linear = not len(program.curvatures) + len(program.curves)
+    if newton > 2.3 + 5e-4 * entries and linear and not dense.suits(program):
         return {NATIVE: (native, ()), "auto": ((HIGHS,), (CLARABEL,))}
     return {NATIVE: (native, ()), "auto": (native if d <= 64 else (INTERIOR,), general)}

@@ -48,7 +48,8 @@ class Dense(NamedTuple):
 
 
 def suits(program: Program) -> bool:
-    """Whether each network reads just the variables, in their order, and the nodes follow the layers."""
+    """Whether each network reads just the variables, in their order, and G would not be mostly sparse
+    rows."""
     d, first, following = len(program.lower), True, len(program.lower)
     for _, source, sources, node, width, _ in program.layers.tolist():
         if node != following or (
@@ -56,7 +57,8 @@ def suits(program: Program) -> bool:
         ):
             return False
         first, following = program.leaks[node] == 1, node + width
-    return True
+    lengths = np.diff(program.row_starts[1:])
+    return bool((lengths > 1).sum() <= 2 * (len(program.leaks) - d) + 4 * lengths.sum() / d)
 
 
 def new_dense(program: Program) -> Dense:
