@@ -9,7 +9,7 @@ Where G has fewer rows than columns, λ = γ + c ∘ G Δx is found first instea
 
     (diag(1/c) + G D⁻¹ Gᵀ) λ = γ/c − G D⁻¹ g,       Δx = −D⁻¹ (g + Gᵀλ).
 
-At a kink c grows without bound, and would magnify the rounding in G Δx. There (λ − γ)/c takes its place.
+At a kink c grows without bound, and would magnify the rounding in G Δx. So (λ − γ)/c takes its place.
 """
 
 from typing import NamedTuple
@@ -173,7 +173,7 @@ def add_newton_step(
         descend(dense.upper, across, dense.inverses, step)
     dot_rows(changes, step, picks, gradients)
     for k in range(count if wide else 0):
-        if -0.5 < dense.inverses[k] / dense.curvatures[k] < 0:  # the pivot is over 2/c
+        if dense.curvatures[k] > 1e-200:
             changes[k] = (lambdas[k] - gammas[k]) / dense.curvatures[k]
     copy(span(moves, 0, d), step)
     add_multiple(span(moves, d, n - d), 1.0, changes)
