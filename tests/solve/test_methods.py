@@ -93,10 +93,38 @@ def test_infeasible_problems_are_proven_so(seed):
             assert problem.minimize(solver=solver).status == status
 
 
-def test_many_inputs_and_few_units_go_to_highs():
+def test_many_inputs_go_to_highs_only_with_many_sparse_limits():
     model = cvxnn.ConvexModel.from_weights(*random_weights(np.random.default_rng(0), 256, (8,)))
-    result = cvxnn.minimize(model, (-1, 1))
-    assert (result.status, result.solver) == ("optimal", "HIGHS")
+    ordered = np.diff(np.eye(256), axis=0), np.zeros(255)
+    results = cvxnn.minimize(model, (-1, 1)), cvxnn.minimize(model, (-1, 1), inequalities=ordered)
+    assert [(one.status, one.solver) for one in results] == [("optimal", "native"), ("optimal", "HIGHS")]
+
+
+def test_more_inputs_than_units_agree_with_a_general_solver():
+    """Newton's equations are then solved in the units' space."""
+    wide = 0
+    for seed in range(120):
+        model, options, cost, spread = random_problem(seed, most_inputs=150, widest=10)
+        if model.n_inputs > 3 * sum(model.hidden):
+            ours, theirs = (
+                solve_by(method, cvxnn.Problem(model, **options), linear_cost=cost)
+                for method in (INTERIOR, "HIGHS")
+            )
+            assert ours.status == "optimal" and abs(ours.value - theirs.value) <= 1e-7 * spread, seed
+            wide += 1
+    assert wide >= 20
+
+
+def test_a_drifting_context_saves_newton_steps(plant):
+    warm, steps = cvxnn.Problem(plant, (-1, 1), objective="cost", within_data=False), np.zeros(2)
+    for context in np.linspace([0.9, -0.8], [0.5, -1.0], 10):
+        cold = cvxnn.Problem(plant, (-1, 1), objective="cost", within_data=False)
+        results = [solve_by(INTERIOR, problem, context=context) for problem in (warm, cold)]
+        assert results[0].status == "optimal" and results[0].value == pytest.approx(
+            results[1].value, abs=1e-8
+        )
+        steps += [result.iterations for result in results]
+    assert steps[0] < steps[1]
 
 
 def test_auto_hands_over_when_the_check_fails(vee, monkeypatch):

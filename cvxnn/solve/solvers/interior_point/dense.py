@@ -19,7 +19,7 @@ import numpy as np
 from cvxnn._compiled.jit import lean_subroutine
 from cvxnn._compiled.records import by_reference
 from cvxnn._compiled.simd import WIDTH, aligned_zeros, gather, item, span, store
-from cvxnn._compiled.vectors import add_multiple, clear, copy
+from cvxnn._compiled.vectors import add_multiple, clear, copy, dot
 from cvxnn._core.arrays import Array
 from cvxnn.program.evaluate import row_at, row_value
 from cvxnn.program.products import add_rows, dot_rows
@@ -28,6 +28,7 @@ from cvxnn.solve.solvers.interior_point.blocks import cholesky, descend, stride_
 from cvxnn.solve.solvers.interior_point.jacobians import Jacobians
 
 _WIDE = 1.15  # variables for each row of G, from which Woodbury's identity is quicker
+_STRAIGHT = 1e-200  # a curvature that counts as none
 
 
 @by_reference
@@ -132,20 +133,9 @@ def add_newton_step(
     program: Program, terms: Array, curvatures: Array, moves: Array, jacobians: Jacobians, dense: Dense
 ) -> None:
     """As in `band.py`."""
-    n, d, count, stride = (
-        len(program.leaks),
-        len(program.lower),
-        len(dense.curvatures),
-        jacobians.layout[0, 1],
-    )
-    gradients, picks = span(jacobians.gradients, 0, count * stride), span(jacobians.counting, 0, count)
-    across, wide = len(dense.upper) // len(dense.inverses), len(dense.transposed) > 0
-    step, gammas, lambdas, changes = (
-        span(dense.vectors, 0, stride),
-        dense.vectors[1],
-        dense.vectors[2],
-        dense.vectors[3],
-    )
+    n, d, count = len(program.leaks), len(program.lower), len(dense.curvatures)
+    step, gammas, changes = span(dense.vectors, 0, jacobians.layout[0, 1]), dense.vectors[1], dense.vectors[2]
+    gradients, picks = span(jacobians.gradients, 0, count * len(step)), span(jacobians.counting, 0, count)
     clear(step)
     copy(span(step, 0, d), terms)
     copy(span(gammas, 0, n - d), terms[d:])
@@ -156,28 +146,40 @@ def add_newton_step(
         row = dense.rows[k]
         moves[n + row] = row_value(program, row, moves)
         gammas[n - d + k] = terms[n + row] + curvatures[n + row] * moves[n + row]
-    if wide:
-        clear(changes)
-        for i in range(d):
-            changes[i] = step[i] * dense.diagonal[i]
-        clear(lambdas)
-        dot_rows(lambdas, span(changes, 0, stride), picks, gradients)
-        for k in range(count):
-            lambdas[k] -= gammas[k] / dense.curvatures[k] if dense.inverses[k] else 0.0
-        descend(dense.upper, across, dense.inverses, lambdas)
-    add_rows(step, lambdas if wide else gammas, picks, gradients, False)
-    if wide:
-        for i in range(d):
-            step[i] *= -dense.diagonal[i]
+    if len(dense.transposed):
+        _step_by_woodbury(step, gammas, changes, gradients, picks, dense)
     else:
-        descend(dense.upper, across, dense.inverses, step)
-    dot_rows(changes, step, picks, gradients)
-    for k in range(count if wide else 0):
-        if dense.curvatures[k] > 1e-200:
-            changes[k] = (lambdas[k] - gammas[k]) / dense.curvatures[k]
+        add_rows(step, gammas, picks, gradients, False)
+        descend(dense.upper, len(step), dense.inverses, step)
+        dot_rows(changes, step, picks, gradients)
     copy(span(moves, 0, d), step)
     add_multiple(span(moves, d, n - d), 1.0, changes)
     for row in dense.singles:
         moves[n + row] = row_value(program, row, moves)
     for k in range(len(dense.rows)):
         moves[n + dense.rows[k]] += changes[n - d + k]
+
+
+@lean_subroutine
+def _step_by_woodbury(
+    step: Array, gammas: Array, changes: Array, gradients: Array, picks: Indices, dense: Dense
+) -> None:
+    """Turn `step` from g into Δx, and set `changes` to G Δx. Meanwhile `gammas` holds γ − λ. The second pass
+    is iterative refinement."""
+    curvatures, pull = dense.curvatures, span(dense.vectors[3], 0, len(step))
+    for i in range(len(dense.diagonal)):
+        step[i] *= -dense.diagonal[i]
+    for _ in range(2):
+        clear(changes)
+        dot_rows(changes, step, picks, gradients)
+        for k in range(len(picks)):
+            changes[k] = -changes[k] - gammas[k] / curvatures[k] if curvatures[k] > _STRAIGHT else 0.0
+        descend(dense.upper, len(dense.upper) // len(picks), dense.inverses, changes)
+        add_multiple(span(gammas, 0, len(picks)), -1.0, changes)
+        clear(pull)
+        add_rows(pull, changes, picks, gradients, False)
+        for i in range(len(dense.diagonal)):
+            step[i] -= dense.diagonal[i] * pull[i]
+    for k in range(len(picks)):
+        curved = curvatures[k] > _STRAIGHT
+        changes[k] = -gammas[k] / curvatures[k] if curved else dot(step, gradients[k * len(step) :])
