@@ -12,14 +12,17 @@ from cvxnn.control.mpc.layout import Layout
 from cvxnn.control.mpc.saving import save_plan
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, STATUSES
 from cvxnn.program.checker.tolerances import ROUNDING
-from cvxnn.program.checker.verdict import REJECTED, Checker, Verdict, as_tolerance
-from cvxnn.program.program import Candidate, dual_zeros
+from cvxnn.program.checker.verdict import REJECTED, TOLERANCE, Checker, Verdict, as_tolerance
+from cvxnn.program.evaluate import node_values
+from cvxnn.program.program import Candidate, Instance, dual_zeros
+from cvxnn.program.tree import GAP, Tree
 
 
 class PlanCertificate(NamedTuple):
     """A step's problem, and the multipliers that bound it.
 
-    For a problem that is not convex, the multipliers belong to its `relaxation`, if it has one.
+    For a problem that is not convex, the multipliers belong to its `relaxation`, if it has one. After
+    branch and bound, the `tree` takes their place.
     """
 
     layout: Layout
@@ -27,17 +30,33 @@ class PlanCertificate(NamedTuple):
     now: Situation
     proof: Candidate
     relaxation: Layout | None = None
+    tree: Tree | None = None
 
     def verify(self, result: Result, *, exact: bool = False, tolerance: float | None = None) -> Check:
         """Hold a plan's claims against its problem, with no solver."""
-        status, *figures = self.verdict(result.point, as_tolerance(tolerance), exact)
+        searched = self.tree or self.layout.goal.encoding.discrete
+        tolerance = GAP if tolerance is None and searched else as_tolerance(tolerance)
+        status, *figures = self.verdict(result.point, tolerance, exact)
         return Check.of(result, STATUSES[status], *figures, exact=exact)
 
     def verdict(self, inputs: Array | None, tolerance: float, exact: bool = False) -> Verdict:
         """What the checker makes of a table of inputs."""
-        layout, terms, now, proof, relaxation = self
+        layout, terms, now, proof, relaxation, tree = self
         if inputs is not None and np.shape(inputs) != layout.goal.lower.shape:
             return REJECTED
+        if tree or layout.goal.encoding.discrete:
+            point = None if inputs is None else layout.variables(np.asarray(inputs))
+            if point is not None and not np.array_equal(
+                layout.inputs(node_values(layout.program, layout.instance(terms, now).tuning, point)), inputs
+            ):
+                return REJECTED
+            return self.judge(
+                Checker(layout.program, TOLERANCE),
+                layout.instance(terms, now, exact),
+                point,
+                tolerance,
+                exact,
+            )
         own = Candidate(None, *dual_zeros(layout.program)) if relaxation else proof
         if own.ray is None and (inputs is None or layout.gain is None):
             own = own._replace(point=None if inputs is None else layout.variables(np.asarray(inputs)))
@@ -62,6 +81,22 @@ class PlanCertificate(NamedTuple):
             status=OPTIMAL if verdict.value - bound <= verdict.allowed_gap else FEASIBLE, bound=bound
         )
 
+    def judge(
+        self, checker: Checker, instance: Instance, point: Array | None, gap: float, exact: bool = False
+    ) -> Verdict:
+        """The verdict on variables whose whole numbers are exact: by the tree, or else by the multipliers of
+        the continuous relaxation. The limits must hold to the `checker`'s tolerance, whatever the `gap`."""
+        if self.tree:
+            from cvxnn.program.checker.tree import check_tree
+
+            return check_tree(self.layout.integer_program, instance, point, self.tree, gap, exact)
+        verdict = checker.check(instance, self.proof._replace(point=point, ray=None), exact)
+        if verdict.status not in (OPTIMAL, FEASIBLE):
+            return verdict
+        allowed = verdict.allowed_gap * gap / checker.tolerance
+        status = OPTIMAL if verdict.value - verdict.bound <= allowed else FEASIBLE
+        return verdict._replace(status=status, allowed_gap=allowed)
+
     def describe(self) -> list[str]:
         """The problem in words: what is planned from where, then a line for each table that bears on it."""
         goal, now = self.layout.goal, self.now
@@ -71,6 +106,7 @@ class PlanCertificate(NamedTuple):
         tables |= {
             "disturbances": now.disturbances,
             "previous input": now.previous,
+            "steps on (+) or off (−)": now.ages,
             "drift": now.drift,
             "shift": now.shift,
         }
@@ -86,6 +122,7 @@ class PlanCertificate(NamedTuple):
             ):
                 same = table.ndim > 1 and (table == table[0]).all()
                 lines.append(f"{name.replace('_', ' ')}: {_brief(table[0] if same else table.T)}")
+        lines += goal.choices.describe(goal.dynamics.input_names)
         return lines + [f"changes only at the steps {goal.starts.tolist()}"] * (
             len(goal.starts) < goal.horizon
         )
@@ -93,6 +130,9 @@ class PlanCertificate(NamedTuple):
     def conflict(self) -> str:
         """Name the limits that have a share in a proof that there is no plan."""
         layout = self.relaxation or self.layout
+        if self.tree:
+            limits = dict.fromkeys(label for label, _ in layout.labels[1:])
+            return f"No allowed inputs meet all of these: {'; '.join(limits)}. Relax a limit, or use soft_limits."
         checker = Checker(layout.program, 0.0)
         checker.quick(instance := layout.instance(self.terms, self.now), self.proof._replace(point=None))
         sizes = np.minimum(layout.program.row_scales, checker.work.scales + abs(instance.limits))

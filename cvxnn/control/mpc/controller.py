@@ -1,8 +1,8 @@
 """The controller that users build once and step many times."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,29 +15,34 @@ from cvxnn._core.marks import first_mark, refuse_marks
 from cvxnn._core.schedules import Bounds, Values, as_row
 from cvxnn.control.curvature import WORDS
 from cvxnn.control.dynamics import Dynamics
-from cvxnn.control.mpc.feedback import stabilising_gain
+from cvxnn.control.mpc.choices import read_choices, read_levels
 from cvxnn.control.mpc.goal import Goal, Situation, Terms, objections, read_blocks, read_bounds, read_terms
 from cvxnn.control.mpc.layout import Layout
-from cvxnn.control.mpc.nonconvex import (
+from cvxnn.control.mpc.plan import Plan
+from cvxnn.control.mpc.planners.convex import ConvexPlanner, Request
+from cvxnn.control.mpc.planners.discrete import DiscretePlanner
+from cvxnn.control.mpc.planners.feedback import stabilising_gain
+from cvxnn.control.mpc.planners.nonconvex import (
     CONVEX_CONCAVE,
-    MIXED_INTEGER,
+    GLOBAL,
     REAL_TIME,
     NonconvexPlanner,
     is_monotone,
 )
-from cvxnn.control.mpc.plan import Plan
-from cvxnn.control.mpc.planner import ConvexPlanner
+from cvxnn.control.mpc.runs import ages_now, check_switching, spread_over_switches
 from cvxnn.control.mpc.saving import save_controller
 from cvxnn.control.mpc.stage import Stage, usual_states
-from cvxnn.control.mpc.terms import TERMS, Shape, shape_of
+from cvxnn.control.mpc.terms import TERMS
+from cvxnn.control.mpc.terms.base import Shape, shape_of
 from cvxnn.control.mpc.wording import as_plan
 from cvxnn.control.observer import Observer
 from cvxnn.control.schedules import as_forecast, as_series
-from cvxnn.program.checker.verdict import TOLERANCE, as_tolerance
+from cvxnn.program.checker.verdict import as_tolerance
+from cvxnn.program.tree import GAP
 from cvxnn.solve.arguments import Limit
 from cvxnn.solve.solvers.interface import Deadline
 
-METHODS = ("auto", "convex", REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER)
+METHODS = ("auto", "convex", REAL_TIME, CONVEX_CONCAVE, GLOBAL, "mixed_integer")
 TIME_LIMIT, GLOBAL_TIME_LIMIT = 10.0, 60.0
 MAX_HORIZON = 5_000
 MAX_NODES = 5_000_000
@@ -45,6 +50,7 @@ _RESCALE = 8  # steps
 _MOST_PLANNERS = 12
 _FARTHEST = 1e30
 _NO_PLAN = "The last step gave no plan. Give previous_input to say what was applied instead."
+Planner: TypeAlias = ConvexPlanner | NonconvexPlanner | DiscretePlanner
 
 
 class Memory(NamedTuple):
@@ -55,6 +61,8 @@ class Memory(NamedTuple):
         disturbances: Those that were expected to act with the plan's first row.
         peak: The demand charge incurred before that step.
         clock: The time of the estimate in seconds, where a command has noted it.
+        ages: For how many steps each input had been on (positive) or off (negative) before that step.
+        hurried: Whether its search was cut short.
     """
 
     observer: Observer | None = None
@@ -63,6 +71,8 @@ class Memory(NamedTuple):
     peak: Array = np.zeros(1)
     failed: bool = False
     clock: Array = np.zeros(0)
+    ages: Array | None = None
+    hurried: bool = False
 
 
 class MPC:
@@ -85,18 +95,30 @@ class MPC:
         peak_cost: A demand charge: the largest `peak_cost·u` of any step, if positive, is added to the cost.
         move_blocks: Hold the inputs for this many steps at a time; or for each length in a list, and then to
             the end.
+        switchable: Inputs that are either off (0) or within their bounds; or `{name: least value when on}`.
+        integers: Inputs that take whole numbers.
+        levels: `{name: [values]}`, for inputs that take only those.
+        continuous: Inputs that the fitted log showed to be on or off, but that may take any value; True for
+            all.
+        min_run: The fewest steps for which an input stays on once started; `min_rest` likewise off. They
+            count from earlier steps and from the history. With no previous input, all are off and rested.
+        start_cost: The cost of each start.
+        exclusive: Groups of inputs of which at most one is on at a time, such as `[("charge", "discharge")]`.
         output_limits: Hard limits. When they cannot be met, a step is `infeasible`.
         violation_cost: Needed with `soft_limits`: the cost of one unit outside them for one step.
         terminal_cost: A further linear cost on the last state.
         terminal_weight: A further tracking weight at the last step.
         offset_gain: How fast the model's lasting error is learnt from measurements, from 0 (never) to 1.
         method: For a problem that is not convex. "convex" refuses it; "real_time" improves the last plan by
-            one or two QPs; "convex_concave" iterates to a local optimum and adds a bound; "mixed_integer"
-            searches globally. "auto" is "real_time" for set points and limits, and refuses the rest. A convex
-            problem is always solved as one.
+            one or two QPs; "convex_concave" iterates to a local optimum and adds a bound; "global"
+            (or "mixed_integer") is branch and bound until it has a proof. "auto" is "real_time" for set
+            points and limits, and refuses the rest. A convex problem is always solved as one.
         solver: "native", a cvxpy name such as "HIGHS", or "auto", which turns to a general solver if the
             check fails.
-        time_limit: Seconds for a step: 10 unless given, or 60 for a global search.
+        time_limit: Seconds for a step: 10 unless given, or 60 for "global".
+        node_limit: The most nodes of branch and bound in a step. By default a budget that suits the size of
+            the problem, and no limit for "global".
+        tolerance: The relative gap of an optimal plan: 1e-8 unless given, or 1e-5 after branch and bound.
 
     >>> from cvxnn import ConvexModel
     >>> tank = Dynamics.from_model(ConvexModel.from_weights([[[0.5, 1]]], [], [[0]]), states=1, inputs=1)
@@ -129,12 +151,21 @@ class MPC:
         terminal_cost: Values | None = None,
         terminal_weight: Values | None = None,
         move_blocks: int | Sequence[int] | None = None,
+        switchable: str | Sequence[str] | Mapping[str, ArrayLike] = (),
+        integers: str | Sequence[str] = (),
+        levels: Mapping[str, ArrayLike] | ArrayLike | None = None,
+        continuous: str | Sequence[str] | bool = (),
+        min_run: Values | None = None,
+        min_rest: Values | None = None,
+        start_cost: Values | None = None,
+        exclusive: Sequence[Sequence[str]] = (),
         within_data: bool = True,
         offset_gain: float = 0.1,
         method: str = "auto",
         solver: str = "auto",
         time_limit: float | None = None,
-        tolerance: float = TOLERANCE,
+        node_limit: int | None = None,
+        tolerance: float | None = None,
     ) -> None:
         given = dict(locals())
         if not isinstance(dynamics, Dynamics):
@@ -148,13 +179,22 @@ class MPC:
                 f"horizon × (hidden units + states²) is {nodes:,}; the limit is {MAX_NODES:,}. "
                 "Shorten the horizon."
             )
-        lower, upper, note = read_bounds(dynamics, horizon, input_bounds, within_data)
+        listed = read_levels(levels, dynamics.input_names)
+        lower, upper, note = read_bounds(dynamics, horizon, input_bounds, within_data, listed)
+        choices, lower, upper = read_choices(given, dynamics, listed, lower, upper)
         settings = {kind.setting: kind.read(given, dynamics, horizon) for kind in TERMS if kind.setting}
+        options = "offset_gain", "method", "solver", "time_limit", "node_limit", "tolerance"
         self.set_up(
-            Goal(dynamics, lower, upper, read_blocks(move_blocks, horizon), settings),
+            Goal(
+                dynamics,
+                lower,
+                upper,
+                read_blocks(move_blocks, horizon),
+                spread_over_switches(given, settings, choices),
+                choices,
+            ),
             read_terms(dynamics, horizon, (input_cost, output_cost, set_points, output_limits, soft_limits)),
-            {name: given[name] for name in ("offset_gain", "method", "solver", "time_limit", "tolerance")}
-            | {"note": note},
+            {name: given[name] for name in options} | {"note": note},
         )
 
     def set_up(self, goal: Goal, terms: Terms, options: dict[str, Any]) -> None:
@@ -171,7 +211,17 @@ class MPC:
             as_choice(options["method"], "method", METHODS),
             as_tolerance(options["tolerance"]),
         )
-        usual = GLOBAL_TIME_LIMIT if self.method == MIXED_INTEGER else TIME_LIMIT
+        self.method = GLOBAL if self.method == "mixed_integer" else self.method
+        check_switching(goal, self.method == GLOBAL)
+        nodes = (
+            None
+            if options["node_limit"] is None
+            else as_count(options["node_limit"], "node_limit", 0, 10**12)
+        )
+        self.options = {"tolerance": options["tolerance"] and self.tolerance, "node_limit": nodes}
+        """As given, with None for a default that depends on the method."""
+        self._node_limit = math.inf if nodes is None and self.method == GLOBAL else nodes
+        usual = GLOBAL_TIME_LIMIT if self.method == GLOBAL else TIME_LIMIT
         self.time_limit = check_time_limit(usual if limit is None else limit)
         self._stage = Stage(dynamics)
         self._usual = usual_states(goal, self._stage)
@@ -185,7 +235,7 @@ class MPC:
             shape_of(goal, terms),
             [r for part in objections(goal, terms) for r in part],
         )
-        self._planners: dict[Shape, ConvexPlanner | NonconvexPlanner] = {}
+        self._planners: dict[Shape, Planner] = {}
         self._planner(terms, self._shape)
         self._no_offset = np.zeros(dynamics.n_states), np.zeros(len(dynamics.output_names))
         self._damped = bool(goal.settings["move_weight"][0].any())
@@ -204,7 +254,7 @@ class MPC:
     @property
     def is_convex(self) -> bool:
         """Whether the problem is convex with the terms given at construction."""
-        return not self._reasons
+        return not (self._reasons or self.goal.encoding.discrete)
 
     def explain(self) -> str:
         """Why the problem is convex, or why not."""
@@ -217,7 +267,12 @@ class MPC:
                 "presses a convex output up or a concave one down."
             )
         method = REAL_TIME if self.method == "auto" else self.method
-        return f"The problem is not convex. {' '.join(self._reasons)} The method is {method}."
+        reasons, names = self._reasons, self.dynamics.input_names
+        if self.goal.encoding.discrete:
+            facts = "; ".join(self.goal.choices.describe(names)) or "some exclude each other"
+            method = method if reasons else "branch and bound"
+            reasons = [f"Not all inputs are continuous: {facts}.", *reasons]
+        return f"The problem is not convex. {' '.join(reasons)} The method is {method}."
 
     def step(
         self,
@@ -282,7 +337,10 @@ class MPC:
             peak = as_row(peak_so_far, "peak_so_far", ["peak_so_far"], None)
         elif self._peak_cost is not None and previous is not None:
             peak = np.maximum(peak, self._peak_cost @ previous)
-        now = Situation(start, weather, previous, *corrections, peak)
+        ages, note = None, ""
+        if len(self.goal.encoding.switched):
+            ages, note = ages_now(self.goal, memory.ages, previous, past_inputs)
+        now = Situation(start, weather, previous, *corrections, peak, ages)
 
         shape = shape_of(self.goal, terms, (self.terms, self._shape))
         # The growth only scales the solvers, so it need not be fresh.
@@ -292,12 +350,15 @@ class MPC:
             Shape(*shape[:-2], previous is not None or not self._damped, self._widening),
             self._steps + 1,
         )
-        outcome = self._planner(terms, shape).solve(
-            terms, now, solver or self.solver, deadline, memory.plan, global_bound
+        request = Request(
+            solver or self.solver, deadline, memory.plan, global_bound, self._node_limit, memory.hurried
         )
-        plan = as_plan(outcome, self.note, observer.message if observer else "")
+        outcome = self._planner(terms, shape).solve(terms, now, request)
+        plan = as_plan(outcome, (self.note, note), observer.message if observer else "")
         inputs = None if plan.point is None else plan.point.copy()
-        self.memory = Memory(observer, inputs, weather[0], peak, inputs is None)
+        self.memory = Memory(
+            observer, inputs, weather[0], peak, inputs is None, ages=ages, hurried=outcome.cut_short
+        )
         return plan
 
     def _last_input(self, past_inputs: Any) -> Array | None:
@@ -312,7 +373,8 @@ class MPC:
                 self.dynamics.input_range,
             )
             return past[-1]
-        if self.memory.failed and (np.isfinite(self.goal.settings["rates"][0]).any() or self._damped):
+        rated = np.isfinite(self.goal.settings["rates"][0]).any()
+        if self.memory.failed and (rated or self._damped or self.goal.timed.any()):
             raise InputError(_NO_PLAN)
         return None if self.memory.plan is None else self.memory.plan[0]
 
@@ -348,29 +410,34 @@ class MPC:
             )
         return 16.0 ** (math.log2(max(far, 1.0)) // 4)
 
-    def _planner(self, terms: Terms, shape: Shape) -> ConvexPlanner | NonconvexPlanner:
+    def _planner(self, terms: Terms, shape: Shape) -> Planner:
         planner = self._planners.pop(shape, None) or self.new_planner(terms, shape)
         if len(self._planners) >= _MOST_PLANNERS:
             del self._planners[next(iter(self._planners))]
         self._planners[shape] = planner
         return planner
 
-    def new_planner(self, terms: Terms, shape: Shape) -> ConvexPlanner | NonconvexPlanner:
+    def new_planner(self, terms: Terms, shape: Shape) -> Planner:
         deep, mild = objections(self.goal, terms)
         parts, monotone = (self.goal, shape, self._stage, self._usual), is_monotone(self.goal)
-        if not deep + mild:
+        gap, discrete = self.options["tolerance"] or GAP, self.goal.encoding.discrete
+        if not (deep or mild or discrete):
             return ConvexPlanner(
                 Layout(*parts, gain=stabilising_gain(self.goal, self._stage, True)), self.tolerance
             )
-        if not {"convex": False, "auto": not deep, CONVEX_CONCAVE: monotone}.get(self.method, True):
+        if deep + mild and not {"convex": False, "auto": not deep, CONVEX_CONCAVE: monotone}.get(
+            self.method, True
+        ):
             local = (
                 "'convex_concave' for a good plan with a bound" if monotone else "'real_time' for a good plan"
             )
             raise NotConvexError(
                 f"The problem is not convex. {' '.join(deep + mild)} Use dynamics with a curvature that "
                 "suits "
-                f"the goal, or pass method={local}, or method='mixed_integer' for a global search."
+                f"the goal, or pass method={local}, or method='global' for a global search."
             )
         method = REAL_TIME if self.method == "auto" else self.method
+        if discrete:
+            return DiscretePlanner(Layout(*parts), gap, method, deep + mild)
         gain = stabilising_gain(self.goal, self._stage, False) if method == REAL_TIME else None
-        return NonconvexPlanner(Layout(*parts, gain=gain), self.tolerance, method, deep + mild)
+        return NonconvexPlanner(Layout(*parts, gain=gain), self.tolerance, gap, method, deep + mild)

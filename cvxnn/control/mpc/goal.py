@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, list_names
+from cvxnn._core.arrays import Array, Mask, list_names
 from cvxnn._core.errors import InputError
 from cvxnn._core.schedules import Bounds, as_bounds, as_schedule
 from cvxnn.control.curvature import (
@@ -20,6 +20,8 @@ from cvxnn.control.curvature import (
     broken_rule,
 )
 from cvxnn.control.dynamics import Dynamics
+from cvxnn.control.mpc.choices import Choices
+from cvxnn.control.mpc.encoding import Encoding
 from cvxnn.control.schedules import as_band, unmarked
 from cvxnn.program.program import Indices
 
@@ -36,7 +38,7 @@ class Goal:
 
     Attributes:
         starts: The steps at which the inputs may change. They are held in between.
-        settings: The table of each cost or limit in `terms.py` that has one, by its name.
+        settings: The table of each cost or limit in `terms/` that has one, by its name.
     """
 
     dynamics: Dynamics
@@ -44,6 +46,7 @@ class Goal:
     upper: Array
     starts: Indices
     settings: dict[str, Array]
+    choices: Choices
 
     @property
     def horizon(self) -> int:
@@ -53,6 +56,29 @@ class Goal:
     def box(self) -> tuple[Array, Array]:
         """The bounds of each block of steps."""
         return np.maximum.reduceat(self.lower, self.starts), np.minimum.reduceat(self.upper, self.starts)
+
+    @cached_property
+    def blocks(self) -> Indices:
+        """The block of each step."""
+        return np.searchsorted(self.starts, np.arange(self.horizon), "right") - 1
+
+    @cached_property
+    def start_up_allowance(self) -> Array:
+        """By how much a start or a stop may exceed each input's rise and fall limit, so that it can reach its
+        least running value. It is negative for an input that runs below 0. Shape (2, inputs)."""
+        signs = 1.0 * (self.lower >= 0).all(axis=0) - (self.upper <= 0).all(axis=0)
+        rates = self.settings["rates"].min(axis=0).reshape(2, -1)
+        return signs * np.maximum(self.choices.smallest() - rates, 0)
+
+    @cached_property
+    def timed(self) -> Mask:
+        """The inputs whose starts and stops count."""
+        return self.settings["minimum_times"].any(axis=0) | self.settings["start_cost"].any(axis=0)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        watched = self.timed | self.settings["exclusive"].any(axis=0) | self.start_up_allowance.any(axis=0)
+        return Encoding(self.choices, self.box, self.starts, watched, self.dynamics.input_names)
 
     @cached_property
     def weighted(self) -> list[int]:
@@ -82,7 +108,8 @@ class Terms(NamedTuple):
 
 class Situation(NamedTuple):
     """Where a step starts. `drift` is added to every next state, and `shift` to every output.
-    `peak` is the demand charge that has been incurred already."""
+    `peak` is the demand charge that has been incurred already. Where inputs switch, `ages` says for how many
+    steps each has been on (positive) or off (negative)."""
 
     state: Array
     disturbances: Array
@@ -90,6 +117,7 @@ class Situation(NamedTuple):
     drift: Array
     shift: Array
     peak: Array
+    ages: Array | None = None
 
 
 def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Terms | None = None) -> Terms:
@@ -112,11 +140,14 @@ def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Ter
 
 
 def read_bounds(
-    dynamics: Dynamics, steps: int, bounds: Bounds | None, within_data: bool
+    dynamics: Dynamics, steps: int, bounds: Bounds | None, within_data: bool, levels: dict[int, Array]
 ) -> tuple[Array, Array, str]:
-    """The inputs' bounds, and a note if they were narrowed. An end that is left out is that of the log."""
+    """The inputs' bounds, and a note if they were narrowed. An end that is left out is that of the input's
+    `levels`, or else of the log."""
     names, (least, most) = dynamics.input_names, dynamics.input_range
     lower, upper = as_bounds(bounds, "input_bounds", names, steps)
+    for i, own in levels.items():
+        lower[np.isnan(lower[:, i]), i], upper[np.isnan(upper[:, i]), i] = own[0], own[-1]
     if (unknown := (np.isinf(least) & (np.isnan(lower) | np.isnan(upper))).any(axis=0)).any():
         missing = list_names([names[i] for i in np.flatnonzero(unknown)])
         raise InputError(

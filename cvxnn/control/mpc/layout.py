@@ -8,7 +8,9 @@ from cvxnn._core.arrays import Array
 from cvxnn.control.curvature import CONCAVE, CONVEX
 from cvxnn.control.mpc.goal import Goal, Situation, Terms
 from cvxnn.control.mpc.stage import Stage, Usual, linearise
-from cvxnn.control.mpc.terms import TERMS, Shape, StageView, Step
+from cvxnn.control.mpc.terms import TERMS
+from cvxnn.control.mpc.terms.base import Shape, StageView, Step
+from cvxnn.model import ConvexModel
 from cvxnn.program.builder import FAR, ProgramBuilder, blank_instance, finite_box
 from cvxnn.program.fractions import as_fractions
 from cvxnn.program.intervals import chord_of_relu, node_ranges
@@ -21,8 +23,9 @@ TRUE, LINEARISED = "true", "linearised"
 class Layout:
     """Each stage holds its inputs, the dynamics and then the terms.
 
-    The variables are the inputs of each block of steps, or with a `gain` K for each block, the v of `u = K x
-    + v`.
+    The variables are those of the goal's `Encoding` for each block of steps, or with a `gain` K for each
+    block, the v of `u = K x + v`. `program` is the continuous relaxation of `integer_program`, and shares its
+    weights.
 
     Args:
         chains: The `TRUE` dynamics, a `LINEARISED` chain whose maps `set_maps` gives, or both. Beside the
@@ -41,50 +44,80 @@ class Layout:
     ) -> None:
         self.goal, self.shape, self.stage, self.usual, self.gain = goal, shape, stage, usual, gain
         nx, nu, readout = goal.dynamics.n_states, goal.dynamics.n_inputs, goal.dynamics.readout
-        inputs, previous, *states = np.vsplit(
-            np.eye(2 * nu + len(chains) * nx), [nu, 2 * nu, 2 * nu + nx][: 1 + len(chains)]
+        encoding, count = goal.encoding, len(goal.encoding.switched)
+        widths = [nu, nu, count, count, len(encoding.whole) * bool(encoding.discrete), *[nx] * len(chains)]
+        inputs, previous, on, was_on, variables, *states = np.vsplit(
+            np.eye(sum(widths)), np.cumsum(widths)[:-1]
         )
+        on, was_on = (np.eye(nu)[:, encoding.switched] @ flags for flags in (on, was_on))
         wrong = np.concatenate((goal.output_bends == CONCAVE, goal.output_bends == CONVEX))[:, None]
         sides = np.where(wrong, *(np.vstack((readout, -readout)) @ own for own in (states[-1], states[0])))
-        frame = StageView(goal, shape, inputs, previous, (states[0], states[-1]), sides, gain is not None)
+        frame = StageView(
+            goal,
+            shape,
+            inputs,
+            previous,
+            (states[0], states[-1]),
+            sides,
+            on,
+            was_on,
+            variables,
+            gain is not None,
+        )
         terms = [term for kind in TERMS if (term := kind.of(frame))]
 
         builder = ProgramBuilder()
         self._unroll(builder, chains, terms)
-        self.program, self.labels = builder.build(), builder.labels
-        self.successors = builder.successors(nu * (len(goal.starts) == goal.horizon))
+        self.integer_program, self.labels = builder.build(), builder.labels
+        self.program = self.integer_program._replace(integers=np.zeros(0, np.int64))
+        self.successors = builder.successors(len(encoding.whole) * (len(goal.starts) == goal.horizon))
         self.dynamics, self._maps = builder.handles(TRUE), builder.handles(LINEARISED)
+        self.state_nodes = builder.handles(chains[0]).nodes
         self._terms = [(term, builder.handles(term)) for term in terms]
-        self._start = builder.handles("start").tuning[0]
+        self._start, self._was_on = (builder.handles(name).tuning[0] for name in ("start", "was on"))
         self._blank = self._filled(blank_instance(self.program), None, np.asarray)
+
+    def with_chains(self, chains: tuple[str, ...]) -> "Layout":
+        """The same goal and variables, over other chains."""
+        return Layout(self.goal, self.shape, self.stage, self.usual, chains, self.gain)
 
     def _unroll(self, builder: ProgramBuilder, chains: tuple[str, ...], terms: list[Any]) -> None:
         goal, gain, usual = self.goal, self.gain, self.usual
         nx, nu, radii = goal.dynamics.n_states, goal.dynamics.n_inputs, self.shape.growth * usual.radii
         low, high = finite_box(goal.lower, goal.upper)
-        box = goal.box if gain is None else np.full((2, len(gain), nu), [[[-np.inf]], [[np.inf]]])
-        variables = builder.add_variables("moves", box[0].ravel(), box[1].ravel()).reshape(-1, nu)
+        encoding = goal.encoding
+        box = np.array([encoding.lower, encoding.upper])
+        if gain is not None:
+            box[0], box[1] = -np.inf, np.inf
+        whole = np.tile(encoding.whole, len(goal.starts))
+        variables = builder.add_variables("moves", *box.reshape(2, -1), whole).reshape(encoding.lower.shape)
         middles, reach = (low + high) / 2, (high - low) / 2 if gain is None else np.full(low.shape, FAR)
         start = np.append(usual.middles[0], middles[0]), np.append(radii[0], reach[0])
         x, u = np.split(builder.add_constants("start", *start), [nx])
+        half = np.full(len(encoding.switched), 0.5)
+        on = builder.add_constants("was on", half, half) if len(half) else u[:0]
         for term in terms:
             term.begin(builder)
         # Held inputs are passed from stage to stage, so that Newton's equations stay banded.
-        hold, gains = affine(np.eye(nu)), np.zeros((0, nu, nx)) if gain is None else gain
+        hold, gains = affine(np.eye(len(encoding.whole))), np.zeros((0, nu, nx)) if gain is None else gain
         models = {own.tobytes(): own for own in gains}
         shared = {key: affine(np.hstack((own, np.eye(nu)))) for key, own in models.items()}
         laws = {t: shared[own.tobytes()] for t, own in zip(goal.starts.tolist(), gains, strict=False)}
-        states, moves, inputs = (
-            dict.fromkeys(chains, x),
-            dict(zip(goal.starts.tolist(), variables, strict=True)),
-            [],
-        )
+        decode = ConvexModel.from_weights([encoding.matrix], [], [encoding.offset])
+        states, moves = dict.fromkeys(chains, x), dict(zip(goal.starts.tolist(), variables, strict=True))
+        own, inputs, firsts = variables[0], [], []
         for t in range(goal.horizon):
             builder.begin_stage()
-            previous, u, ranges = u, moves.get(t, u), (usual.middles[t + 1], radii[t + 1])
+            previous, was_on, own, ranges = u, on, moves.get(t, own), (usual.middles[t + 1], radii[t + 1])
             if gain is not None or len(moves) < goal.horizon:
-                read = np.concatenate((states[chains[0]], u)) if t in laws else u
-                u = builder.add_network("inputs", laws.get(t, hold), read, (middles[t], reach[t]))
+                read = np.concatenate((states[chains[0]], own)) if t in laws else own
+                usual_inputs = None if encoding.discrete else (middles[t], reach[t])
+                own = builder.add_network("inputs", laws.get(t, hold), read, usual_inputs)
+            u, first = own, own[0]
+            if encoding.discrete:
+                sizes = np.append(middles[t], half), np.append(reach[t], half)
+                u, on = np.split(builder.add_network("decoded", decode, own, sizes), [nu])
+            firsts.append(first if len(moves) < goal.horizon else u[0])
             for chain, x in states.items():
                 if chain == TRUE:
                     states[chain] = builder.add_network(
@@ -95,9 +128,12 @@ class Layout:
                         chain, np.zeros((nx, nx + nu)), np.concatenate((x, u)), ranges
                     )
             inputs.append(u)
+            shown = np.concatenate(
+                (u, previous, on, was_on, own if encoding.discrete else u[:0], *states.values())
+            )
             for term in terms:
-                term.emit(builder, np.concatenate((u, previous, *states.values())), t)
-        self.input_nodes = np.array(inputs)
+                term.emit(builder, shown, t)
+        self.input_nodes, self.first_nodes = np.array(inputs), np.array(firsts)
 
     def _filled(self, instance: Instance, step: Step | None, lift: Any) -> Instance:
         """Write the numbers of a step, or with None, those that never change."""
@@ -116,6 +152,8 @@ class Layout:
             now = Situation(*(part if part is None else lift(part) for part in now))  # type: ignore[arg-type]
         previous = self.goal.dynamics.n_inputs * [0] if now.previous is None else now.previous
         instance.tuning[self._start] = np.concatenate((now.state, previous))
+        if now.ages is not None:
+            instance.tuning[self._was_on] = lift(1.0 * (now.ages[self.goal.encoding.switched] > 0))
         if self.dynamics.tuning.size:
             instance.tuning[self.dynamics.tuning] = self.stage.tunings(now.disturbances, now.drift, exact)
         return self._filled(
@@ -124,7 +162,15 @@ class Layout:
 
     def variables(self, inputs: Array) -> Array:
         """The variables that give a table of inputs, where there is no gain."""
-        return inputs[self.goal.starts].ravel()
+        return self.goal.encoding.variables(inputs[self.goal.starts]).ravel()
+
+    def inputs(self, values: Array) -> Array:
+        """The table of inputs, given every node's value."""
+        goal = self.goal
+        if goal.encoding.discrete:
+            return goal.encoding.inputs(values[: goal.encoding.lower.size])[goal.blocks]
+        inputs = values[self.input_nodes]
+        return inputs if self.gain is None else inputs.clip(goal.lower, goal.upper)
 
     def set_maps(self, program: Program, instance: Instance, maps: Array) -> None:
         """Write the linearised chain's maps into a program of this layout and an instance of it."""

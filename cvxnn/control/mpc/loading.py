@@ -11,16 +11,19 @@ from cvxnn._core.files import FilePath, read_archive
 from cvxnn._core.result import Result
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.mpc.certificate import PlanCertificate
+from cvxnn.control.mpc.choices import Choices
 from cvxnn.control.mpc.controller import MPC, Memory
 from cvxnn.control.mpc.goal import Goal, Situation, Terms, read_terms
 from cvxnn.control.mpc.layout import LINEARISED, TRUE, Layout
 from cvxnn.control.mpc.plan import Plan
 from cvxnn.control.mpc.saving import FORMAT_VERSION, fingerprint
 from cvxnn.control.mpc.stage import Stage, usual_states
-from cvxnn.control.mpc.terms import TERMS, shape_of
+from cvxnn.control.mpc.terms import TERMS
+from cvxnn.control.mpc.terms.base import shape_of
 from cvxnn.control.observer import Observer
 from cvxnn.program.evaluate import node_values
 from cvxnn.program.program import Candidate
+from cvxnn.program.tree import Tree
 
 
 def load_controller(path: FilePath) -> MPC:
@@ -31,16 +34,18 @@ def load_controller(path: FilePath) -> MPC:
             MPC.__new__(MPC),
         )
         limit = math.inf if header["time_limit"] is None else header["time_limit"]
-        mpc.set_up(*_problem(dynamics, arrays), header | {"time_limit": limit})
+        mpc.set_up(*_problem(dynamics, arrays), {"node_limit": None} | header | {"time_limit": limit})
         seen, kept = _within("observer/", arrays), _within("memory/", arrays)
         shapes = {
             "plan": mpc.goal.lower.shape,
             "peak": (1,),
+            "ages": (dynamics.n_inputs,),
             "clock": (min(kept["clock"].size, 1),),
             "disturbances": (len(dynamics.disturbance_names) * bool(kept["disturbances"].size),),
         }
         observer = Observer.from_arrays(dynamics, seen, mpc.offset_gain) if seen else None
-        mpc.memory = Memory(observer, failed=bool(header["failed"]), **_checked(kept, shapes))
+        flags = {"failed": bool(header["failed"]), "hurried": bool(header.get("hurried"))}
+        mpc.memory = Memory(observer, **flags | _checked(kept, shapes))
         return mpc
 
 
@@ -57,7 +62,7 @@ def load_plan(path: FilePath, dynamics: Dynamics) -> Plan:
 def _restore_plan(header: dict[str, Any], arrays: dict[str, Array], dynamics: Dynamics) -> Plan:
     (goal, terms), stage, claims = _problem(dynamics, arrays), Stage(dynamics), Result.read_claims(header)
     nx, nu, ny = dynamics.n_states, dynamics.n_inputs, len(dynamics.output_names)
-    shapes = (nx,), (goal.horizon, len(dynamics.disturbance_names)), (nu,), (nx,), (ny,), (1,)
+    shapes = (nx,), (goal.horizon, len(dynamics.disturbance_names)), (nu,), (nx,), (ny,), (1,), (nu,)
     absent: dict[str, Any] = {"previous": None}
     now = Situation(
         **absent | _checked(_within("now/", arrays), dict(zip(Situation._fields, shapes, strict=True)))
@@ -74,7 +79,7 @@ def _restore_plan(header: dict[str, Any], arrays: dict[str, Array], dynamics: Dy
     )
     own = {name: as_array(array, name) for name, array in _within("proof/", arrays).items()}
     proof = Candidate(own.get("point"), own["node_duals"], own["row_duals"], own.get("ray"))
-    relaxation, rollout = Layout(*parts, (TRUE, LINEARISED)) if header["relaxed"] else None, None
+    relaxation, rollout = layout.with_chains((TRUE, LINEARISED)) if header["relaxed"] else None, None
     if claims["point"] is not None:
         inputs = _checked({"x": claims["point"]}, {"x": goal.lower.shape})["x"]
         x = (
@@ -87,11 +92,10 @@ def _restore_plan(header: dict[str, Any], arrays: dict[str, Array], dynamics: Dy
     return Plan(
         **claims,
         names=dynamics.input_names,
-        certificate=PlanCertificate(layout, terms, now, proof, relaxation),
+        certificate=PlanCertificate(layout, terms, now, proof, relaxation, Tree.from_arrays(arrays)),
         output_names=dynamics.output_names,
         rollout=rollout,
         method=str(header["method"]),
-        solver_bound=header["solver_bound"] and float(header["solver_bound"]),
     )
 
 
@@ -114,7 +118,12 @@ def _problem(dynamics: Dynamics, arrays: dict[str, Array]) -> tuple[Goal, Terms]
     terms = Terms(
         **_checked(_within("terms/", arrays), {name: table.shape for name, table in blank.items()}, True)
     )
-    return Goal(dynamics, box["lower"], box["upper"], starts, _checked(settings, shapes, True)), terms
+    choices = Choices.none(steps, dynamics.n_inputs)._asdict()
+    sizes = {name: table.shape for name, table in choices.items()}
+    choices |= _within("choices/", arrays)
+    choices = _checked(choices, sizes | {"levels": (len(choices["levels"]), 2)})
+    settings = _checked(settings, shapes, True)
+    return Goal(dynamics, box["lower"], box["upper"], starts, settings, Choices(**choices)), terms
 
 
 def _checked(arrays: dict[str, Array], shapes: dict[str, Any], infinite: bool = False) -> dict[str, Any]:

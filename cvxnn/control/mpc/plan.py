@@ -14,15 +14,17 @@ class Plan(Result):
 
     Attributes:
         outputs: Row t is the prediction just after `x[t]`, from a rollout of the model. So is `states`.
-        method: "convex", "real_time", "convex_concave" or "mixed_integer".
-        solver_bound: The bound that the mixed-integer solver claims. Unlike `bound`, no checker vouches for
-            it.
+        method: "convex", "real_time", "convex_concave" or "global".
     """
 
     output_names: tuple[str, ...] = ()
     rollout: tuple[Array, Array] | None = field(default=None, repr=False)
     method: str = "convex"
-    solver_bound: float | None = None
+
+    @property
+    def solver_bound(self) -> float | None:
+        """`bound` after a global search, and otherwise None."""
+        return self.bound if self.method == "global" else None
 
     @property
     def states(self) -> Array:

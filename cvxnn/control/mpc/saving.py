@@ -24,7 +24,8 @@ FORMAT_VERSION = 1
 def save_controller(mpc: MPC, path: FilePath) -> None:
     """Write a controller with its dynamics and its memory."""
     (dynamics, weights), memory = mpc.dynamics.to_archive(), mpc.memory._asdict()
-    header = {name: getattr(mpc, name) for name in ("offset_gain", "method", "solver", "tolerance", "note")}
+    header = {name: getattr(mpc, name) for name in ("offset_gain", "method", "solver", "note")}
+    header |= {name: mpc.options[name] for name in ("tolerance", "node_limit")}
     header |= {"time_limit": mpc.time_limit if mpc.time_limit < math.inf else None}
     arrays = _problem_arrays(mpc.goal, mpc.terms) | _under("dynamics/", weights) | _under("memory/", memory)
     arrays |= _under("observer/", mpc.memory.observer.to_arrays() if mpc.memory.observer else {})
@@ -32,16 +33,15 @@ def save_controller(mpc: MPC, path: FilePath) -> None:
         path,
         "controller",
         FORMAT_VERSION,
-        header | {"dynamics": dynamics, "failed": memory["failed"]},
+        header | {"dynamics": dynamics, "failed": memory["failed"], "hurried": memory["hurried"]},
         arrays,
     )
 
 
 def save_plan(certificate: PlanCertificate, result: Result, path: FilePath) -> None:
     """Write a plan with its problem and certificate, but not its dynamics."""
-    layout, terms, now, proof, relaxation = certificate
-    header = result.claims() | {name: getattr(result, name, None) for name in ("method", "solver_bound")}
-    header["solver_bound"] = None if header["solver_bound"] is None else repr(float(header["solver_bound"]))
+    layout, terms, now, proof, relaxation, tree = certificate
+    header = result.claims() | {"method": getattr(result, "method", None)}
     header |= {
         "dynamics": fingerprint(layout.goal.dynamics),
         "growth": layout.shape.growth,
@@ -51,12 +51,14 @@ def save_plan(certificate: PlanCertificate, result: Result, path: FilePath) -> N
         _problem_arrays(layout.goal, terms)
         | _under("now/", now._asdict())
         | _under("proof/", proof._asdict())
+        | (tree.to_arrays() if tree else {})
     )
     write_archive(path, "plan", FORMAT_VERSION, header, arrays | _under("", {"gain": layout.gain}))
 
 
 def _problem_arrays(goal: Goal, terms: Terms) -> dict[str, Array]:
     arrays: dict[str, Any] = {"lower": goal.lower, "upper": goal.upper, "starts": goal.starts}
+    arrays |= _under("choices/", goal.choices._asdict())
     return arrays | _under("settings/", goal.settings) | _under("terms/", terms._asdict())
 
 

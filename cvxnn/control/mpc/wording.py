@@ -4,14 +4,14 @@ from cvxnn._core.arrays import Array
 from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.mpc.goal import LOG_MARGIN
 from cvxnn.control.mpc.plan import Plan
-from cvxnn.control.mpc.planner import Planned
+from cvxnn.control.mpc.planners.convex import Planned
 from cvxnn.program.checker.kernel import INFEASIBLE, OPTIMAL, UNBOUNDED
 
 
-def as_plan(outcome: Planned, note: str = "", remark: str = "") -> Plan:
-    """`note` is the controller's own, and `remark` what the observer has to say."""
-    answer, values, certificate, method, message, solver_bound = outcome
-    layout, goal, notes = certificate.layout, certificate.layout.goal, (note,) * bool(note)
+def as_plan(outcome: Planned, own_notes: tuple[str, ...] = (), remark: str = "") -> Plan:
+    """`own_notes` are the controller's, and may be empty; `remark` is what the observer has to say."""
+    answer, values, certificate, method, message, _ = outcome
+    layout, goal, notes = certificate.layout, certificate.layout.goal, tuple(filter(None, own_notes))
     dynamics, inputs, rollout = goal.dynamics, None, None
     if answer.status == OPTIMAL:
         message = ""
@@ -20,8 +20,7 @@ def as_plan(outcome: Planned, note: str = "", remark: str = "") -> Plan:
     elif answer.status == UNBOUNDED:
         message = "The cost falls without end as the inputs grow. Bound the inputs, or give them a weight."
     if values is not None:
-        inputs, states = values[layout.input_nodes], values[layout.dynamics.nodes]
-        inputs = inputs if layout.gain is None else inputs.clip(goal.lower, goal.upper)
+        inputs, states = layout.inputs(values), values[layout.dynamics.nodes]
         rollout = states, states.dot(dynamics.readout.T) + (dynamics.baseline + certificate.now.shift)
         notes += _outside_log(dynamics, rollout[1]) if dynamics.report else ()
     message = message or ("" if answer.status == OPTIMAL else answer.shortfall)
@@ -39,7 +38,6 @@ def as_plan(outcome: Planned, note: str = "", remark: str = "") -> Plan:
         dynamics.output_names,
         rollout,
         method,
-        solver_bound,
     )
 
 

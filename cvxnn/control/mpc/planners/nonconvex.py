@@ -1,10 +1,10 @@
-"""Planning where the problem is not convex: by convex programs along a plan, or by a mixed-integer one.
+"""Planning where the problem is not convex: by convex programs along a plan, or by branch and bound.
 
 The real-time iteration (Diehl, Bock and Schlöder, 2005) linearises the dynamics along the last plan, moved on
 a step, and solves one or two QPs. A step that the true rollout does not confirm is shortened. The
 convex–concave procedure (Lipp and Boyd, 2016) linearises only what is pressed from the wrong side, so that no
-round can make the plan worse, and goes on until it settles. A global bound comes from the chords of the
-ReLUs.
+round can make the plan worse, and goes on until it settles. A quick bound on all plans comes from the
+chords of the ReLUs, and a closer one from a tree.
 """
 
 from functools import cached_property
@@ -16,24 +16,25 @@ from cvxnn.control.curvature import NEITHER
 from cvxnn.control.mpc.certificate import PlanCertificate
 from cvxnn.control.mpc.goal import Goal, Situation, Terms
 from cvxnn.control.mpc.layout import LINEARISED, TRUE, Layout
-from cvxnn.control.mpc.planner import Planned
+from cvxnn.control.mpc.planners.convex import Planned, Request
+from cvxnn.control.mpc.planners.tree_search import TreeSearch, shortfall
 from cvxnn.program.builder import FAR
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE
 from cvxnn.program.checker.verdict import REJECTED, Checker, Verdict
 from cvxnn.program.program import Candidate, Instance, dual_zeros
 from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.solvers.dispatch import Dispatcher
-from cvxnn.solve.solvers.interface import NATIVE, Deadline, with_finite_limits
+from cvxnn.solve.solvers.interface import NATIVE, Deadline
 
-REAL_TIME, CONVEX_CONCAVE, MIXED_INTEGER = "real_time", "convex_concave", "mixed_integer"
+REAL_TIME, CONVEX_CONCAVE, GLOBAL = "real_time", "convex_concave", "global"
 _MOST_ROUNDS, _WARM_ROUNDS = 30, 1
 _SETTLED = {
     REAL_TIME: 1e-2,
     CONVEX_CONCAVE: 1e-6,
-    MIXED_INTEGER: 1e-6,
+    GLOBAL: 1e-6,
 }  # a round's gain, relative to the cost
 _LARGE = 10  # times such a gain
-_SHORTER = (1.0, 0.5, 0.25, 0.1)
+SHORTER = (1.0, 0.5, 0.25, 0.1)
 _ROUGH = 1e-5  # the tolerance of the real-time iteration's QPs
 
 
@@ -46,7 +47,7 @@ class _Convexified:
     """A layout with a linearised chain, and its solvers."""
 
     def __init__(self, own: Layout, chains: tuple[str, ...], tolerance: float) -> None:
-        self.layout = Layout(own.goal, own.shape, own.stage, own.usual, chains, own.gain)
+        self.layout = own.with_chains(chains)
         self._dispatcher = Dispatcher(self.layout.program, tolerance, self.layout.successors, fixed=False)
 
     def solve(
@@ -60,7 +61,7 @@ class _Convexified:
 class NonconvexPlanner:
     """The true layout, with the convex ones that the methods need."""
 
-    def __init__(self, layout: Layout, tolerance: float, method: str, reasons: list[str]) -> None:
+    def __init__(self, layout: Layout, tolerance: float, gap: float, method: str, reasons: list[str]) -> None:
         self.layout, self.tolerance, self._method, self._reasons = (
             layout,
             tolerance,
@@ -72,8 +73,12 @@ class NonconvexPlanner:
             (layout.program.upper - layout.program.lower < FAR).all(),
             is_monotone(layout.goal),
         )
-
+        self._gap = gap
         self._last: Array | None = None
+
+    @cached_property
+    def _tree_search(self) -> TreeSearch:
+        return TreeSearch(self.layout.program, self._gap)
 
     @cached_property
     def _linear(self) -> _Convexified:
@@ -87,16 +92,9 @@ class NonconvexPlanner:
     def _relaxed(self) -> _Convexified:
         return _Convexified(self.layout, (TRUE, LINEARISED), self.tolerance)
 
-    def solve(
-        self,
-        terms: Terms,
-        now: Situation,
-        solver: str,
-        deadline: Deadline,
-        last: Array | None = None,
-        global_bound: bool = False,
-    ) -> Planned:
-        """Start from the `last` plan's inputs, moved on a step."""
+    def solve(self, terms: Terms, now: Situation, request: Request) -> Planned:
+        """Start from the last plan's inputs, moved on a step."""
+        solver, deadline, last, global_bound = request[:4]
         layout, method, instance = self.layout, self._method, self.layout.instance(terms, now)
         search = _Search(self, terms, now, instance, solver, deadline, last is not None)
         certificate = PlanCertificate(layout, terms, now, Candidate(None, *self._zeros))
@@ -122,21 +120,25 @@ class NonconvexPlanner:
         if thorough and self._monotone and not refuted:
             method = CONVEX_CONCAVE
             search.descend(self._restricted, starts, _SETTLED[method], _MOST_ROUNDS)
-        claim, message, late = None, "", deadline.left() <= 0
-        wanted = (
-            search.point is None or self._method == MIXED_INTEGER or (global_bound and not self._monotone)
-        )
-        if wanted and self._finite and not (refuted or search.is_proven or late):
-            method, search.solver = MIXED_INTEGER, "HIGHS"
-            claim, message, late = search.search_globally()
-        self._last, certificate = (
-            search.point,
-            certificate
-            if certificate.relaxation
-            else certificate._replace(proof=Candidate(search.point, *self._zeros)),
-        )
-        inputs = None if search.values is None else search.values[layout.input_nodes]
-        verdict = certificate.verdict(inputs, self.tolerance) if certificate.relaxation else search.verdict
+        wanted, found = search.point is None or self._method == GLOBAL or global_bound, None
+        if wanted and self._finite and not (refuted or search.is_proven or deadline.left() <= 0):
+            found = self._tree_search.solve(instance, request, search.point, search.point is None)
+            method, search.rounds = GLOBAL, found.iterations
+            if found.point is not None:
+                search.offer(found.point)
+            if found.bound >= search.floor:
+                certificate = certificate._replace(relaxation=None, tree=found.tree)
+        if not certificate.relaxation:
+            certificate = certificate._replace(proof=Candidate(search.point, *self._zeros))
+        self._last, verdict, message, late = search.point, search.verdict, "", deadline.left() <= 0
+        if certificate.relaxation or certificate.tree:
+            inputs = None if search.values is None else layout.inputs(search.values)
+            verdict = certificate.verdict(inputs, self._gap if certificate.tree else self.tolerance)
+        if cut_short := found is not None and verdict.status in (FEASIBLE, FAILED):
+            message = shortfall(
+                Answer(*verdict[:3], certificate.proof._replace(point=search.point), NATIVE, search.rounds),
+                deadline,
+            )
         if verdict.status == FEASIBLE and not message:
             quality = "locally optimal" if search.settled else "a step towards a locally optimal one"
             message = f"The plan is {quality}. The problem is not convex, so a better one is not ruled out."
@@ -150,7 +152,7 @@ class NonconvexPlanner:
         answer = Answer(
             verdict.status, verdict.value, verdict.bound, proof, search.solver, search.rounds, late=late
         )
-        return Planned(answer, search.values, certificate, method, "" if late else message, claim)
+        return Planned(answer, search.values, certificate, method, "" if late else message, cut_short)
 
     def judge(self, instance: Instance, point: Array) -> tuple[Verdict, Array]:
         """The true cost of some variables, with no bound; and every node's value, until the next call."""
@@ -190,7 +192,7 @@ class _Search:
     def is_proven(self) -> bool:
         return self.verdict.value - self.floor <= self.verdict.allowed_gap
 
-    def _try(self, point: Array) -> tuple[float, Array]:
+    def offer(self, point: Array) -> tuple[float, Array]:
         """The true cost, infinite unless the point is feasible; and every node's value."""
         verdict, values = self._planner.judge(self._instance, point)
         if verdict.status == FAILED:
@@ -206,7 +208,7 @@ class _Search:
         lower, upper = layout.program.lower, layout.program.upper
         starts = [np.minimum(np.maximum(start, lower), upper) for start in starts]
         if len(starts) > 1:
-            starts.sort(key=lambda start: self._try(start)[0])
+            starts.sort(key=lambda start: self.offer(start)[0])
         if (
             not warm
             or len(starts) > 1
@@ -224,7 +226,7 @@ class _Search:
     ) -> float:
         """Rounds of one convex program each; one more after a large gain, and more while a limit is
         broken."""
-        layout, (value, values) = self._planner.layout, self._try(point)
+        layout, (value, values) = self._planner.layout, self.offer(point)
         for done in range(_MOST_ROUNDS):
             if (done >= rounds and value < np.inf) or self.is_proven or self._how[1].left() <= 0:
                 break
@@ -234,7 +236,7 @@ class _Search:
             if answer.point is None:
                 break
             least = settled * self.verdict.allowed_gap / self._planner.tolerance
-            for share in _SHORTER if before - answer.value > least else _SHORTER[:1]:
+            for share in SHORTER if before - answer.value > least else SHORTER[:1]:
                 moved = (
                     answer.point
                     if share == 1
@@ -242,7 +244,7 @@ class _Search:
                         point + share * (answer.point - point), layout.program.lower, layout.program.upper
                     )
                 )
-                found, values = self._try(moved)
+                found, values = self.offer(moved)
                 if found < before or before == np.inf:
                     point, value = moved, found
                     break
@@ -253,29 +255,3 @@ class _Search:
             self.settled = self.settled and value > self.verdict.value
             rounds += not done and before - value > _LARGE * least
         return value
-
-    def search_globally(self) -> tuple[float, str, bool]:
-        """HiGHS's bound, what to say of it, and whether time ran out."""
-        from cvxnn.solve.solvers.external.mixed import solve_mixed
-
-        program = self._planner.layout.program
-        instance = with_finite_limits(program, self._instance)
-        point, bound, finished, trouble = solve_mixed(
-            program, instance, self._planner.tolerance, self._how[1]
-        )
-        if point is not None:
-            self._try(point)
-        if not finished:
-            return bound, trouble, not trouble
-        if bound == np.inf:
-            return (
-                bound,
-                "HiGHS finds that no plan meets the hard limits; no checker can repeat its search. Relax "
-                "them, or use soft_limits.",
-                False,
-            )
-        return (
-            bound,
-            f"HiGHS finished its search with the bound {bound:.10g}, which no checker can repeat.",
-            False,
-        )

@@ -5,15 +5,33 @@ from typing import NamedTuple
 
 from cvxnn._core.arrays import Array
 from cvxnn.control.mpc.certificate import PlanCertificate
-from cvxnn.control.mpc.feedback import stabilising_gain
 from cvxnn.control.mpc.goal import Situation, Terms
 from cvxnn.control.mpc.layout import Layout
+from cvxnn.control.mpc.planners.feedback import stabilising_gain
 from cvxnn.program.checker.kernel import ERROR, FEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import PROVEN
 from cvxnn.program.evaluate import node_values
 from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.solvers.dispatch import Dispatcher
 from cvxnn.solve.solvers.interface import NATIVE, Deadline
+
+
+class Request(NamedTuple):
+    """How a step is to be planned.
+
+    Attributes:
+        last: The inputs of the last plan, which are to be moved on a step.
+        global_bound: Whether a local method is to add a bound on all plans.
+        node_limit: For branch and bound. None is a budget that suits the program's size.
+        hurried: Whether the last step's search was cut short, so that a proof is likely out of reach.
+    """
+
+    solver: str
+    deadline: Deadline
+    last: Array | None = None
+    global_bound: bool = False
+    node_limit: float | None = None
+    hurried: bool = False
 
 
 class Planned(NamedTuple):
@@ -24,7 +42,7 @@ class Planned(NamedTuple):
     certificate: PlanCertificate
     method: str = "convex"
     message: str = ""
-    solver_bound: float | None = None
+    cut_short: bool = False
 
 
 class ConvexPlanner:
@@ -44,17 +62,10 @@ class ConvexPlanner:
             return None
         return ConvexPlanner(Layout(own.goal, own.shape, own.stage, own.usual, gain=gain), self._tolerance)
 
-    def solve(
-        self,
-        terms: Terms,
-        now: Situation,
-        solver: str,
-        deadline: Deadline,
-        last: Array | None = None,
-        global_bound: bool = False,
-    ) -> Planned:
+    def solve(self, terms: Terms, now: Situation, request: Request) -> Planned:
         """The solvers keep their own start, and there is always a bound. The form that served last goes
         first."""
+        solver, deadline = request.solver, request.deadline
         first = self._other if self._switched and self._other else self
         outcome = first._plan(
             terms, now, solver, deadline if self.layout.gain is None else Deadline(deadline.left() / 2)
