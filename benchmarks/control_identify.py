@@ -15,11 +15,16 @@ COMPARED = ("reactor", "neutralisation", "column", "heat_pump", "dead_time", "pe
 LOADS = {"column": ((0.05, 0), (0.1, 0.1), (0, -0.2)), "level": (0.05, 0.2, 0.5)}
 
 
-def default_controller(plant, dynamics):
+def default_controller(plant, dynamics, **options):
     task = plant.task
     band = {"soft_limits": task.band, "violation_cost": task.violation} if task.violation else {}
     mpc = control.MPC(
-        dynamics, task.horizon, plant.bounds, tracking_weight=task.tracking, move_weight=task.moves, **band
+        dynamics,
+        task.horizon,
+        plant.bounds,
+        tracking_weight=task.tracking,
+        move_weight=task.moves,
+        **band | options,
     )
     tracked = np.flatnonzero(np.ones(len(plant.noise)) * task.tracking)
 

@@ -12,8 +12,8 @@ from benchmarks.control_identify import COMPARED, default_controller
 from cvxnn import control
 
 
-def run(plant, controller, clock):
-    """The task's cost, and the milliseconds of each step after the third."""
+def run(plant, controller, clock, skip=3):
+    """The task's cost, and the milliseconds of each step after the first few."""
     seconds = []
 
     def timed(view):
@@ -22,7 +22,18 @@ def run(plant, controller, clock):
         seconds.append(clock() - start)
         return move
 
-    return plant.cost(timed), 1e3 * np.array(seconds[3:])
+    return plant.cost(timed), 1e3 * np.array(seconds[skip:])
+
+
+def fit(plant, name, seed, folder):
+    """The default fit of 3,000 rows, kept in a folder if one is given."""
+    path = folder and folder / f"{name}-{seed}.cvxnn"
+    if path and path.exists():
+        return cvxnn.load(path)
+    dynamics = control.fit_dynamics(*plant.log(3000, seed))
+    if path:
+        dynamics.save(path)
+    return dynamics
 
 
 def main():
@@ -35,17 +46,8 @@ def main():
     arguments = parser.parse_args()
     clock = time.thread_time if arguments.cpu else time.perf_counter
     for name in arguments.plants:
-        plant, path = (
-            getattr(plants, name)(),
-            arguments.fits and arguments.fits / f"{name}-{arguments.seed}.cvxnn",
-        )
-        dynamics = (
-            cvxnn.load(path)
-            if path and path.exists()
-            else control.fit_dynamics(*plant.log(3000, arguments.seed))
-        )
-        if path:
-            dynamics.save(path)
+        plant = getattr(plants, name)()
+        dynamics = fit(plant, name, arguments.seed, arguments.fits)
         run(plant, default_controller(plant, dynamics), clock)  # loads the kernels
         cost, ours = run(plant, default_controller(plant, dynamics), clock)
         median = np.median(ours)

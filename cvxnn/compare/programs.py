@@ -60,17 +60,23 @@ def horizon_plan(mpc: "MPC", *, starts: int = 16, steps: int = 1000, seed: int =
 
     Both sides are handed the estimated state, and start cold. The controller is left as it was.
     """
+    from cvxnn.control.mpc.planners.convex import Request
     from cvxnn.control.mpc.wording import as_plan
 
     if not hasattr(mpc, "step"):
         raise InputError(f"A cvxnn.control.MPC is needed; got {type(mpc).__name__}.")
     check_batch(starts, steps)
+    if mpc.goal.encoding.discrete:
+        raise InputError(
+            "Gradient descent cannot plan inputs that switch or take whole numbers. Compare with continuous "
+            "ones (--continuous)."
+        )
     first = copy.deepcopy(mpc).step(**step)  # estimates the state, and pays for compilation
     layout, terms, now = first.certificate[:3]
     cold, solver = mpc.new_planner(terms, layout.shape), step.get("solver") or mpc.solver
     limit = step.get("time_limit") or mpc.time_limit
     exact, seconds = timed(
-        lambda: as_plan(cold.solve(terms, now, solver, Deadline(limit), global_bound=True))
+        lambda: as_plan(cold.solve(terms, now, Request(solver, Deadline(limit), global_bound=True)))
     )
     # Only a convex problem has multipliers of its own.
     duals = exact.certificate.proof.row_duals * (exact.method == "convex")

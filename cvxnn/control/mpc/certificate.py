@@ -131,8 +131,8 @@ class PlanCertificate(NamedTuple):
         """Name the limits that have a share in a proof that there is no plan."""
         layout = self.relaxation or self.layout
         if self.tree:
-            limits = dict.fromkeys(label for label, _ in layout.labels[1:])
-            return f"No allowed inputs meet all of these: {'; '.join(limits)}. Relax a limit, or use soft_limits."
+            limits = "; ".join(dict.fromkeys(label for label, _ in layout.labels[1:]))
+            return f"No allowed inputs meet all of these: {limits}. Relax a limit, or use soft_limits."
         checker = Checker(layout.program, 0.0)
         checker.quick(instance := layout.instance(self.terms, self.now), self.proof._replace(point=None))
         sizes = np.minimum(layout.program.row_scales, checker.work.scales + abs(instance.limits))

@@ -1,6 +1,7 @@
 """A plan's variables: how those of one block of steps give its inputs, and say which of them are on."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +55,7 @@ class Encoding:
         for i, (low, high, gap) in enumerate(zip(box[0].T, box[1].T, least.T, strict=True)):
             levels, running, own = choices.levels_of(i), None, [np.array([low, high])]
             if len(levels):
-                own = [
-                    1.0 * np.array([below < low, above <= high])
-                    for below, above in zip(levels[:-1], levels[1:], strict=True)
-                ]
+                own = [1.0 * np.array([below < low, above <= high]) for below, above in pairwise(levels)]
                 possible = ((low[:, None] <= levels) & (levels <= high[:, None])).any(axis=1)
             elif i in self.switched:
                 gap = gap + (gap == 0) * choices.whole[i] * ((low >= 0) * 1.0 - (high <= 0) * (low < 0))
@@ -163,17 +161,18 @@ class Encoding:
         """For each block, and each discrete input in it, up to four ways to round some relaxed variables. A
         row says whether the input is then on, and gives its variables."""
         wanted, tables = relaxed @ self.matrix.T + self.offset, []
+        four = np.arange(4)
         for i in self.discrete:
             (columns, levels, running, whole), u = self.parts[i], wanted[:, [i]]
             if len(levels):
-                near = (
-                    np.searchsorted(levels, u) + [-2, -1, 0, 1] if len(levels) > 4 else np.arange(4) + 0 * u
-                )
-                near[:, 0] = abs(levels).argmin() if len(levels) > 4 else 0
+                near = np.tile(four, (len(u), 1))
+                if len(levels) > len(four):  # the one nearest to off, and the nearest others
+                    near += np.searchsorted(levels, u) - 2
+                    near[:, 0] = abs(levels).argmin()
                 table = 1.0 * (near[:, :, None] > np.arange(len(levels) - 1))
             else:
                 low, high = (self._box[0][:, i], self._box[1][:, i]) if running is None else running
-                near = np.floor(u) + [-1, 0, 1, 2] if whole else np.column_stack((u, low, u, high))
+                near = np.floor(u) + four - 1 if whole else np.column_stack((u, low, u, high))
                 table = near.clip(low[:, None], high[:, None])[:, :, None]
                 if running is not None:
                     table = np.concatenate((table, np.ones(table.shape)), axis=2)
