@@ -14,7 +14,7 @@ from cvxnn.model import ConvexModel
 from cvxnn.program.builder import FAR, ProgramBuilder, blank_instance, finite_box
 from cvxnn.program.fractions import as_fractions
 from cvxnn.program.intervals import chord_of_relu, node_ranges
-from cvxnn.program.program import Instance, Program
+from cvxnn.program.program import Indices, Instance, Program
 from cvxnn.program.terms import affine
 
 TRUE, LINEARISED = "true", "linearised"
@@ -159,6 +159,11 @@ class Layout:
         return self._filled(
             instance, Step(terms, now, lift(self.goal.dynamics.baseline) + now.shift, lift), lift
         )
+
+    def rows_of(self, kind: type) -> Indices:
+        """The rows of one kind of term, if it is in use."""
+        rows = (handles.rows for term, handles in self._terms if isinstance(term, kind))
+        return next(rows, np.zeros(0, np.int64))
 
     def variables(self, inputs: Array) -> Array:
         """The variables that give a table of inputs, where there is no gain."""

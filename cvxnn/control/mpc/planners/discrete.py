@@ -17,6 +17,7 @@ from cvxnn.control.mpc.planners.convex import Planned, Request
 from cvxnn.control.mpc.planners.nonconvex import GLOBAL, REAL_TIME, SHORTER
 from cvxnn.control.mpc.planners.rounding import Rounding
 from cvxnn.control.mpc.planners.tree_search import TreeSearch, shortfall
+from cvxnn.control.mpc.terms.switching import MinimumTimes
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import REJECTED, TOLERANCE, Checker
 from cvxnn.program.evaluate import node_values
@@ -26,6 +27,7 @@ from cvxnn.solve.solvers.dispatch import Dispatcher
 from cvxnn.solve.solvers.interface import NATIVE
 
 _COLD_ROUNDS = 4
+_EASE = 1e-3
 
 
 class _Incumbent:
@@ -78,7 +80,7 @@ class DiscretePlanner:
             nodes, unfinished = self._search_linearised(certificate, instance, best, request)
             wanted = self._method == GLOBAL or request.global_bound or best.point is None
         else:
-            relaxed = self._relaxation.solve(instance, NATIVE, deadline, prove=False)
+            relaxed = self._relax(instance, request)
             certificate = certificate._replace(proof=relaxed.proof)
             if relaxed.status == INFEASIBLE:
                 return Planned(relaxed, None, certificate, GLOBAL)
@@ -117,6 +119,13 @@ class DiscretePlanner:
         values = None if answer.point is None else node_values(layout.program, instance.tuning, answer.point)
         cut_short = unfinished if local else unproven
         return Planned(answer, values, certificate, REAL_TIME if local else GLOBAL, message, cut_short)
+
+    def _relax(self, instance: Instance, request: Request, shift: bool = True) -> Answer:
+        """A minimum time that is still owed leaves the relaxation no interior, so those rows are eased a little.
+        The multipliers bound the true instance all the same."""
+        eased = instance.limits.copy()
+        eased[self._convex.rows_of(MinimumTimes)] += _EASE
+        return self._relaxation.solve(instance._replace(limits=eased), NATIVE, request.deadline, shift=shift)
 
     def _round(
         self,
@@ -159,7 +168,7 @@ class DiscretePlanner:
             before = best.verdict.value
             linearise()
             self._relaxation.forget()
-            relaxed = self._relaxation.solve(instance, NATIVE, request.deadline, shift=not done, prove=False)
+            relaxed = self._relax(instance, request, shift=not done)
             self._round(true, instance, relaxed, best, problem.now, request)
             if request.node_limit != 0:
                 linearise()
