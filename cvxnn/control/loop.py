@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, Columns, as_count
+from cvxnn._core.arrays import Array, Columns, Mask, as_count
 from cvxnn._core.errors import InputError
 from cvxnn._core.progress import progress_bar
 from cvxnn._core.schedules import as_row, as_schedule
@@ -29,6 +29,7 @@ class ClosedLoop:
         terms: The prices, set points and limits that held at each step.
         statuses: Each plan's status. Where there was no plan, the last input was held.
         seconds: The time that each decision took.
+        starts: For each step and input, whether it was switched on then. Only inputs that can switch count.
     """
 
     goal: Goal
@@ -37,13 +38,16 @@ class ClosedLoop:
     outputs: Array
     statuses: tuple[str, ...]
     seconds: Array
+    starts: Mask
 
     @property
     def cost(self) -> float:
-        """The sum of the priced inputs and outputs, without any penalty. NaN if a priced output went
+        """The sum of the priced inputs, outputs and starts, without any penalty. NaN if a priced output went
         unmeasured."""
-        prices = self.terms.output_cost
-        return float((self.terms.input_cost * self.inputs).sum() + (prices * self.outputs)[prices != 0].sum())
+        prices, starts = self.terms.output_cost, (self.starts @ self.goal.settings["start_cost"][0]).sum()
+        return float(
+            starts + (self.terms.input_cost * self.inputs).sum() + (prices * self.outputs)[prices != 0].sum()
+        )
 
     @property
     def limits(self) -> tuple[Array, Array]:
@@ -59,7 +63,7 @@ class ClosedLoop:
 
     def summary(self) -> dict[str, Any]:
         """The cost, each output's violations and tracking error, the statuses and the time for a step."""
-        outputs = {}
+        outputs, names = {}, self.goal.dynamics.input_names
         for i, name in enumerate(self.goal.dynamics.output_names):
             misses = (self.outputs - self.terms.set_points)[:, i]
             misses, outside = misses[np.isfinite(misses)], self.violations[:, i]
@@ -74,6 +78,9 @@ class ClosedLoop:
             "steps": len(self.inputs),
             "cost": self.cost,
             "outputs": outputs,
+            "starts": {
+                names[i]: int(self.starts[:, i].sum()) for i in np.flatnonzero(self.goal.encoding.smallest)
+            },
             "statuses": dict(Counter(self.statuses)),
         } | times
 
@@ -83,10 +90,11 @@ class ClosedLoop:
         for name, figures in summary["outputs"].items():
             rows.append([name, *("" if value is None else f"{value:.4g}" for value in figures.values())])
         statuses = ", ".join(f"{count:,} {status}" for status, count in summary["statuses"].items())
+        starts = "".join(f"\nStarts of {name!r}: {count:,}." for name, count in summary["starts"].items())
         return (
             f"Cost {self.cost:.6g} over {summary['steps']:,} steps ({statuses}); "
             f"{1e3 * summary['median_seconds']:.3g} ms "
-            f"a step, at worst {1e3 * summary['worst_seconds']:.3g} ms.\n{aligned(rows)}"
+            f"a step, at worst {1e3 * summary['worst_seconds']:.3g} ms.\n{aligned(rows)}{starts}"
         )
 
 
@@ -164,6 +172,8 @@ def run_closed_loop(
     }
     lower, upper = mpc.goal.lower[0], mpc.goal.upper[0]
     idle = 0.0 if past_inputs is None else as_series(past_inputs, "past_inputs", dynamics.input_names)[-1]
+    encoding = mpc.goal.encoding
+    resting = encoding.inputs(encoding.variables(np.nan_to_num(idle) + np.zeros(mpc.goal.box[0].shape)))[0]
     mpc.reset()
     with progress_bar("Controlling", steps, progress, "step") as bar:
         for k in range(steps):
@@ -178,8 +188,8 @@ def run_closed_loop(
                     **history,
                     **_arguments(terms, changes),
                 )
-                fallback = np.clip(idle, lower, upper) if applied is None else applied
-                applied, status, history = fallback if plan.point is None else plan.x[0], str(plan.status), {}
+                applied = plan.x[0] if plan.point is not None else resting if applied is None else applied
+                status, history = str(plan.status), {}
             else:
                 chosen = as_row(
                     policy(now, expected[ahead], terms), "The policy's answer", dynamics.input_names, None
@@ -196,8 +206,16 @@ def run_closed_loop(
                 answer, f"The plant's answer at step {k}", dynamics.output_names, 1, gaps=True
             )[0]
             bar.update()
+    smallest = mpc.goal.encoding.smallest
+    on = (abs(np.vstack((idle + 0 * lower, inputs))) > smallest / 2) & (smallest > 0)
     return ClosedLoop(
-        mpc.goal, Terms(*(table[:steps] for table in whole)), inputs, outputs, tuple(statuses), seconds
+        mpc.goal,
+        Terms(*(table[:steps] for table in whole)),
+        inputs,
+        outputs,
+        tuple(statuses),
+        seconds,
+        on[1:] & ~on[:-1],
     )
 
 

@@ -79,9 +79,10 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--method",
         default="auto",
-        choices=["auto", "convex", "real_time", "convex_concave", "mixed_integer"],
-        help="for a goal that is not convex",
+        choices=["auto", "convex", "real_time", "convex_concave", "global", "mixed_integer"],
+        help="for a goal that is not convex; global, or mixed_integer, searches until it has a proof",
     )
+    add("--node-limit", type=int, metavar="N", help="the most nodes of branch and bound")
     add("--solver", default="auto", help="auto, native, or a cvxpy name such as HIGHS")
     add_table_options(parser, dates=True)
 
@@ -134,7 +135,7 @@ def read_problem(arguments: argparse.Namespace) -> tuple[MPC, dict[str, Any], St
         horizon = len(columns[wanted[0]]) if horizon is None else horizon
     goal = read_goal(arguments, dynamics, columns.__getitem__)
     blocks = arguments.move_blocks
-    options = {name: getattr(arguments, name) for name in ("method", "solver", "within_data")}
+    options = {name: getattr(arguments, name) for name in ("method", "solver", "within_data", "node_limit")}
     mpc = MPC(
         dynamics, horizon, **goal, **options, move_blocks=blocks[0] if blocks and len(blocks) == 1 else blocks
     )

@@ -57,9 +57,10 @@ def read_history(arguments: argparse.Namespace, dynamics: Dynamics) -> HistoryFi
     if len(drives):
         past |= {"past_inputs": drives[:, :nu], "past_disturbances": drives[:, nu:]}
     unknown = not len(drives) or np.isnan(drives[-1, :nu]).any()
-    if unknown and (arguments.rate or arguments.rise or arguments.fall or arguments.move_weight):
+    options = "rate", "rise", "fall", "move_weight", "min_run", "min_rest", "start_cost"
+    if unknown and (given := [name.replace("_", "-") for name in options if getattr(arguments, name)]):
         raise InputError(
-            "--rate and --move-weight start from the last input, but the history has none for the step "
+            f"--{given[0]} starts from the last input, but the history has none for the step "
             f"before {table.place(-1)}. Add that row."
         )
     now = None if times is None or not step else times[-1] + step * (not blank[-1])

@@ -34,6 +34,15 @@ _GOAL = (
     ),
     ("--move-weight", "INPUT=NUMBER", "on the square of an input's change"),
 )
+_SWITCHING = (
+    ("--switchable", "INPUT[=LEAST]", "an input that is 0, or else within its --bound and at least LEAST"),
+    ("--integer", "INPUT", "an input that takes whole numbers"),
+    ("--levels", "INPUT=A,B,...", "the only values that an input takes"),
+    ("--continuous", "INPUT", "an input that was on or off in the log, but may take any value"),
+    ("--min-run", "INPUT=STEPS", "the fewest steps for which an input stays on"),
+    ("--min-rest", "INPUT=STEPS", "the fewest steps for which an input stays off"),
+    ("--start-cost", "INPUT=VALUE", "the cost of each start"),
+)
 
 
 def add_goal_options(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +53,19 @@ def add_goal_options(parser: argparse.ArgumentParser) -> None:
     )
     for option, form, text in _GOAL:
         goal.add_argument(option, action="extend", nargs="+", default=[], metavar=form, help=text)
+    switching = parser.add_argument_group(
+        "on/off and staged inputs", "An input that was on or off in the fitted log is planned so by default."
+    )
+    for option, form, text in _SWITCHING:
+        switching.add_argument(option, action="extend", nargs="+", default=[], metavar=form, help=text)
+    switching.add_argument(
+        "--exclusive",
+        action="append",
+        nargs="+",
+        default=[],
+        metavar="INPUT",
+        help="inputs of which at most one is on at a time; repeat it for each group",
+    )
 
 
 def read_goal(
@@ -115,6 +137,20 @@ def read_goal(
         "tracking_weight": among(weights, outputs),
         "input_weight": among(weights, inputs),
         "move_weight": numbers(arguments.move_weight, "--move-weight", inputs),
+    }
+    least = [text if "=" in text and text not in inputs else f"{text}=0" for text in arguments.switchable]
+    goal |= {
+        "switchable": numbers(least, "--switchable", inputs),
+        "integers": arguments.integer,
+        "levels": {
+            name: [number(level, f"--levels {name}") for level in text.split(",")]
+            for name, text in assignments(arguments.levels, "--levels", inputs).items()
+        },
+        "continuous": arguments.continuous,
+        "min_run": numbers(arguments.min_run, "--min-run", inputs),
+        "min_rest": numbers(arguments.min_rest, "--min-rest", inputs),
+        "start_cost": values(arguments.start_cost, "--start-cost", inputs),
+        "exclusive": arguments.exclusive,
     }
     if goal["soft_limits"] and not costs:
         raise InputError(

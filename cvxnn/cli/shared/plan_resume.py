@@ -26,6 +26,7 @@ def resume(mpc: MPC, history: HistoryFile, path: str) -> tuple[Memory, dict[str,
 
     from cvxnn.control.mpc.controller import Memory
     from cvxnn.control.mpc.loading import load_controller
+    from cvxnn.control.mpc.runs import aged
     from cvxnn.control.mpc.saving import fingerprint
     from cvxnn.control.observer import Observer
     from cvxnn.control.observer.history import read_history
@@ -53,9 +54,9 @@ def resume(mpc: MPC, history: HistoryFile, path: str) -> tuple[Memory, dict[str,
             )
     for note in notes:
         remark(note)
-    observer = memory.observer
+    observer, ages = memory.observer, memory.ages
     if observer is None or not 0 <= behind < len(drives):
-        behind, aligned = 0, replace(dynamics, same_row=())
+        ages, behind, aligned = None, 0, replace(dynamics, same_row=())
         earlier = (drives[:-1, :nu], drives[:-1, nu:]) if len(drives) > 1 else (None, None)
         observer = Observer.after(aligned, earlier[0], outputs[:-1], earlier[1], offset_gain=mpc.offset_gain)
     peak, prices = memory.peak, mpc.goal.settings["peak_cost"]
@@ -64,12 +65,16 @@ def resume(mpc: MPC, history: HistoryFile, path: str) -> tuple[Memory, dict[str,
             observer.next(drive[:nu], drive[nu:], measured),
             np.maximum(peak, prices @ drive[:nu]),
         )
+    new = drives[:-1, :nu] if ages is None else drives[-1 - behind : -1, :nu]
+    ages = aged(mpc.goal, ages, new) if len(new) else ages
     plan = memory.plan if memory.plan is not None and memory.plan.shape == mpc.goal.lower.shape else None
-    mpc.memory = Memory(observer, plan, drives[-1, nu:], peak, clock=np.array([clock]))
+    mpc.memory = Memory(
+        observer, plan, drives[-1, nu:], peak, clock=np.array([clock]), ages=ages, hurried=memory.hurried
+    )
     return mpc.memory, {"measured": outputs[-1], "previous_input": drives[-1, :nu]}
 
 
 def keep(mpc: MPC, before: Memory, path: str) -> None:
     """Save the controller after its step, with the estimate from `before` it."""
-    mpc.memory = before._replace(plan=mpc.memory.plan, peak=mpc.memory.peak)
+    mpc.memory = before._replace(plan=mpc.memory.plan, peak=mpc.memory.peak, hurried=mpc.memory.hurried)
     mpc.save(path)

@@ -121,8 +121,8 @@ class DiscretePlanner:
         return Planned(answer, values, certificate, REAL_TIME if local else GLOBAL, message, cut_short)
 
     def _relax(self, instance: Instance, request: Request, shift: bool = True) -> Answer:
-        """A minimum time that is still owed leaves the relaxation no interior, so those rows are eased a little.
-        The multipliers bound the true instance all the same."""
+        """A minimum time that is still owed leaves the relaxation no interior, so those rows are eased a
+        little. The multipliers bound the true instance all the same."""
         eased = instance.limits.copy()
         eased[self._convex.rows_of(MinimumTimes)] += _EASE
         return self._relaxation.solve(instance._replace(limits=eased), NATIVE, request.deadline, shift=shift)
