@@ -36,7 +36,7 @@ _GOAL = (
 )
 _SWITCHING = (
     ("--switchable", "INPUT[=LEAST]", "an input that is 0, or else within its --bound and at least LEAST"),
-    ("--integer", "INPUT", "an input that takes whole numbers"),
+    ("--integers", "INPUT", "an input that takes whole numbers"),
     ("--levels", "INPUT=A,B,...", "the only values that an input takes"),
     ("--continuous", "INPUT", "an input that was on or off in the log, but may take any value"),
     ("--min-run", "INPUT=STEPS", "the fewest steps for which an input stays on"),
@@ -141,7 +141,7 @@ def read_goal(
     least = [text if "=" in text and text not in inputs else f"{text}=0" for text in arguments.switchable]
     goal |= {
         "switchable": numbers(least, "--switchable", inputs),
-        "integers": arguments.integer,
+        "integers": arguments.integers,
         "levels": {
             name: [number(level, f"--levels {name}") for level in text.split(",")]
             for name, text in assignments(arguments.levels, "--levels", inputs).items()

@@ -13,7 +13,6 @@ from cvxnn.control.mpc.saving import save_plan
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, STATUSES
 from cvxnn.program.checker.tolerances import ROUNDING
 from cvxnn.program.checker.verdict import REJECTED, TOLERANCE, Checker, Verdict, as_tolerance
-from cvxnn.program.evaluate import node_values
 from cvxnn.program.program import Candidate, Instance, dual_zeros
 from cvxnn.program.tree import GAP, Tree
 
@@ -46,9 +45,7 @@ class PlanCertificate(NamedTuple):
             return REJECTED
         if tree or layout.goal.encoding.discrete:
             point = None if inputs is None else layout.variables(np.asarray(inputs))
-            if point is not None and not np.array_equal(
-                layout.inputs(node_values(layout.program, layout.instance(terms, now).tuning, point)), inputs
-            ):
+            if point is not None and (layout.goal.encoding.inputs(point)[layout.goal.blocks] != inputs).any():
                 return REJECTED
             return self.judge(
                 Checker(layout.program, TOLERANCE),

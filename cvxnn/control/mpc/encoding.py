@@ -97,7 +97,7 @@ class Encoding:
 
     def links(self) -> tuple[Array, list[int]]:
         """Weights w for each block, with `w @ variables ≤ 0`; and the input that each row bears on."""
-        unit, rows, owners = np.eye(len(self.whole)), [], []
+        unit, rows, owners = np.eye(len(self.whole)), [], list[int]()
         for i, (columns, levels, running, _) in enumerate(self.parts):
             own = unit[columns]
             if running is not None:

@@ -73,7 +73,7 @@ class Goal:
     @cached_property
     def timed(self) -> Mask:
         """The inputs whose starts and stops count."""
-        return self.settings["minimum_times"].any(axis=0) | self.settings["start_cost"].any(axis=0)
+        return np.vstack((self.settings["minimum_times"], self.settings["start_cost"])).sum(axis=0) > 0
 
     @cached_property
     def encoding(self) -> Encoding:

@@ -90,7 +90,7 @@ class Layout:
         if gain is not None:
             box[0], box[1] = -np.inf, np.inf
         whole = np.tile(encoding.whole, len(goal.starts))
-        variables = builder.add_variables("moves", *box.reshape(2, -1), whole).reshape(encoding.lower.shape)
+        variables = builder.add_variables("moves", box[0].ravel(), box[1].ravel(), whole).reshape(encoding.lower.shape)
         middles, reach = (low + high) / 2, (high - low) / 2 if gain is None else np.full(low.shape, FAR)
         start = np.append(usual.middles[0], middles[0]), np.append(radii[0], reach[0])
         x, u = np.split(builder.add_constants("start", *start), [nx])

@@ -78,7 +78,7 @@ def ages_now(goal: Goal, before: Array | None, previous: Array | None, history: 
     if before is not None:  # the last step may know of a switch before the history began
         known = unseen & (abs(carried) >= count)
         ages, unseen = np.where(known, carried, ages), unseen & ~known
-    short = [names[i] for i in np.flatnonzero(unseen & (np.where(ages > 0, *times) > count))]
+    short = [names[i] for i in np.flatnonzero(unseen & (np.where(ages > 0, times[0], times[1]) > count))]
     return ages, bool(short) * (
         f"The history does not show when {list_names(short)} last switched, so no minimum time is owed. "
         f"Give {times.max():.0f} rows of it."

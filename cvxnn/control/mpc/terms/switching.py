@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, list_names
+from cvxnn._core.arrays import Array, Mask, list_names
 from cvxnn._core.errors import InputError
 from cvxnn._core.schedules import as_row
 from cvxnn.control.dynamics import Dynamics
@@ -80,7 +80,8 @@ class MinimumTimes(Limits, PlanTerm):
     _inputs: Indices
     _signs: Array
     _lengths: Array
-    _holdable: Array
+    _holdable: Mask
+    _columns: Indices
     _events: list[Indices]
 
     @staticmethod
@@ -96,12 +97,13 @@ class MinimumTimes(Limits, PlanTerm):
     def of(cls, frame: StageView) -> Self | None:
         goal, table = frame.goal, frame.goal.settings[cls.setting]
         rests, inputs = np.nonzero(table)
-        names, signs = goal.dynamics.input_names, 1.0 - 2 * rests
+        names, signs = goal.dynamics.input_names, np.where(rests, -1.0, 1.0)
         labels = [
             f"the minimum {('run', 'rest')[rest]} time of {names[i]!r}"
             for rest, i in zip(rests, inputs, strict=True)
         ]
-        term = cls(np.array([frame.on[inputs].argmax(axis=1), frame.was_on[inputs].argmax(axis=1)]), labels)
+        term = cls(frame.on[inputs], labels)
+        term._columns = np.array([frame.on[inputs], frame.was_on[inputs]]).argmax(axis=2)
         term._inputs, term._signs, term._lengths = inputs, signs, table[rests, inputs]
         # Bounds that force a switch, such as a lock-out, end what is owed from before the horizon.
         possible = goal.encoding.states_allowed()[rests, :, inputs].T[goal.blocks]
@@ -116,7 +118,7 @@ class MinimumTimes(Limits, PlanTerm):
         )
 
     def emit(self, builder: ProgramBuilder, nodes: Indices, stage: int = 0) -> None:
-        half, (on, was_on) = np.full(len(self._signs), 0.5), nodes[self._weights]
+        half, (on, was_on) = np.full(len(self._signs), 0.5), nodes[self._columns]
         self._events.append(
             builder.add_network((self, "events"), self._switches, np.concatenate((on, was_on)), (half, half))
         )
