@@ -61,7 +61,7 @@ def test_a_plan_starts_where_the_history_ends(plan, flows, level, capsys):
 def test_a_rate_limit_needs_the_last_input(plan, capsys):
     write_table("log.csv", {"flow": [1, np.nan, np.nan], "level": [1, 1, 1]})
     assert main([*plan, "--set-point", "level=1.5", "--rate", "flow=0.1"]) == 2
-    assert "start from the last input" in capsys.readouterr().err
+    assert "starts from the last input" in capsys.readouterr().err
 
 
 def test_a_sensors_mark_in_the_history_does_not_steer_the_plan(heated, tmp_path, capsys, monkeypatch):

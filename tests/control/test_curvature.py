@@ -102,12 +102,12 @@ def test_short_nonconvex_cases_match_brute_force(vee_tank, case, seed):
         assert cvxnn.check(plan, exact=True)
         if method == "mixed_integer" or plan.status == "optimal":
             assert plan.value <= best + 1e-6
-        if plan.solver_bound is not None:
-            assert plan.solver_bound == pytest.approx(plan.value, abs=1e-5)
+        assert method == "convex_concave" or plan.status == "optimal"
 
 
 def test_dynamics_that_break_the_sign_rules_can_be_searched():
     plan = control.MPC(two_poles(), 3, (-1, 1), state_cost=[1, -1.5], method="mixed_integer").step([0.5, 0])
     best = (rollouts(two_poles(), GRID, np.array([0.5, 0])) @ [1, -1.5]).sum(axis=1).min()
     assert plan.value == pytest.approx(best, abs=1e-7)
-    assert plan.status == "feasible"
+    assert plan.status == "optimal"
+    assert cvxnn.check(plan, exact=True)

@@ -184,7 +184,7 @@ def test_minimum_times_carry_across_steps_and_files(tmp_path):
 def test_what_is_owed_is_read_from_a_noisy_history_and_yields_to_a_lock_out():
     def plan(past, upper=2):
         mpc = control.MPC(ROOM, 4, (0, upper), switchable={"heater": 1}, min_run=4, input_cost=1)
-        return mpc.step([0], past_inputs=past)
+        return mpc.step(past_inputs=past, past_outputs=np.zeros(len(past) + 1))
 
     assert plan([0.02, 0.01, 0.9, 1.3]).x[:, 0].tolist() == pytest.approx([1, 1, 0, 0])
     assert plan([0.02, 1.1, np.nan, 1.3]).x[:, 0].tolist() == pytest.approx([1, 0, 0, 0])
@@ -196,7 +196,7 @@ def test_what_is_owed_is_read_from_a_noisy_history_and_yields_to_a_lock_out():
 def test_a_long_horizon_has_a_good_plan_with_no_search_and_with_no_time():
     goal = {"levels": [0, 1], "set_points": 2 + np.sin(np.arange(60) / 5), "min_run": 3}
     plan = control.MPC(ROOM, 60, node_limit=0, **goal).step([2])
-    paths = {(0, 3): [(0.0, 2.0)]}  # the ten best for each age: an independent beam search
+    paths = {(0, 3): [(0.0, 2.0)]}  # the 50 best for each age: an independent beam search
     for aim in goal["set_points"]:
         later = {}
         for (on, age), own in paths.items():

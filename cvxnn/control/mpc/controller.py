@@ -202,7 +202,7 @@ class MPC:
         dynamics, gain, limit = goal.dynamics, options["offset_gain"], options["time_limit"]
         if not isinstance(gain, int | float | np.number) or not 0 <= float(gain) <= 1:
             raise InputError(f"offset_gain must be a number from 0 to 1; got {gain!r}.")
-        if (goal.box[0] > goal.box[1]).any():
+        if (goal.box[0] > goal.box[1]).any() and (goal.lower <= goal.upper).all():
             raise InputError(
                 "No input that is held over a block meets the bounds of all its steps. Shorten the blocks."
             )

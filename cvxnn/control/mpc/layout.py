@@ -15,7 +15,7 @@ from cvxnn.program.builder import FAR, ProgramBuilder, blank_instance, finite_bo
 from cvxnn.program.fractions import as_fractions
 from cvxnn.program.intervals import chord_of_relu, node_ranges
 from cvxnn.program.program import Indices, Instance, Program
-from cvxnn.program.terms import affine
+from cvxnn.program.terms import Peaks, affine
 
 TRUE, LINEARISED = "true", "linearised"
 
@@ -73,6 +73,8 @@ class Layout:
         self.successors = builder.successors(len(encoding.whole) * (len(goal.starts) == goal.horizon))
         self.dynamics, self._maps = builder.handles(TRUE), builder.handles(LINEARISED)
         self.state_nodes = builder.handles(chains[0]).nodes
+        peaks = [builder.handles((term, "chain")).nodes for term in terms if isinstance(term, Peaks)]
+        self.peak_nodes = peaks[0] if peaks else np.zeros((goal.horizon, 0), np.int64)
         self._terms = [(term, builder.handles(term)) for term in terms]
         self._start, self._was_on = (builder.handles(name).tuning[0] for name in ("start", "was on"))
         self._blank = self._filled(blank_instance(self.program), None, np.asarray)
@@ -90,7 +92,9 @@ class Layout:
         if gain is not None:
             box[0], box[1] = -np.inf, np.inf
         whole = np.tile(encoding.whole, len(goal.starts))
-        variables = builder.add_variables("moves", box[0].ravel(), box[1].ravel(), whole).reshape(encoding.lower.shape)
+        variables = builder.add_variables("moves", box[0].ravel(), box[1].ravel(), whole).reshape(
+            encoding.lower.shape
+        )
         middles, reach = (low + high) / 2, (high - low) / 2 if gain is None else np.full(low.shape, FAR)
         start = np.append(usual.middles[0], middles[0]), np.append(radii[0], reach[0])
         x, u = np.split(builder.add_constants("start", *start), [nx])

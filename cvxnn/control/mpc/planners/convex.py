@@ -13,7 +13,7 @@ from cvxnn.program.checker.verdict import PROVEN
 from cvxnn.program.evaluate import node_values
 from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.solvers.dispatch import Dispatcher
-from cvxnn.solve.solvers.interface import NATIVE, Deadline
+from cvxnn.solve.solvers.interface import Deadline
 
 
 class Request(NamedTuple):
@@ -78,9 +78,7 @@ class ConvexPlanner:
 
     def _plan(self, terms: Terms, now: Situation, solver: str, deadline: Deadline) -> Planned:
         layout, instance = self.layout, self.layout.instance(terms, now)
-        answer = self._dispatcher.solve(
-            instance, NATIVE if solver == "auto" and layout.gain is not None else solver, deadline
-        )
+        answer = self._dispatcher.solve(instance, solver, deadline, reserve=layout.gain is None)
         work, nodes = self._dispatcher.checker.work, layout.dynamics.nodes
         if answer.status == OPTIMAL and work.figures[ERROR] > self._tolerance * work.scales[0]:
             # The checker takes the biases as given, but these sums were rounded before it saw them.

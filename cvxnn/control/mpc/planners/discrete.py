@@ -90,7 +90,8 @@ class DiscretePlanner:
                 self._round(instance, instance, relaxed, best, now, request)
             unfinished = False
         verdict = certificate.judge(self._checker, instance, best.point, self._gap)
-        if wanted and verdict.status != OPTIMAL and (request.node_limit != 0 or best.point is None):
+        late, trouble = False, ""
+        if wanted and verdict.status != OPTIMAL:
             found = self._true_search.solve(instance, request, best.guess, best.point is None)
             if found.point is not None:
                 best.offer(found.point)
@@ -98,7 +99,7 @@ class DiscretePlanner:
                 certificate = certificate._replace(proof=Candidate(None, *zeros), tree=found.tree)
             # The search has had its tree checked, but only beside its own point.
             same = best.point is found.point or np.array_equal(best.point, found.point)  # type: ignore[arg-type]
-            nodes += found.iterations
+            nodes, late, trouble = nodes + found.iterations, found.late, found.trouble * found.late
             verdict = (
                 verdict._replace(status=found.status, value=found.value, bound=found.bound)
                 if same and certificate.tree
@@ -106,10 +107,15 @@ class DiscretePlanner:
             )
         unproven = verdict.status in (FEASIBLE, FAILED)
         answer = Answer(
-            *verdict[:3], Candidate(best.point, *zeros), NATIVE, nodes, late=unproven and deadline.left() <= 0
+            *verdict[:3],
+            Candidate(best.point, *zeros),
+            NATIVE,
+            nodes,
+            trouble,
+            unproven and (late or deadline.left() <= 0),
         )
         local = bool(self._reasons) and not wanted
-        message = shortfall(answer, deadline) if unproven and not local else ""
+        message = shortfall(answer) if unproven and not local else ""
         if local and unproven and not answer.late:
             message = (
                 "The plan comes from a search on the dynamics linearised along it, so a better one is not "
@@ -125,7 +131,8 @@ class DiscretePlanner:
         little. The multipliers bound the true instance all the same."""
         eased = instance.limits.copy()
         eased[self._convex.rows_of(MinimumTimes)] += _EASE
-        return self._relaxation.solve(instance._replace(limits=eased), NATIVE, request.deadline, shift=shift)
+        instance, solver = instance._replace(limits=eased), NATIVE if request.solver == NATIVE else "auto"
+        return self._relaxation.solve(instance, solver, request.deadline, shift=shift, reserve=False)
 
     def _round(
         self,
@@ -170,17 +177,15 @@ class DiscretePlanner:
             self._relaxation.forget()
             relaxed = self._relax(instance, request, shift=not done)
             self._round(true, instance, relaxed, best, problem.now, request)
-            if request.node_limit != 0:
-                linearise()
-                self._linear_search.search.forget()
-                hurry = request._replace(hurried=request.hurried or unfinished)
-                found, start = self._linear_search.solve(instance, hurry, best.guess, False), best.guess
-                nodes, unfinished = nodes + found.iterations, found.status in (FEASIBLE, FAILED)
-                if found.point is not None:
-                    whole = layout.integer_program.integers
-                    for share in SHORTER if (found.point == start)[whole].all() else SHORTER[:1]:
-                        if best.offer(found.point + (1 - share) * (start - found.point)):
-                            break
+            linearise()
+            hurry = request._replace(hurried=request.hurried or unfinished)
+            found, start = self._linear_search.solve(instance, hurry, best.guess, False), best.guess
+            nodes, unfinished = nodes + found.iterations, found.status in (FEASIBLE, FAILED)
+            if found.point is not None:
+                whole = layout.integer_program.integers
+                for share in SHORTER if (found.point == start)[whole].all() else SHORTER[:1]:
+                    if best.offer(found.point + (1 - share) * (start - found.point)):
+                        break
             settled = request.last is not None or best.verdict.value >= before
             if (settled and best.point is not None) or request.deadline.left() <= 0:
                 break

@@ -134,11 +134,12 @@ class NonconvexPlanner:
         if certificate.relaxation or certificate.tree:
             inputs = None if search.values is None else layout.inputs(search.values)
             verdict = certificate.verdict(inputs, self._gap if certificate.tree else self.tolerance)
-        if cut_short := found is not None and verdict.status in (FEASIBLE, FAILED):
+        cut_short = found is not None and verdict.status in (FEASIBLE, FAILED)
+        if found and cut_short:
             message = shortfall(
-                Answer(*verdict[:3], certificate.proof._replace(point=search.point), NATIVE, search.rounds),
-                deadline,
+                found._replace(status=verdict.status, value=verdict.value, bound=verdict.bound)
             )
+            late = late or found.late
         if verdict.status == FEASIBLE and not message:
             quality = "locally optimal" if search.settled else "a step towards a locally optimal one"
             message = f"The plan is {quality}. The problem is not convex, so a better one is not ruled out."
@@ -152,7 +153,9 @@ class NonconvexPlanner:
         answer = Answer(
             verdict.status, verdict.value, verdict.bound, proof, search.solver, search.rounds, late=late
         )
-        return Planned(answer, search.values, certificate, method, "" if late else message, cut_short)
+        return Planned(
+            answer, search.values, certificate, method, "" if late and not cut_short else message, cut_short
+        )
 
     def judge(self, instance: Instance, point: Array) -> tuple[Verdict, Array]:
         """The true cost of some variables, with no bound; and every node's value, until the next call."""

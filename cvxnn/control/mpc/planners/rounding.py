@@ -13,6 +13,7 @@ beam search. It proves nothing; the checker judges the plans that it gives.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from cvxnn._compiled.jit import lean_kernel
 from cvxnn._compiled.records import by_reference
@@ -26,9 +27,11 @@ from cvxnn.program.program import Indices, Instance, Program
 from cvxnn.solve.solvers.interface import Deadline
 
 _OPTIONS = 4
-_NARROWEST, _WIDEST = 2, 32
+_NARROWEST, _WIDEST = 2, 64
 _WORK = 3e8  # multiplications, and their like, that one search may spend
-_CELLS = 3  # into which the largest effect of one decision on an output is divided
+_CELLS, _FINE_CELLS = 4, 16
+"""Into how many the largest effect of one decision on an output is divided; the latter where squares make the
+cost-to-go bend."""
 _PENALTY = 1e3  # times the objective's spread, for a row that is broken by its own
 
 
@@ -120,7 +123,9 @@ def _extend(
             children.ages[child, which] = sign * min(age, stages.patience[int(sign < 0), which])
             for j in range(children.ages.shape[1]):
                 key = (key * 1_000_003 + int(children.ages[child, j])) & 0xFF_FFFF_FFFF
-            state = values[stages.state_nodes[last] :]
+            state = work.amounts
+            for j in range(costates.shape[1]):
+                state[j] = values[stages.state_nodes[last, j]]
             for o in range(len(stages.cells)):
                 cell = 0.0
                 for j in range(costates.shape[1]):
@@ -150,12 +155,16 @@ class Rounding:
             ends * (len(program.curvatures) // steps),
         )
         priced, (delay, cells) = slice(program.row_starts[1]), _response(layout)
+        carried = layout.dynamics.nodes
+        if layout.peak_nodes.size:  # the demand charge so far is one more state
+            carried = np.hstack((carried, layout.peak_nodes))
+            cells = block_diag(cells, _FINE_CELLS / (program.ranges[1, layout.peak_nodes].max() or 1.0))
         self._stages = _Stages(
             np.column_stack(firsts),
             np.bincount(program.row_nodes[priced], program.row_weights[priced], len(program.leaks)).astype(
                 float
             ),
-            layout.dynamics.nodes[:, 0].copy(),
+            carried,
             cells,
             goal.settings["minimum_times"].clip(1),
         )
@@ -201,6 +210,8 @@ class Rounding:
         paths.values[0], paths.costs[0], paths.ages[0] = relaxed, 0.0, 0.0
         if ages is not None:
             paths.ages[0] = ages.clip(-self._stages.patience[1], self._stages.patience[0])
+        if self._layout.peak_nodes.size:
+            costates = np.column_stack((costates, np.arange(len(costates))[::-1] > 0))
         penalty = _PENALTY * (objective_spread(program, instance.cost) or 1.0)
         options = encoding.options(relaxed[:d].reshape(encoding.lower.shape))
         for decision, own in zip(self._decisions, options, strict=True):
@@ -228,7 +239,11 @@ class Rounding:
 def _response(layout: Layout) -> tuple[int, Array]:
     """The steps until a pulse of any discrete input shows most of its effect, and `_Stages.cells`. Both are
     for the plant with each ReLU half on."""
-    goal, model, readout = layout.goal, layout.stage.model, layout.goal.dynamics.readout
+    goal, model, shape, readout = layout.goal, layout.stage.model, layout.shape, layout.goal.dynamics.readout
+    aims = {
+        k % len(readout) for k in (*shape.hard, *shape.soft, *shape.tracked, *np.flatnonzero(shape.prices))
+    }
+    readout = np.vstack((readout[sorted(aims)], abs(goal.settings["state_cost"]).max(axis=0)))
     nx, discrete = goal.dynamics.n_states, goal.encoding.discrete
     matrix = linearise(model, model.base_tuning[None], np.full((1, sum(model.hidden)), 0.5), None)[0]
     state, effects = (matrix[:, nx:-1] * (goal.upper - goal.lower).max(axis=0))[:, discrete], []
@@ -239,6 +254,5 @@ def _response(layout: Layout) -> tuple[int, Array]:
     largest = sizes.max(axis=(0, 2))
     shares = (sizes / np.where(largest > 0, largest, np.inf)[:, None]).max(axis=1)
     delay = (shares >= 0.6 * shares.max(axis=0)).argmax(axis=0).max()
-    return int(delay), np.ascontiguousarray(
-        _CELLS * readout / np.where(largest > 0, largest, np.inf)[:, None]
-    )
+    count = _FINE_CELLS if len(layout.program.curvatures) else _CELLS
+    return int(delay), np.ascontiguousarray(count * readout / np.where(largest > 0, largest, np.inf)[:, None])

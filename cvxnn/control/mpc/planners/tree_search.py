@@ -1,5 +1,7 @@
 """Branch and bound as a controller uses it: from a good plan, and within a budget of nodes."""
 
+import numpy as np
+
 from cvxnn._core.arrays import Array
 from cvxnn.control.mpc.planners.convex import Request
 from cvxnn.program.checker.kernel import FAILED
@@ -7,11 +9,13 @@ from cvxnn.program.program import Instance, Program
 from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.solvers.interface import NATIVE, Deadline
 
-_WORK = 2e8
-"""A step's usual budget, in nodes of the tree times the program's variables and nodes."""
+_WORK = 5e7
+"""A first step's budget, in nodes of the tree times the program's variables and nodes: about a second."""
 _MOST_NODES = 20_000
-_HURRY = 50
-"""By how much the budget shrinks while proofs are out of reach."""
+_WARM = 0.25
+"""The share of it for a step that starts from the last plan."""
+_HURRIED, _HURRIED_ALL_WHOLE = 0.02, 0.002
+"""The share while proofs are out of reach. With no continuous variables, rounding leaves little to find."""
 
 
 class TreeSearch:
@@ -20,14 +24,17 @@ class TreeSearch:
     def __init__(self, program: Program, gap: float) -> None:
         from cvxnn.solve.solvers.branch_bound.solver import BranchBound
 
-        self.program, self._gap, self.search = program, gap, BranchBound(program, tolerance=gap)
+        self.program, self._gap, self._search = program, gap, BranchBound(program, tolerance=gap)
         self._usual = min(int(_WORK / (len(program.lower) * len(program.leaks))), _MOST_NODES)
+        self._hurried = _HURRIED if len(program.integers) < len(program.lower) else _HURRIED_ALL_WHOLE
 
     def solve(self, instance: Instance, request: Request, start: Array | None, insist: bool) -> Answer:
-        """With `insist`, the search goes on past its budget until it has a plan."""
+        """With `insist`, the search goes on past its budget until it has a plan. The answer is `late` only if
+        something other than that budget ended it."""
         deadline, nodes = request.deadline, request.node_limit
         if nodes is None:
-            nodes = 1 + self._usual // (_HURRY if request.hurried else 1)
+            share = self._hurried if request.hurried else 1 if request.last is None else _WARM
+            nodes = 1 + int(share * self._usual)
         if request.solver not in ("auto", NATIVE):
             from cvxnn.solve.solvers.external.start import general_start
 
@@ -36,20 +43,20 @@ class TreeSearch:
             )
             start = start if found is None else found
         while True:
-            answer = self.search.solve(instance, deadline, start=start, nodes=int(min(nodes, 1e15)))
-            if self.search.interrupted:
+            answer = self._search.solve(instance, deadline, start=start, nodes=int(min(nodes, 1e15)))
+            stopped = self._search.interrupted
+            if stopped and (request.last is not None or nodes < np.inf):  # it must end a control loop
                 raise KeyboardInterrupt
-            if not (
-                insist and answer.status == FAILED and answer.iterations >= nodes and deadline.left() > 0
-            ):
-                return answer
+            late = stopped or deadline.left() <= 0 or (answer.late and answer.iterations < nodes)
+            if late or not (insist and answer.late and answer.status == FAILED):
+                return answer._replace(late=late and answer.late)
             nodes = 8 * nodes + 64
 
 
-def shortfall(answer: Answer, deadline: Deadline) -> str:
-    """What to say of a search that ended with no proof, unless the time limit says it all."""
-    if deadline.left() <= 0:
-        return ""
+def shortfall(answer: Answer) -> str:
+    """What to say of a search that ended with no proof."""
+    if answer.late:
+        return answer.shortfall
     if answer.point is None:
         return "No plan that meets the hard limits was found. Relax them, or use soft_limits."
     return (
