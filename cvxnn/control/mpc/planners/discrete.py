@@ -16,7 +16,7 @@ from cvxnn.control.mpc.layout import LINEARISED, Layout
 from cvxnn.control.mpc.planners.convex import Planned, Request
 from cvxnn.control.mpc.planners.nonconvex import GLOBAL, REAL_TIME, SHORTER
 from cvxnn.control.mpc.planners.rounding import Rounding
-from cvxnn.control.mpc.planners.tree_search import TreeSearch, shortfall
+from cvxnn.control.mpc.planners.tree_search import TreeSearch, is_worth_searching, shortfall
 from cvxnn.control.mpc.terms.switching import MinimumTimes
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import REJECTED, TOLERANCE, Checker
@@ -49,6 +49,14 @@ class _Incumbent:
             self.point, self.verdict = point, verdict
         self.guess = point if self.point is None else self.point
         return better
+
+    def approach(self, goal: Array, start: Array) -> None:
+        """Offer a point; and if that is no better, but has the start's whole numbers, points on the way to
+        it."""
+        same = (goal == start)[self._layout.integer_program.integers].all()
+        for share in SHORTER if same else SHORTER[:1]:
+            if self.offer(goal + (1 - share) * (start - goal)):
+                return
 
 
 class DiscretePlanner:
@@ -91,7 +99,8 @@ class DiscretePlanner:
             unfinished = False
         verdict = certificate.judge(self._checker, instance, best.point, self._gap)
         late, trouble = False, ""
-        if wanted and verdict.status != OPTIMAL:
+        worthwhile = best.point is None or is_worth_searching(layout.integer_program, request)
+        if wanted and worthwhile and verdict.status != OPTIMAL:
             found = self._true_search.solve(instance, request, best.guess, best.point is None)
             if found.point is not None:
                 best.offer(found.point)
@@ -177,15 +186,13 @@ class DiscretePlanner:
             self._relaxation.forget()
             relaxed = self._relax(instance, request, shift=not done)
             self._round(true, instance, relaxed, best, problem.now, request)
-            linearise()
-            hurry = request._replace(hurried=request.hurried or unfinished)
-            found, start = self._linear_search.solve(instance, hurry, best.guess, False), best.guess
-            nodes, unfinished = nodes + found.iterations, found.status in (FEASIBLE, FAILED)
-            if found.point is not None:
-                whole = layout.integer_program.integers
-                for share in SHORTER if (found.point == start)[whole].all() else SHORTER[:1]:
-                    if best.offer(found.point + (1 - share) * (start - found.point)):
-                        break
+            hurry, unfinished = request._replace(hurried=request.hurried or unfinished), True
+            if is_worth_searching(linear.integer_program, hurry):
+                linearise()
+                found, start = self._linear_search.solve(instance, hurry, best.guess, False), best.guess
+                nodes, unfinished = nodes + found.iterations, found.status in (FEASIBLE, FAILED)
+                if found.point is not None:
+                    best.approach(found.point, start)
             settled = request.last is not None or best.verdict.value >= before
             if (settled and best.point is not None) or request.deadline.left() <= 0:
                 break

@@ -18,23 +18,37 @@ _HURRIED, _HURRIED_ALL_WHOLE = 0.02, 0.002
 """The share while proofs are out of reach. With no continuous variables, rounding leaves little to find."""
 
 
+def node_budget(program: Program, request: Request) -> float:
+    """A budget of nodes, unlike one of time, gives the same plan on any machine."""
+    if request.node_limit is not None:
+        return request.node_limit
+    usual = min(_WORK / (len(program.lower) * len(program.leaks)), _MOST_NODES)
+    if not request.hurried:
+        return 1 + int(usual * (1 if request.last is None else _WARM))
+    if len(program.integers) < len(program.lower):
+        return 1 + int(usual * _HURRIED)
+    nodes = int(usual * _HURRIED_ALL_WHOLE)
+    return nodes if 2 * nodes >= len(program.integers) else 0  # too few to reach a leaf
+
+
+def is_worth_searching(program: Program, request: Request) -> bool:
+    """Even with no nodes, a search holds the start's whole numbers and improves the other variables."""
+    general = request.solver not in ("auto", NATIVE)
+    return general or len(program.integers) < len(program.lower) or node_budget(program, request) > 0
+
+
 class TreeSearch:
-    """Prepared for one program. A budget of nodes, unlike one of time, gives the same plan on any machine."""
+    """Prepared for one program."""
 
     def __init__(self, program: Program, gap: float) -> None:
         from cvxnn.solve.solvers.branch_bound.solver import BranchBound
 
         self.program, self._gap, self._search = program, gap, BranchBound(program, tolerance=gap)
-        self._usual = min(int(_WORK / (len(program.lower) * len(program.leaks))), _MOST_NODES)
-        self._hurried = _HURRIED if len(program.integers) < len(program.lower) else _HURRIED_ALL_WHOLE
 
     def solve(self, instance: Instance, request: Request, start: Array | None, insist: bool) -> Answer:
         """With `insist`, the search goes on past its budget until it has a plan. The answer is `late` only if
         something other than that budget ended it."""
-        deadline, nodes = request.deadline, request.node_limit
-        if nodes is None:
-            share = self._hurried if request.hurried else 1 if request.last is None else _WARM
-            nodes = 1 + int(share * self._usual)
+        deadline, nodes = request.deadline, node_budget(self.program, request)
         if request.solver not in ("auto", NATIVE):
             from cvxnn.solve.solvers.external.start import general_start
 
@@ -59,8 +73,9 @@ def shortfall(answer: Answer) -> str:
         return answer.shortfall
     if answer.point is None:
         return "No plan that meets the hard limits was found. Relax them, or use soft_limits."
+    gap = answer.value - answer.bound
     return (
-        f"The search ended after {answer.iterations:,} nodes, and a plan may exist that costs up to "
-        f"{answer.value - answer.bound:.3g} less. To search on, raise --node-limit (node_limit), or give "
-        "--method global."
+        "The search ended with no proof"
+        + f", so a plan may exist that costs up to {gap:.3g} less" * bool(gap < np.inf)
+        + '. To search on, raise --node-limit (node_limit), or give --method global (method="global").'
     )
