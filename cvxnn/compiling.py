@@ -16,7 +16,8 @@ def compile_kernels(*jobs: str) -> bool:
     Returns whether later processes will find them there too.
 
     Args:
-        jobs: Any of "solve", "plan", "identify", "landscape", "cluster" and "flow". By default, all.
+        jobs: Any of "solve", "plan", "search" (branch and bound, for both of those), "identify",
+            "landscape", "cluster" and "flow". By default, all.
     """
     require_jobs(jobs)
     deferral.end()
@@ -52,6 +53,13 @@ def _solve() -> None:
         check(problem.minimize(solver="native"))
     program = problem.statement.program(1)
     node_values(program, program.usual_tuning, np.zeros(inputs))
+
+
+def _search() -> None:
+    from cvxnn.entry import check
+    from cvxnn.solve import minimize
+
+    check(minimize(_ramp(2), (-1.5, 1.5), integers=["x1"]))
 
 
 def _plan() -> None:
@@ -110,6 +118,7 @@ def _flow() -> None:
 JOBS = {
     "solve": _solve,
     "plan": _plan,
+    "search": _search,
     "identify": _identify,
     "landscape": _landscape,
     "cluster": _cluster,

@@ -112,7 +112,7 @@ def test_the_filters_are_the_same_in_numpy_and_compiled(clock, seed):
 
 AHEAD = """
 import importlib, json, pkgutil, numba, cvxnn
-kept = cvxnn.compile_kernels("solve", "plan")
+kept = cvxnn.compile_kernels("solve", "plan", "search")
 kernels = {
     kernel.py_func.__module__ + "." + kernel.__name__: len(kernel.signatures)
     for package in ("cvxnn.program", "cvxnn.solve", "cvxnn.control.observer", "cvxnn.control.mpc")

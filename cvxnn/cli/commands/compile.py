@@ -17,7 +17,7 @@ def register(commands: Commands) -> None:
         "jobs",
         nargs="*",
         metavar="JOB",
-        help="solve, plan, identify, landscape, cluster or flow (default: all)",
+        help="solve, plan, search (branch and bound), identify, landscape, cluster or flow (default: all)",
     )
     parser.set_defaults(run=run)
 

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cvxnn._compiled.deferral import ALLOWANCE, deferral
+from cvxnn._compiled.deferral import deferral
 from cvxnn._compiled.jit import is_deferred
 from cvxnn._core.arrays import Array
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, OPTIMAL
@@ -34,6 +34,7 @@ from cvxnn.solve.solvers.interior_point.method import follow_path
 from cvxnn.solve.solvers.interior_point.solver import InteriorPoint
 from cvxnn.solve.solvers.penalties import HUGE, softened
 from cvxnn.solve.solvers.phase_one import PhaseOne
+from cvxnn.solve.solvers.stand_in import stand_in_first
 
 CUTS, INTERIOR, ACTIVE_SET, HIGHS, CLARABEL = (
     "cutting planes",
@@ -164,18 +165,17 @@ class Dispatcher:
             tried: What the cutting planes have found already.
         """
         (first, later), enough = self._plan(solver), PROVEN if prove else (*PROVEN, FEASIBLE)
-        if stand_ins := self._stand_ins(solver, tried is not None):
-            seconds = deadline.left()
-            self._solver(stand_ins[0][0])  # its imports count against no time limit
-            with deferral.standing_in():
-                answer = self._hand_over(
-                    instance, stand_ins, Deadline(min(seconds, ALLOWANCE)), shift, enough
-                )
-            if answer.status in enough or seconds <= 0:
-                return answer
-            deferral.end()
-            deadline = Deadline(seconds)
-        return self._hand_over(instance, (first, later if reserve else ()), deadline, shift, enough, tried)
+        plan, stand_ins = (first, later if reserve else ()), self._stand_ins(solver, tried is not None)
+        if stand_ins is None:
+            return self._hand_over(instance, plan, deadline, shift, enough, tried)
+        seconds = deadline.left()
+        self._solver(stand_ins[0][0])  # its imports count against no time limit
+        return stand_in_first(
+            lambda limit: self._hand_over(instance, stand_ins, limit, shift, enough),
+            lambda limit: self._hand_over(instance, plan, limit, shift, enough, tried),
+            Deadline(seconds),
+            lambda answer: answer.status in enough,
+        )
 
     def _stand_ins(self, solver: str, cuts_tried: bool = False) -> Plan | None:
         """A plan that needs no compiling, if the usual one does and that can wait."""
