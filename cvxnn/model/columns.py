@@ -118,6 +118,15 @@ class ProblemColumns:
         """For every model's outputs: 1 if convex, −1 if concave, 0 if affine, NaN if free."""
         return np.concatenate([model.bends for model in self.models])
 
+    @cached_property
+    def off_with(self) -> dict[int, int]:
+        """For each input that some log had off in just the same rows as another, that other one."""
+        return {
+            int(inputs[model.input_names.index(follower)]): int(inputs[model.input_names.index(leader)])
+            for model, inputs in zip(self.models, self.inputs_of, strict=True)
+            for follower, leader in model.kinds.off_with.items()
+        }
+
     def companions(self, k: int) -> Indices:
         """The inputs that were 0 whenever model k's machine was off in its log, and never while it ran."""
         model, region = self.models[k], self.models[k].region

@@ -57,6 +57,8 @@ def input_ranges(
         whole[places] = True
     # Bounds that leave zero out keep a machine on, unless the user calls it switchable.
     switched = declared | (~np.isnan(logged[0]) & ~(ends[0] > 0) & ~(ends[1] < 0))
+    for pair in [list(pair) for pair in columns.off_with.items() if heeded[list(pair)].all()] * 2:
+        switched[pair] = switched[pair].all() | declared[pair]  # if one must run, so must the other
     columns = replace(columns, switches=_switches(columns, switched, switchable))
     for k, (model, switch) in enumerate(zip(columns.models, columns.switches, strict=True)):
         if (

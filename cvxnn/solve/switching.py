@@ -9,11 +9,13 @@ and for each other input u, which lies from `lower` to `upper`, a copy `w = u·z
 
     low·z ≤ w ≤ high·z,      lower·(1 − z) ≤ u − w ≤ upper·(1 − z)
 
-Its region `normals·w ≤ sides(context)` becomes `normals·w ≤ sides(context)·z`. A context that the region
-leaves out altogether gives `z ≤ 0`.
+Where u lies far from zero, the variable is `(u − origin)·z` instead. Its region `normals·w ≤ sides(context)`
+becomes `normals·w ≤ sides(context)·z`. A context that the region leaves out altogether gives `z ≤ 0`.
 """
 
+import math
 from collections.abc import Mapping
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,13 +29,14 @@ from cvxnn.program.fractions import as_fractions, exact_path, exact_tuning
 from cvxnn.program.program import Indices
 
 _EDGE = 1e-9  # of a region's width: how far past it a context may lie by rounding
+_FAR = 8  # widths from zero, beyond which a copy is centred
 _IDLING = 1e-12  # of its range: the input of a machine that runs with no load, since 0 means off
 
 
 class _MovingSides(NamedTuple):
     """Rows of a machine's region: `normals·w ≤ (sides − shifts·context + moves·rule(context))·z`."""
 
-    normals: Array
+    normals: list[dict[int, float]]
     sides: Array
     shifts: Array
     moves: Array
@@ -68,6 +71,7 @@ class Switching:
         self._rows: list[tuple[dict[int, float], float]] = []
         self._switch_of: dict[int, int] = {}
         self._copy_of: dict[tuple[int, int], int] = {}
+        self._origins = np.zeros(len(self._box))
         self._moving: dict[int, _MovingSides] = {}
         self._contexts: dict[int, tuple[Array, Array]] = {}
         self._usual, self._places = np.zeros(0), list[tuple[Indices, Indices]]()
@@ -75,12 +79,13 @@ class Switching:
         whole, leaders = (domains.integers & (domains.box[0] < domains.box[1])).tolist(), self._leaders()
         for i in np.flatnonzero(domains.switchable).tolist():
             if i not in leaders:
-                whole += [True] * self._add_switch(i)
+                whole += [True] * self._add_switch(i, i in (*columns.switches, *leaders.values()))
                 whole[i] |= self._switch_of.get(i) == i
         self._lifted = _pairs({i: z for i, z in self._switch_of.items() if i != z})
         for j, i in leaders.items():
             self._switch_of[j] = self._switch_of[i]
             self._add_range(j, self._switch_of[i], *domains.running[:, j].tolist())
+            self._rows += [({self._switch_of[i]: 1.0}, 0.0)] * (not domains.running[:, j].any())
         for places in columns.choices.values():
             if any(whole[i] for i in places):
                 self._rows += [(dict.fromkeys(places.tolist(), sign), sign) for sign in (1.0, -1.0)]
@@ -89,7 +94,7 @@ class Switching:
                 self._add_machine(k, switch)
         self._whole = np.pad(np.array(whole, bool), (0, len(self._box) - len(whole)))
         moving = sum(len(own.sides) for own in self._moving.values())
-        self._sides = np.array([side for _, side in self._rows] + [0.0] * moving)
+        self._sides = np.array([side / self._unit(weights) for weights, side in self._rows] + [0.0] * moving)
 
         self._switched, self._switches = _pairs(self._switch_of)
         self._copied = np.array([(j, self._switch_of[i]) for i, j in self._copy_of], np.int64).reshape(-1, 2)
@@ -102,32 +107,35 @@ class Switching:
         self._context_owners = np.eye(len(self._machines)).repeat([*map(len, normals[1:])], axis=0)
 
     def _leaders(self) -> dict[int, int]:
-        """The switch of each input that only serves one machine, and that its log shows stopping with it."""
-        columns, leaders = self._columns, {}
+        """For each switchable input that a log shows starting and stopping with another, that other one. A
+        machine's companions count only if nothing else reads them."""
+        columns, leaders = self._columns, dict(self._columns.off_with)
         for k, i in enumerate(columns.switches):
             for j in columns.companions(k).tolist() if i is not None else ():
-                readers = {
-                    own
-                    for own, inputs in zip(columns.switches, columns.inputs_of, strict=True)
-                    if j in inputs
-                }
-                if readers == {i} and self._domains.switchable[j] and j not in columns.switches:
+                pairs = zip(columns.switches, columns.inputs_of, strict=True)
+                if j != i and {own for own, inputs in pairs if j in inputs} == {i}:
                     leaders[j] = i
-        return leaders
+        switchable = self._domains.switchable
+        return {j: i for j, i in leaders.items() if switchable[j] and switchable[i] and i not in leaders}
 
     def _stops_with(self, i: int, j: int) -> bool:
         """Whether input j is 0 wherever switch i is, and so needs no copy."""
         return self._switch_of.get(j) == self._switch_of[i]
+
+    def _unit(self, weights: dict[int, float]) -> float:
+        """A power of two near a row's spread. In that unit, what the checker allows it is relative."""
+        spread = sum(abs(weight) * (self._box[j][1] - self._box[j][0]) for j, weight in weights.items())
+        return math.ldexp(1, math.frexp(spread)[1])
 
     def _add_variable(self, name: str, low: float, high: float) -> int:
         self._box.append([low, high])
         self.names.append(name)
         return len(self._box) - 1
 
-    def _add_switch(self, i: int) -> bool:
+    def _add_switch(self, i: int, leads: bool) -> bool:
         """Give a switchable input its z, if it needs one. Returns whether that is a new variable."""
         (low, high), whole = self._domains.running[:, i].tolist(), self._domains.integers[i]
-        if i not in self._columns.switches and low <= whole and high >= -1 * whole:
+        if not leads and low <= whole and high >= -1 * whole:
             return False  # there is no gap between zero and its range
         if low == high == 1:
             self._switch_of[i] = i
@@ -148,15 +156,12 @@ class Switching:
             [self._domains.running[:, j] if self._stops_with(i, j) else self._box[j] for j in inputs]
         )
         for place, j in enumerate(inputs):
-            lower, upper = low, high = self._box[j]
-            if self._stops_with(i, j) or lower == upper or (i, j) in self._copy_of:
+            low, high = self._box[j]
+            if self._stops_with(i, j) or low == high or (i, j) in self._copy_of:
                 continue
             if region and max(low, region.lower[place]) <= min(high, region.upper[place]):
                 low, high = ranges[place] = max(low, region.lower[place]), min(high, region.upper[place])
-            w = self._add_variable(f"{self.names[j]} if {self.names[i]}", min(low, 0), max(high, 0))
-            self._copy_of[i, j] = w
-            self._add_range(w, z, low, high)
-            self._rows += [({j: 1, w: -1, z: upper}, upper), ({j: -1, w: 1, z: -lower}, -lower)]
+            self._add_copy(i, j, low, high)
         for places in columns.choices.values():
             known = np.isin(places, inputs)
             if known.any() and not known.all():  # it runs only at levels that it knows
@@ -164,30 +169,46 @@ class Switching:
         if region:
             self._add_region(k, i, region, ranges)
 
+    def _add_copy(self, i: int, j: int, low: float, high: float) -> None:
+        """The copy of input j for switch i. While that is on, it lies from `low` to `high`."""
+        (lower, upper), z, origin = self._box[j], self._switch_of[i], 0.0
+        if max(lower, -upper) > _FAR * (upper - lower):
+            # Numbers of one sign within a factor of two subtract exactly, so the rows meet where z is 1.
+            origin = self._origins[j] = (lower + upper) / 2
+        low, high = low - origin, high - origin
+        w = self._copy_of[i, j] = self._add_variable(
+            f"{self.names[j]} if {self.names[i]}", min(low, 0), max(high, 0)
+        )
+        self._add_range(w, z, low, high)
+        self._rows += [({j: 1, w: -1, z: upper - origin}, upper), ({j: -1, w: 1, z: origin - lower}, -lower)]
+
     def _add_region(self, k: int, i: int, region: Region, ranges: Array) -> None:
         """`ranges` are those that the machine's inputs already keep to while it runs."""
         (normals, sides), moves, columns = region.halfspaces, region.rule_normals, self._columns
         slopes, shifts = np.hsplit(normals, [len(ranges)])
         moving, reads = shifts.any(axis=1) | moves.any(axis=1), slopes.any(axis=1)
         reach = np.maximum(slopes * ranges[:, 0], slopes * ranges[:, 1]).sum(axis=1)
-        for row in np.flatnonzero(~moving & (reach > sides)):
-            self._rows.append((self._over_copies(k, i, slopes[row], sides[row]), 0.0))
+        needed, z = reach > sides, self._switch_of[i]
+        variables, shares = zip(*(self._input(i, j) for j in columns.inputs_of[k].tolist()), strict=True)
+        sides, rows = sides - slopes @ shares, []
+        for row in slopes.tolist():
+            rows.append({own: slope for own, slope in zip(variables, row, strict=True) if own is not None})
+        for row in np.flatnonzero(needed & ~moving):
+            self._rows.append((rows[row] | {z: rows[row].get(z, 0.0) - sides[row]}, 0.0))
         if (own := moving & reads).any():
-            self._moving[k] = _MovingSides(slopes[own], sides[own], shifts[own], moves[own], region.rule)
+            self._moving[k] = _MovingSides(
+                list(compress(rows, own)), sides[own], shifts[own], moves[own], region.rule
+            )
         if (own := moving & ~reads).any():
             placed = np.zeros((own.sum(), len(columns.context_names)))
             placed[:, columns.context_of[k]] = shifts[own]
             self._contexts[k] = placed, (sides + _EDGE * region.widths)[own]
 
-    def _over_copies(self, k: int, i: int, slopes: Array, side: float) -> dict[int, float]:
-        """The weights of `slopes·w − side·z` on the variables."""
-        z = self._switch_of[i]
-        weights = {z: -side}
-        for j, slope in zip(self._columns.inputs_of[k].tolist(), slopes.tolist(), strict=True):
-            fixed = not self._stops_with(i, j) and (i, j) not in self._copy_of
-            variable = z if fixed else self._copy_of.get((i, j), j)
-            weights[variable] = weights.get(variable, 0.0) + slope * (self._box[j][0] if fixed else 1)
-        return weights
+    def _input(self, i: int, j: int) -> tuple[int | None, float]:
+        """Input j as a machine with switch i reads it: a variable, if any, plus some multiple of z."""
+        if self._stops_with(i, j):
+            return j, 0.0
+        return (self._copy_of[i, j], self._origins[j]) if (i, j) in self._copy_of else (None, self._box[j][0])
 
     def add_networks(self, builder: ProgramBuilder) -> list[Indices]:
         """Add the variables and every model to an empty builder, and return each model's outputs."""
@@ -199,9 +220,8 @@ class Switching:
             if i is None:
                 outputs.append(builder.add_network(k, model, inputs))
                 continue
-            z, nodes = self._switch_of[i], np.array([self._copy_of.get((i, j), j) for j in inputs.tolist()])
-            if (fixed := (nodes == inputs) & ~np.array([self._stops_with(i, j) for j in inputs])).any():
-                nodes[fixed] = builder.add_multiples((k, "fixed"), z, self._domains.running[0, inputs[fixed]])
+            z = self._switch_of[i]
+            nodes = np.array([self._input_node(builder, z, *self._input(i, j)) for j in inputs.tolist()])
             outputs.append(builder.add_network(k, model, nodes, switch=z))
             if k in self._moving and model.region:
                 usual = self._moving[k].at(model.region.center[None, len(inputs) :])[0]
@@ -212,22 +232,28 @@ class Switching:
         self._usual, self._places = builder.usual_tuning(), [(own, sides) for own, sides in places]
         return outputs
 
+    def _input_node(self, builder: ProgramBuilder, z: int, variable: int | None, share: float) -> int:
+        if variable is None:
+            return int(builder.add_multiples(None, z, np.array([share]))[0])
+        if not share:
+            return variable
+        usual = np.array([share]), builder.radii(np.array([variable]))
+        return int(builder.add_linear_map(None, np.array([[1, share]]), np.array([variable, z]), usual)[0])
+
     def add_rows(self, builder: ProgramBuilder) -> None:
         """Add the rows whose limits `extend_limits` gives."""
-        rows = [weights for weights, _ in self._rows]
+        rows = [(weights, self._unit(weights)) for weights, _ in self._rows]
         for k, own in self._moving.items():
-            i = self._columns.switches[k]
-            assert i is not None
-            for slopes, side in zip(
-                own.normals, builder.handles((k, "sides")).nodes[0].tolist(), strict=True
-            ):
-                rows.append(self._over_copies(k, i, slopes, 0.0) | {side: -1.0})
+            pairs = zip(own.normals, builder.handles((k, "sides")).nodes[0].tolist(), strict=True)
+            rows += [(weights | {side: -1.0}, self._unit(weights)) for weights, side in pairs]
         rows += [
-            {self._switch_of[i]: 1.0} for k in self._machines if (i := self._columns.switches[k]) is not None
+            ({self._switch_of[i]: 1.0}, 1.0)
+            for k in self._machines
+            if (i := self._columns.switches[k]) is not None
         ]
-        for row in rows:
-            nodes, weights = _pairs(row, float)
-            builder.add_limits(self, nodes, weights[None], [""])
+        for weights, unit in rows:
+            nodes, entries = _pairs(weights, float)
+            builder.add_limits(self, nodes, entries[None] / unit, [""])
 
     def available(self, contexts: Array) -> Mask:
         """For each row of context, whether it lies in the region of each machine whose region minds."""
@@ -273,7 +299,9 @@ class Switching:
         point = np.empty(len(self._box))
         point[: len(x)] = x
         point[self._lifted[1]] = x[self._lifted[0]] != 0
-        point[len(point) - len(self._copied) :] = point[self._copied].prod(axis=1)
+        point[len(point) - len(self._copied) :] = (x - self._origins)[self._copied[:, 0]] * point[
+            self._copied[:, 1]
+        ]
         return point
 
     def tidy(self, point: Array) -> Array:

@@ -192,6 +192,7 @@ class Case:
             switchable=switches,
             integers=[names[i] for i in np.flatnonzero(self.whole) if i not in self.levels],
             method="global" if self.kind == "wrong way" else "auto",
+            time_limit=2,
         )
         order, prices = [problem.input_names.index(name) for name in names], size * self.cost / units
         arguments = {
@@ -264,7 +265,7 @@ def disagreement(case, solver="auto", exact=False):
         return result, "false bound"
     if broken <= 1e-7 and result.status == "optimal" and case.sign * (value - reference) > 1e-4 * scale:
         return result, "false optimal"
-    if not checked or checked.status != result.status:
+    if not checked or result.status not in (checked.status, "limit"):
         return result, "not checked again"
     if result.status != "optimal":
         return result, "unproven"

@@ -50,9 +50,8 @@ def modal():
 
 @pytest.mark.parametrize("seed", range(45))
 def test_random_problems_of_every_kind_agree_with_the_reference(seed):
-    case = Case(seed)
-    _, fault = disagreement(case, exact=seed % 8 == 0)
-    assert not fault or (fault == "unproven" and case.disguise in ("units", "offsets"))
+    result, fault = disagreement(Case(seed), exact=seed % 8 == 0)
+    assert (fault, result.status in ("optimal", "infeasible")) == ("", True)
 
 
 @pytest.mark.parametrize(("demand", "air"), [(0, 5), (10, 5), (130, 5), (260, 20), (260, 35), (650, 20)])
@@ -136,6 +135,16 @@ def test_inputs_that_stopped_with_a_machine_stop_with_it(machines):
     problem = Problem(replace(machines[0], kinds=kinds), limits=Limit("q1", at_least="demand"))
     assert problem.minimize([5, 0], {"water": -1}).settings == {"q1": 0, "water": 0}
     assert problem.minimize([5, 30]).settings == pytest.approx({"q1": 30, "water": 7})
+
+
+def test_a_status_and_its_load_are_off_together(vee):
+    kinds = Kinds(("a",), {"a": (1, 1), "b": (-3, -1)}, off_with={"a": "b"})
+
+    def solve(bounds):
+        return cvxnn.minimize(replace(vee, kinds=kinds), bounds, linear_cost={"a": 6}).x.tolist()
+
+    assert solve(None) == [0, 0] and solve({"b": (-3, -1)}) == solve({"a": 1}) == pytest.approx([1, -2])
+    assert solve({"a": 0}) == solve({"b": 0}) == [0, 0]
 
 
 def test_categories_and_whole_numbers(modal):
