@@ -38,6 +38,11 @@ def source_columns(names: Sequence[str], categories: Categories) -> tuple[str, .
     return tuple(dict.fromkeys(source.get(name, name) for name in names))
 
 
+def fold_level(cell: str) -> str:
+    """The form in which two spellings of a level are the same: case, spacing and a full stop aside."""
+    return fold_name(cell).removesuffix(".")
+
+
 def distinct_cells(column: Any) -> tuple[list[str], NDArray[np.intp]]:
     """A column's different cells as text, in order of appearance, and which of them each row holds.
 
@@ -77,7 +82,7 @@ def is_category(cells: Sequence[str], counts: Sequence[int]) -> bool:
 
 def find_levels(cells: Sequence[str], label: str) -> tuple[str, ...]:
     """The levels among a text column's `distinct_cells`, in alphabetical order and as first spelt."""
-    spelt = {fold_name(cell): cell for cell in reversed(cells)}
+    spelt = {fold_level(cell): cell for cell in reversed(cells)}
     gaps = GAP_WORDS - (MAYBE_LEVELS if "good" in spelt else {"none"})
     levels = tuple(spelt[key] for key in sorted(spelt.keys() - gaps))
     if not 0 < len(levels) <= MAX_LEVELS:
@@ -89,17 +94,17 @@ def find_levels(cells: Sequence[str], label: str) -> tuple[str, ...]:
 
 
 def one_hot(column: Any, levels: Sequence[str], label: str, *, gaps: bool = False) -> Array:
-    """Shape (..., levels). Letter case and spacing do not count. With `gaps`, a gap gives a row of NaN.
+    """Shape (..., levels). With `gaps`, a gap gives a row of NaN.
 
     >>> one_hot(["wet", "Dry "], ("dry", "wet"), "mode")
     array([[0., 1.],
            [1., 0.]])
     """
     cells, codes = distinct_cells(column)
-    places = {fold_name(level): k for k, level in enumerate(levels)}
+    places = {fold_level(level): k for k, level in enumerate(levels)}
     rows = np.zeros((len(cells), len(levels)))
     for row, cell in zip(rows, cells, strict=True):
-        if (key := fold_name(cell)) in places:
+        if (key := fold_level(cell)) in places:
             row[places[key]] = 1
         elif gaps and key in GAP_WORDS:
             row[:] = np.nan

@@ -11,11 +11,11 @@ from cvxnn.compare.programs import control_input, horizon_plan
 
 
 def example(job: str, **run: Any) -> Report:
-    """The report on the built-in problem for "input", "plan", "relu" or "cluster".
+    """The report on the built-in problem for "input", "plan", "relu", "cluster" or "global".
 
     `starts`, `steps` and `seed` set the gradient runs; the problem stays the same.
     """
-    examples = {"input": _plant, "plan": _building, "relu": _teacher, "cluster": _iris}
+    examples = {"input": _plant, "plan": _building, "relu": _teacher, "cluster": _iris, "global": _hills}
     return examples[as_choice(job, "job", list(examples))](**run)
 
 
@@ -27,6 +27,16 @@ def _plant(**run: Any) -> Report:
     X = rng.uniform(-1, 1, (2000, 8))
     mixed = (X - 0.3) @ (np.eye(8) + 0.3 * rng.normal(size=(8, 8)))
     return control_input(fit(X, 1 + (mixed**2).sum(axis=1) + rng.normal(0, 0.05, len(X))), **run)
+
+
+def _hills(**run: Any) -> Report:
+    """An ordinary network fitted to four settings, each with two wells of which one is deeper."""
+    from cvxnn.nn import fit
+
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1.5, 1.5, (3000, 4))
+    cost = 2 + ((X**2 - 1) ** 2 + 0.3 * X).sum(axis=1) + rng.normal(0, 0.05, len(X))
+    return control_input(fit(X, cost, curvature="free"), **run)
 
 
 def _building(**run: Any) -> Report:

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from cvxnn.control import MPC
 
 _PENALTY = "Gradient descent meets the limits through a penalty, weighted with help from the exact result."
+_DISCRETE = (
+    "Gradient descent cannot choose whole numbers, levels or what is on. Fix those choices with bounds, or "
+    "treat the inputs as continuous."
+)
 _MOST_RAISES = 8
 
 
@@ -39,7 +43,10 @@ def control_input(
     steps: int = 300,
     seed: int = 0,
 ) -> Report:
-    """The proven optimum of a problem, or of a fitted model inside its data, beside projected Adam."""
+    """The proven optimum of a problem, or of a fitted model inside its data, beside projected Adam.
+
+    For an ordinary ReLU network that is the global optimum, by branch and bound.
+    """
     problem = problem if isinstance(problem, Problem) else Problem(problem)
     check_batch(starts, steps)
 
@@ -52,7 +59,8 @@ def control_input(
     certificate = exact.certificate
     program, sign = certificate.statement.program(certificate.sign), certificate.sign
     posed = program, certificate.instance(program), certificate.row_duals
-    return _descended("control input", exact, seconds, *posed, sign, starts=starts, steps=steps, seed=seed)
+    job = "global input" if certificate.statement.needs_tree(sign) else "control input"
+    return _descended(job, exact, seconds, *posed, sign, starts=starts, steps=steps, seed=seed)
 
 
 def horizon_plan(mpc: "MPC", *, starts: int = 16, steps: int = 1000, seed: int = 0, **step: Any) -> Report:
@@ -98,6 +106,8 @@ def _descended(
         raise NoSolutionError(
             f"There is no optimum to compare with (status: {exact.status}). {exact.message}"
         )
+    if (program.lower < program.upper)[program.integers].any():
+        raise InputError(_DISCRETE)
     if np.isinf(program.upper - program.lower).any():
         raise InputError(
             "Gradient descent draws its starts from a finite box. Give finite bounds, and for an unstable "

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvxnn._core.arrays import as_choice, fold_name, list_names
+from cvxnn._core.arrays import as_choice, list_names
+from cvxnn._core.categories import fold_level
 from cvxnn._core.errors import InputError, NotConvexError
 from cvxnn.model.curves import ELU, RELU
 
@@ -141,7 +142,7 @@ def _check_kinds(model: ConvexModel) -> None:
             )
     names = (*model.input_names, *model.context_names, *model.output_names)
     for name, levels in kinds.categories.items():
-        if name in names or not levels or len(set(map(fold_name, levels))) < len(levels):
+        if name in names or not levels or len(set(map(fold_level, levels))) < len(levels):
             raise InputError(f"The category {name!r} needs distinct levels, and a name that no column has.")
         columns = kinds.level_columns(name)
         if not any({*columns} <= {*group} for group in (model.input_names, model.context_names)):

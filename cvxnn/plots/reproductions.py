@@ -85,7 +85,7 @@ def plot_quadratic(found: Quadratic) -> Figure:
 def plot_circles(found: Circles) -> Figure:
     """Both networks' contours with where each descent ends, and the excess over the optimum against time."""
     figure, (*maps, race) = panels(3, size=(4.3, 4.5))
-    titles = "Plain network:\nthe answer depends on the start", "Convex network:\none optimum, with a proof"
+    titles = "Plain network:\ndescent depends on the start", "Convex network:\none optimum, with a proof"
     for panel, search, title in zip(maps, found.searches, titles, strict=True):
         _classes(panel, found.sample, search.surface, title)
         panel.clabel(
@@ -98,20 +98,10 @@ def plot_circles(found: Circles) -> Figure:
             c=RED,
             edgecolors="white",
             zorder=3,
-            label=f"{len(search.descent.points)} gradient descents end here",
+            label=f"{len(search.descent.points)} descents end here",
         )
-    exact = found.exact
-    maps[1].scatter(
-        exact.x[0],
-        exact.x[1],
-        s=700,
-        marker="*",
-        c=GREEN,
-        edgecolors="white",
-        zorder=2,
-        label=f"LP: {exact.status}",
-    )
-    for panel in maps:
+        label = f"{search.method}: {search.exact.status}"
+        panel.scatter(*search.exact.x, s=700, marker="*", c=GREEN, edgecolors="white", zorder=2, label=label)
         panel.legend(
             loc="upper center",
             bbox_to_anchor=(0.5, -0.06),
@@ -123,14 +113,15 @@ def plot_circles(found: Circles) -> Figure:
             markerscale=0.75,
         )
 
-    descent, floor = found.searches[1].descent, 1e-7  # descent runs in float32
+    convex, floor = found.searches[1], 1e-7  # descent runs in float32
+    descent, exact = convex.descent, convex.exact
     excess = np.maximum(descent.values - exact.bound, floor)
     race.loglog(1e3 * descent.seconds, excess, color=RED, alpha=0.12, linewidth=0.8)
     race.plot(
         1e3 * descent.seconds, np.median(excess, axis=1), color=RED, label="gradient descents, in one batch"
     )
-    label = f"LP: {1e3 * found.exact_seconds:.1f} ms, gap {exact.gap:.0e}"
-    race.scatter(1e3 * found.exact_seconds, floor, s=330, marker="*", c=GREEN, label=label, zorder=3)
+    label = f"LP: {1e3 * convex.exact_seconds:.1f} ms, gap {exact.gap:.0e}"
+    race.scatter(1e3 * convex.exact_seconds, floor, s=330, marker="*", c=GREEN, label=label, zorder=3)
     race.set(
         title="Convex network:\ndistance from the proven bound", xlabel="milliseconds", ylim=(floor / 4, 100)
     )

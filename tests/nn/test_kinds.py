@@ -76,7 +76,7 @@ def test_monotone_counts_a_category_as_one_column():
 
 
 def test_text_is_a_category_in_every_form():
-    modes = np.array(["wet", " Dry", "none", "dry", "n/a"] * 80, object)
+    modes = np.array(["wet", " Dry", "none", "dry.", "n/a"] * 80, object)
     frame, expected = pd.DataFrame({"x1": OTHER, "x2": modes}), np.eye(3)[[2, 0, 1, 0] * 80]
     for X in (
         frame,

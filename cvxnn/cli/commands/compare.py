@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from cvxnn.compare import Report
 
 _JOBS = {
-    "input": "the best control input of a model, with the options of cvxnn solve",
+    "input": "the best control input of a convex or an ordinary network, with the options of cvxnn solve",
     "plan": "a plan over a horizon, with the options of cvxnn plan",
     "relu": "training a one-hidden-layer ReLU network on a table",
     "cluster": "soft clustering of a table's rows",
 }
+_EXAMPLES = [*_JOBS, "global"]  # the last is the job "input" on an ordinary network
 
 
 def register(commands: Commands) -> None:
@@ -29,7 +30,7 @@ def register(commands: Commands) -> None:
         "your own model or table; with none, the built-in examples run.",
     )
     parser.add_argument(
-        "--example", nargs="+", choices=_JOBS, default=list(_JOBS), help="only these examples"
+        "--example", nargs="+", choices=_EXAMPLES, default=_EXAMPLES, help="only these examples"
     )
     jobs = parser.add_subparsers(title="jobs", metavar="[JOB]", dest="job")
     own = {

@@ -16,7 +16,7 @@ from cvxnn.cli.shared.output import (
 
 _EXPERIMENTS = {
     "quadratic": "an ICNN, an MLP and cvxnn.fit on 3*x1^2 + 4*x2^2; takes over ten minutes on one core",
-    "circles": "the input most likely to be class 0, by LP and by gradient descent",
+    "circles": "the input most likely to be class 0, exactly and by gradient descent",
     "energy": "classifying by minimising a convex energy over the label",
     "decisions": "training on decision cost through the argmin layer",
 }

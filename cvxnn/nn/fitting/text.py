@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvxnn._core.arrays import Array, as_array, as_matrix, column_names, fold_name, row_labels, unmasked
-from cvxnn._core.categories import distinct_cells, find_levels, is_category, level_columns
+from cvxnn._core.categories import distinct_cells, find_levels, fold_level, is_category, level_columns
 from cvxnn._core.errors import InputError
 
 
@@ -45,8 +45,8 @@ def read_coded(
         cells, codes = distinct_cells(column)
         if surely or is_category(cells, np.bincount(codes.ravel()).tolist()):
             levels[name] = find_levels(cells, f"{label} column {name!r}")
-            places = {fold_name(level): k for k, level in enumerate(levels[name])}
-            columns[j] = np.array([places.get(fold_name(cell), np.nan) for cell in cells])[codes]
+            places = {fold_level(level): k for k, level in enumerate(levels[name])}
+            columns[j] = np.array([places.get(fold_level(cell), np.nan) for cell in cells])[codes]
     if levels:
         data = dict(zip(names if len(set(names)) == len(names) else range(len(names)), columns, strict=True))
     values = as_matrix(data, label, gaps=True)
