@@ -53,8 +53,8 @@ def control_input(
     def solve(problem: Problem) -> Result:
         return (problem.maximize if maximize else problem.minimize)(context, linear_cost, solver)
 
-    solve(problem)  # pays for compilation; a copy keeps no cuts
-    cold = copy.deepcopy(problem)
+    cold = copy.deepcopy(problem)  # a copy keeps no cuts
+    solve(problem)  # pays for compilation
     exact, seconds = timed(lambda: solve(cold))
     certificate = exact.certificate
     program, sign = certificate.statement.program(certificate.sign), certificate.sign

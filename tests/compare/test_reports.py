@@ -37,6 +37,17 @@ def test_descent_nears_but_never_beats_a_proven_optimum(vee):
         assert (np.diff(report.values, axis=0) <= 0).all()
 
 
+def test_descent_stalls_in_the_shallow_well_of_an_ordinary_network():
+    """|x + 1| − |x| + |x − 1| + x / 4 has wells at −1 and 1, of 0.75 and 1.25."""
+    A, W, b = [[[1], [1], [1]], [[-0.75]]], [[[2, -2, 2]]], [[1, 0, -1], [0]]
+    wells = cvxnn.ConvexModel.from_weights(A, W, b, curvature="free")
+    report = compare.control_input(cvxnn.Problem(wells, (-2, 2)), starts=16)
+    assert (report.exact.status, report.exact.value) == ("optimal", pytest.approx(0.75))
+    assert set(report.excess[-1].round(2)) == {0, 0.5} and 0 < report.success_rate < 1
+    with pytest.raises(cvxnn.InputError, match="whole numbers"):
+        compare.control_input(cvxnn.Problem(wells, (-2, 2), integers="x1"))
+
+
 def test_the_command_on_a_users_model(vee, tmp_path, capsys):
     vee.save(tmp_path / "m")
     options = ["--bound", "a=-5:5", "--bound", "b=0:5", "--starts", "4", "--plot", str(tmp_path / "p.png")]

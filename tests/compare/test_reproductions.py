@@ -28,12 +28,13 @@ def test_quadratic_reports_five_fits_and_keeps_an_earlier_picture(capsys, tmp_pa
     assert (tmp_path / "quadratic.png").read_text() == "mine"
 
 
-def test_no_descent_or_grid_point_beats_the_lp(capsys, monkeypatch):
+def test_no_descent_or_grid_point_beats_either_proof(capsys, monkeypatch):
     found = circles.run(steps=30)
     monkeypatch.setattr(circles, "run", lambda **_: found)
-    _, descent, exact = reproduce("circles", 30, capsys)["rows"]
-    assert exact["status"] == "optimal"
-    assert exact["best score"] <= min(descent["best score"], found.searches[1].surface.min()) + 1e-6
+    rows = reproduce("circles", 30, capsys)["rows"]
+    for search, descent, exact in zip(found.searches, rows[::2], rows[1::2], strict=True):
+        assert exact["status"] == "optimal"
+        assert search.exact.bound <= min(descent["best score"], search.surface.min()) + 1e-6
     assert exact["best score"] == pytest.approx(descent["best score"], abs=1e-4)
 
 

@@ -136,6 +136,9 @@ def test_a_whole_plant_is_accurate_both_off_and_on(tmp_path):
     assert abs(model.predict(fresh) - power(fresh)).max() < 2
     means, variances = model.uncertainty.posteriors[0].level(fresh)
     assert (abs(means - power(fresh)) < 4 * variances**0.5).all() and variances.max() < 1
+    for demand, best in ((60, [0, 60]), (150, [75, 75])):
+        result = cvxnn.minimize(model, limits=cvxnn.Limit({"x1": 1, "x2": 1}, at_least=demand))
+        assert result.status == "optimal" and power(result.x[None]) < 1.01 * power(np.array([best]))
 
 
 def test_one_machine_is_fitted_on_its_running_rows_with_its_categories():

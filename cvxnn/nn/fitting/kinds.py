@@ -125,7 +125,7 @@ def _stops_outputs(rows: Rows, off: Mask, on: Mask) -> bool:
 def _notes(rows: Rows, kinds: Kinds, off: dict[str, Mask]) -> Iterator[str]:
     for name, (low, high) in kinds.running.items():
         state = f"{low:.4g}" if low == high else f"from {low:.4g} to {high:.4g}"
-        fact = f"{name!r} is off (0) in {off[name].sum():,} rows and otherwise {state}, so it is solved as on/off."
+        fact = f"{name!r} is taken as on/off: 0 in {off[name].sum():,} rows, and otherwise {state}."
         if name in kinds.off_with:
             fact += f" It starts and stops with {kinds.off_with[name]!r}."
         if name == kinds.switch:
