@@ -62,12 +62,14 @@ class Newton:
 
     def _steps(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
         x, (node_duals, row_duals), polishes = self._point, dual_zeros(self._program), 0
-        penalties = row_duals.copy()
+        penalties, gain = row_duals.copy(), np.inf
         self._merit(instance, x, penalties)
         node_duals[self._work.sums[: len(node_duals)] > 0] = np.inf
         for iteration in range(1, _MOST_STEPS + 1):
             program, local = self._tangent_program(instance, x, node_duals, row_duals)
-            solver, self.iterations = self._method(program, max(1e-3 * self._tolerance, 1e-12)), iteration
+            # Far from the optimum, a step need not be solved closely.
+            tolerance = max(min(1e-6 * gain, _ROUGH / 10), 1e-3 * self._tolerance, 1e-12)
+            solver, self.iterations = self._method(program, tolerance), iteration
             for step in solver.candidates(local, deadline):
                 self.name = solver.name
                 if step.point is None:
@@ -80,8 +82,8 @@ class Newton:
             self._point, node_duals, row_duals = np.asarray(step.point), step.node_duals, step.row_duals
             yield step
             penalties = np.maximum(penalties / 2, 2 * row_duals)
-            x, gained = self._line_search(instance, x, self._point, penalties)
-            polishes += not gained
+            x, gain = self._line_search(instance, x, self._point, penalties)
+            polishes += gain <= _NOISE
             if polishes > _MOST_POLISHES or deadline.left() <= 0:
                 return
 
@@ -93,17 +95,17 @@ class Newton:
         rows = np.bincount(self._matrices.owners, terms, len(penalties))[: len(penalties)]
         return value + float(penalties[1:] @ np.maximum(rows - instance.limits, 0)[1:])
 
-    def _line_search(self, instance: Instance, x: Array, y: Array, penalties: Array) -> tuple[Array, bool]:
-        """y, or if that is worse than x, the best of the points ½, ¼, ... of the way there; and whether it is
-        clearly better. The merit is convex, so the search ends where it turns."""
+    def _line_search(self, instance: Instance, x: Array, y: Array, penalties: Array) -> tuple[Array, float]:
+        """y, or if that is worse than x, the best of the points ½, ¼, ... of the way there; and the gain,
+        over the objective's scale. The merit is convex, so the search ends where it turns."""
         start = self._merit(instance, x, penalties)
-        noise, least = _NOISE * self._work.scales[0], self._merit(instance, y, penalties)
-        for _ in range(0 if least <= start + noise else _MOST_HALVINGS):
+        scale, least = self._work.scales[0], self._merit(instance, y, penalties)
+        for _ in range(0 if least <= start + _NOISE * scale else _MOST_HALVINGS):
             nearer = self._merit(instance, (x + y) / 2, penalties)
             if nearer >= least and least < np.inf:
                 break
             y, least = (x + y) / 2, nearer
-        return y, bool(least < start - noise)
+        return y, (start - least) / scale
 
     def _tangent_program(
         self, instance: Instance, x: Array, node_duals: Array, row_duals: Array
