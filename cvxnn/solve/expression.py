@@ -43,6 +43,10 @@ def to_cvxpy(model: ConvexModel, u: Any, context: Any = None, output: str | None
     chosen = (
         list(range(model.n_outputs)) if output is None else [find_name(output, model.output_names, "output")]
     )
+    if np.isnan(model.bends[chosen]).any():
+        raise NotConvexError(
+            "This network is free, so cvxpy cannot take it. Use cvxnn.Problem, or its export."
+        )
     if np.ptp(model.bends[chosen]) > 1:
         raise NotConvexError("Some outputs are convex and some concave. Take one at a time, with output=.")
     points, contexts = u.size // model.n_inputs, as_contexts(context, model.context_names)

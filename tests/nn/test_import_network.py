@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import cvxpy as cp
 import numpy as np
 import onnx
 import pandas as pd
@@ -42,6 +43,7 @@ def rescaled(regressor):
 ESTIMATORS = {
     "bare": mlp,
     "linear": lambda: mlp(activation="identity"),
+    "passed through": lambda: make_pipeline("passthrough", mlp()),
     "scaled": lambda: make_pipeline(scale.StandardScaler(), mlp()),
     "scaled target": lambda: rescaled(make_pipeline(scale.MinMaxScaler(), "passthrough", mlp())),
     "many steps": lambda: make_pipeline(
@@ -69,6 +71,8 @@ def test_regressors_agree_with_scikit_learn(name):
 
 def test_the_signs_decide_the_curvature():
     network = mlp().fit(TABLE.to_numpy(), np.c_[COST, -COST])
+    with pytest.raises(cvxnn.NotConvexError, match="free"):
+        cvxnn.to_cvxpy(cvxnn.import_network(network), cp.Variable(3))
     network.coefs_[1:] = abs(network.coefs_[1]), abs(network.coefs_[2]) * [1, -1]
     assert cvxnn.import_network(network).curvature == ("convex", "concave")
 
@@ -92,6 +96,7 @@ def test_a_binary_classifier_gives_log_odds(route):
         (make_pipeline(make_column_transformer((scale.Normalizer(), [0, 1])), mlp()), "Normalizer"),
         (make_pipeline(scale.MinMaxScaler(clip=True), mlp()), "clip=False"),
         (TransformedTargetRegressor(mlp(), func=np.cbrt, inverse_func=lambda y: y**3), "FunctionTransformer"),
+        (make_pipeline(SimpleImputer(missing_values=-999), mlp()), "replaces -999"),
         (Ridge(), "Ridge.*MLPRegressor"),
     ],
 )

@@ -54,7 +54,8 @@ def import_network(
         model = read_onnx(source)
     else:
         raise InputError(
-            f"Cannot import a {type(source).__name__}. Give a scikit-learn MLP, a torch module (not its "
+            f"Cannot import an object of type {type(source).__name__}. Give a scikit-learn MLP, a torch "
+            "module (not its "
             "state_dict), or an ONNX file."
         )
     if n_inputs is not None and n_inputs != model.n_inputs:

@@ -1,9 +1,10 @@
 """Why an operation cannot be imported, in the same words for every kind of source."""
 
 _REASONS = {
-    "tanh sigmoid logistic softsign gelu silu swish mish selu hardswish sin cos softmax": (
+    "tanh sigmoid logistic softsign gelu silu swish mish selu hardswish sin cos": (
         "It bends both ways, so it is neither piecewise linear nor convex."
     ),
+    "softmax": "It is neither piecewise linear nor convex. Leave it out, and solve for the classes' scores.",
     "erf atan": "It bends both ways. A formula that holds it may be convex, but no step-by-step proof shows "
     "that.",
     "softplus elu celu": "It is smooth, and such units are read only from torch modules.",

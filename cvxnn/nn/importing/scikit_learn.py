@@ -38,8 +38,11 @@ _AFFINE = (*_SCALERS, PCA, TruncatedSVD, SelectorMixin, SimpleImputer, KNNImpute
 def read_scikit_learn(estimator: Any) -> ConvexModel:
     """The model of a fitted estimator, whose inputs are those of the estimator's `predict`."""
     before, network, after = _parts(estimator)
-    names = getattr(estimator, "feature_names_in_", None)
-    count = as_count(getattr(estimator, "n_features_in_", network.n_features_in_), "inputs", 1, MAX_COLUMNS)
+    first = next(step for step in (*before, network) if hasattr(step, "n_features_in_"))
+    names, count = (
+        getattr(first, "feature_names_in_", None),
+        as_count(first.n_features_in_, "inputs", 1, MAX_COLUMNS),
+    )
     classifies = isinstance(network, MLPClassifier)
     _check_units(network)
 
@@ -110,6 +113,11 @@ def _affine_steps(step: Any) -> Iterator[Any]:
         yield step
     elif getattr(step, "clip", False):
         raise InputError(f"Cannot import {type(step).__name__}(clip=True): it is not affine. Set clip=False.")
+    elif not pd.isna(getattr(step, "missing_values", None)):
+        raise InputError(
+            f"Cannot import an imputer that replaces {step.missing_values!r}, since it jumps there. Mark "
+            "gaps as NaN."
+        )
     elif isinstance(step, _AFFINE) or (
         isinstance(step, preprocessing.FunctionTransformer)
         and step.func is None

@@ -8,6 +8,7 @@ The second line covers ReLU, leaky ReLU and abs. Values are rows of weights on a
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -19,20 +20,20 @@ from cvxnn.nn.importing.blocks import Block
 def square_roots(blocks: Sequence[Block], values: Block) -> tuple[Block, list[int]] | None:
     """The q for some values, and the value that each belongs to; None if a square cannot be proven convex."""
     first = 1 + len(blocks[0].bias)
-    sums = np.vstack([block.dense(blocks) for block in blocks])
-    leaks = np.concatenate([block.leak for block in blocks])
-    kinked = np.concatenate([np.full(len(block.bias), block.curve == RELU) for block in blocks])
-    never_negative = np.append(True, leaks == 0)
+    places = [(k, unit) for k, block in enumerate(blocks) for unit in range(len(block.bias))]
+    sums = cache(lambda k: blocks[k].dense(blocks))
+    never_negative = np.concatenate([[True], *(block.leak == 0 for block in blocks)])
     roots, owners = [], []
     for owner, v in enumerate(values.dense(blocks)):
         if not v[first:].any():
             found = [v, -v]
         else:
             last = np.flatnonzero(v)[-1]
-            p, rest = sums[last - 1], v * (np.arange(len(v)) != last)
+            k, unit = places[last - 1]
+            p, rest = sums(k)[unit], v * (np.arange(len(v)) != last)
             share = ratios(rest[None], p[None])[0]
-            right, left = abs(v[last] + share), abs(v[last] * leaks[last - 1] + share)
-            if kinked[last - 1] and not np.isnan(share) and not (left and p[first:].any()):
+            right, left = abs(v[last] + share), abs(v[last] * blocks[k].leak[unit] + share)
+            if blocks[k].curve == RELU and not np.isnan(share) and not (left and p[first:].any()):
                 found = [right * p, -left * p] if left else [right * p]
             elif never_negative[v != 0].all() and (v.min() >= 0 or v.max() <= 0):
                 found = [abs(v)]

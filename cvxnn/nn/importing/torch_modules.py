@@ -57,7 +57,7 @@ def read_torch(module: object, n_inputs: int | None, convex: bool) -> ConvexMode
     if not isinstance(module, nn.Module):
         raise InputError(f"A torch.nn.Module is needed; got {type(module).__name__}.")
     try:
-        copy = double_copy(module)
+        copy = double_copy(getattr(module, "_orig_mod", module))  # torch.compile wraps the module
     except (TypeError, RuntimeError) as error:
         raise InputError(f"The module cannot be copied: {error}. Remove that part of it.") from error
     own = copy.freeze() if type(copy).forward in (ICNN.forward, TorchModel.forward) else None  # type: ignore[operator]
