@@ -12,6 +12,8 @@ Where the objective's y is 0, a bound above zero shows that the branch holds no 
 As plain Python this also runs on fractions, so it holds no float constants.
 """
 
+from typing import cast
+
 import numpy as np
 
 from cvxnn._compiled.jit import inline_subroutine, lean_kernel, lean_subroutine
@@ -24,21 +26,24 @@ from cvxnn.program.evaluate import Work, add_row, forward, layer_at, pull_back
 from cvxnn.program.program import OBJECTIVE, Indices, Instance, Program
 from cvxnn.program.tree import LEAF, Tree
 
+BOX = cast(int, np.int64(0))
+"""The depth that holds the program's box. The root is at the next."""
+
 _CAP = 1000  # times the usual size of an output
 
 
 @inline_subroutine
 def state_at(walk: Walk, depth: int) -> tuple[Array, Array]:
-    """The least and greatest p of each node. Depth 0 holds the box, and depth 1 the root."""
+    """The least and greatest p of each node."""
     count = len(walk.sizes)
     return span(walk.states, 2 * depth * count, count), span(walk.states, (2 * depth + 1) * count, count)
 
 
 @lean_subroutine
 def begin(program: Program, instance: Instance, walk: Walk, work: Work) -> None:
-    """Put the program's box at depth 0, and leave a forward pass at its middle in `work`."""
+    """Put the program's box in its place, and leave a forward pass at its middle in `work`."""
     range_upstream(program, walk.ranged)
-    (low, high), d = state_at(walk, 0), len(program.lower)
+    (low, high), d = state_at(walk, BOX), len(program.lower)
     middle = span(walk.losses, 0, d)
     for j in range(len(low)):
         low[j], high[j], walk.sizes[j], walk.caps[j] = -np.inf, np.inf, -1, np.inf
@@ -63,34 +68,33 @@ def forget_duals(walk: Walk) -> None:
 
 
 @lean_subroutine
-def split_off(tree: Tree, parent: int, branch: int, depth: int, walk: Walk) -> bool:
-    """Put a branch's part of its parent at `depth`. False if it is empty."""
-    count = len(walk.sizes)
-    copy(
-        span(walk.states, 2 * depth * count, 2 * count), span(walk.states, 2 * (depth - 1) * count, 2 * count)
+def step_down(
+    program: Program, instance: Instance, tree: Tree, parent: int, branch: int, depth: int, walk: Walk
+) -> bool:
+    """Put a branch's part of its parent at `depth`. False if it is empty.
+
+    The units' ranges are derived again where a variable was split. Deciding a unit hardly narrows them.
+    """
+    (low, high), size, d, node = (
+        state_at(walk, depth),
+        2 * len(walk.sizes),
+        len(program.lower),
+        tree.splits[parent],
     )
-    if not branch:
-        return True
-    (low, high), node, level = state_at(walk, depth), tree.splits[parent], tree.levels[parent]
-    if walk.whole[node]:
-        level = level // 1 + (branch - tree.children[parent])
-    if branch == tree.children[parent]:
-        high[node] = min(high[node], level)
-    else:
-        low[node] = max(low[node], level)
-    return low[node] <= high[node]
-
-
-@lean_subroutine
-def derive(program: Program, instance: Instance, depth: int, walk: Walk) -> bool:
-    """Work out the ranges at `depth`. False if the branch is empty."""
-    low, high = state_at(walk, depth)
-    for i in range(len(program.lower)):
-        if low[i] > high[i]:
+    copy(span(walk.states, depth * size, size), span(walk.states, (depth - 1) * size, size))
+    if branch:
+        side = branch - tree.children[parent]
+        level = tree.levels[parent] // 1 + side if walk.whole[node] else tree.levels[parent]
+        if side:
+            low[node] = max(low[node], level)
+        else:
+            high[node] = min(high[node], level)
+    for j in range(node if branch else 0, node + 1 if branch else d):
+        if low[j] > high[j]:
             return False
     if walk.rounding[0]:
         measure_sizes(program, instance.tuning, low, high, walk)
-    return tighten(program, instance.tuning, low, high, walk)
+    return (branch != 0 and node >= d) or tighten(program, instance.tuning, low, high, walk)
 
 
 @lean_subroutine
@@ -209,7 +213,7 @@ def visit(
     """Step from a parent to a branch. Returns its own bound, and one on what `trim` cut from it."""
     if tree.starts[branch] == tree.ends[branch] and tree.splits[branch] == LEAF:
         return -np.inf, np.inf
-    if not (split_off(tree, parent, branch, depth, walk) and derive(program, instance, depth, walk)):
+    if not step_down(program, instance, tree, parent, branch, depth, walk):
         return np.inf, np.inf
     forget_duals(walk)
     for k in range(tree.starts[branch], tree.ends[branch]):
@@ -228,7 +232,7 @@ def tree_bound(
     for j in range(len(tree.ranged)):
         walk.ranged[j] = tree.ranged[j]
     begin(program, instance, walk, work)
-    least, depth = np.inf, 1
+    least, depth = np.inf, BOX + 1
     path[0], path[1], bounds[0] = 0, 0, -np.inf
     while True:
         branch = path[depth]

@@ -99,7 +99,8 @@ def judge(
         return (INFEASIBLE, np.nan, np.inf) if bound > 0 else (FAILED, np.nan, -np.inf)
     for row in range(1, len(limits)):
         # A row that moves far with the variables does so with rounding errors too, as in an unstable chain.
-        error = ROUNDING * (row_size(program, row, work.sizes) + program.row_scales[row])
+        size = row_size(program, row, work.sizes)
+        error = ROUNDING * (size + program.row_scales[row]) if size else 0.0
         excess = row_value(program, row, work.values) - limits[row] - tolerance * work.scales[row]
         feasible &= excess + error <= 0
         work.figures[BROKEN] += excess > 8 * error

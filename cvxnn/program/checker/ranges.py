@@ -234,7 +234,7 @@ def tighten(program: Program, tuning: Array, low: Array, high: Array, walk: Walk
         _, _, _, node, width, _ = layer_at(program, index)
         if program.leaks[node] == 1 or not walk.ranged[node]:
             continue
-        half = 0
+        half = np.int64(0)
         for j in range(width):
             walk.units[half] = j
             half += (low[node + j] < 0) & (high[node + j] > 0)

@@ -12,24 +12,27 @@ from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Indices, Instance, Program, runs
 from cvxnn.program.tree import LEAF, TYPES, Tree
 from cvxnn.solve.solvers.branch_bound.relaxation import new_relaxation
-from cvxnn.solve.solvers.branch_bound.search import (
+from cvxnn.solve.solvers.branch_bound.search import explore
+from cvxnn.solve.solvers.branch_bound.signs import find_signs
+from cvxnn.solve.solvers.branch_bound.state import (
     BEST,
     BRANCHES,
+    DONE,
     ENTRIES,
     GAP,
+    NEVER,
+    NEXT_TRY,
     OPEN,
+    PLAIN,
     RANGED,
     TO_POLISH,
-    Search,
-    explore,
+    new_search,
 )
-from cvxnn.solve.solvers.branch_bound.signs import find_signs
 
 MAX_COLUMNS = 3000
 """Of variables, squares and units that are not convex. The tableau is dense."""
 _PER_BRANCH = ("splits", "levels", "children", "cutoffs", "starts", "ends")
 _BESIDE = ("parents", "bounds", "distances", "opens")
-KNOBS = np.array([0.05, 0.5, 12, 1, 0.5, 6, 1, 16.0])
 
 
 class Part(NamedTuple):
@@ -49,27 +52,14 @@ class Part(NamedTuple):
 class Searcher:
     def __init__(self, program: Program, tolerance: float) -> None:
         self.program, self.walk, self.work = program, new_walk(program, ROUNDING, True), new_work(program)
-        count, d, rows = len(program.leaks), len(program.lower), len(program.row_scales)
+        count = len(program.leaks)
         self._signs, self._units = (
             (np.zeros(count, np.int64), np.zeros(len(program.curvatures), np.int64)),
             -1,
         )
         self._curved = (program.leaks < 1).astype(np.int64)
         self.tree = Tree(*(np.zeros(64, kind) for kind in TYPES[:-1]), self.walk.ranged)  # type: ignore[call-arg]
-        self.search = Search(
-            np.zeros(64, np.int64),
-            *np.zeros((2, 64)),
-            np.zeros(64, np.int64),
-            np.zeros(16, np.int64),
-            np.zeros(4),
-            np.zeros(d),
-            np.zeros(rows),
-            np.zeros((d + 1, 2, 2)),
-            *np.zeros((2, len(self.walk.states)), np.int64),
-            *np.zeros((2, d)),
-            np.zeros(max(count, rows)),
-            KNOBS,
-        )
+        self.search = new_search(program, len(self.walk.states), 64)
         self._tolerance, self._resume = tolerance, False
 
     def start(self, instance: Instance, guess: Array | None = None) -> None:
@@ -83,7 +73,6 @@ class Searcher:
                     f"convex; this problem has {columns:,}. Use a smaller network or a shorter horizon."
                 )
             self._lp, self._units = new_relaxation(program, *self._signs, units), units
-        self._lp[0].counts[3] = units < self._curved.sum() or len(program.curvatures)
         self.instance, self._resume = instance, False
         tree.splits[0], tree.cutoffs[0], tree.starts[0], tree.ends[0] = LEAF, np.inf, 0, 0
         search.bounds[0], search.opens[0] = -np.inf, 0
@@ -91,16 +80,16 @@ class Searcher:
             array.fill(0)
         search.counts[BRANCHES] = search.counts[OPEN] = 1
         search.counts[RANGED] = units > 0
-        search.counts[TO_POLISH], search.figures[BEST], search.figures[GAP] = (
-            guess is not None,
-            np.inf,
-            self._tolerance,
+        search.counts[PLAIN] = (
+            units == self._curved.sum() and len(instance.limits) + len(instance.targets) == 1
         )
+        search.counts[NEXT_TRY] = 0 if guess is not None else 1 if units else NEVER
+        search.figures[BEST], search.figures[GAP] = np.inf, self._tolerance
         search.x[:] = (program.lower + program.upper) / 2 if guess is None else guess
 
     def advance(self, budget: int) -> None:
         """Bound at most `budget` more branches."""
-        self._reserve(2, len(self.walk.duals))
+        self._reserve(2, len(self.walk.duals) + 1)
         explore(
             self.program,
             self.instance,
@@ -229,14 +218,12 @@ def _grown(record: Any, names: tuple[str, ...], least: int) -> Any:
 
 def work_on(program: Program, instance: Instance, budget: int, part: Part) -> tuple[Part, int]:
     """A worker's task: the part after at most `budget` more branches, and how many that took."""
-    from cvxnn.solve.solvers.branch_bound.search import DONE
-
     searcher = Searcher(program, part.figures[GAP])
     searcher.start(instance)
     counts = searcher.search.counts
     counts[BRANCHES] = counts[OPEN] = 0
     searcher.graft(part, np.zeros(0, np.int64), np.zeros(0, np.int64), 0)
-    counts[TO_POLISH] = 0
+    counts[TO_POLISH], counts[NEXT_TRY] = 0, counts[NEXT_TRY] + budget // 2
     while counts[OPEN] and counts[DONE] < budget:
         searcher.advance(budget - counts[DONE])
     return searcher.whole(), counts.item(DONE)

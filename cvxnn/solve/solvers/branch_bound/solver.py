@@ -1,5 +1,6 @@
 """A global search from start to verdict: its limits on time and memory, its progress, and its workers."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
@@ -14,8 +15,8 @@ from cvxnn.program.checker.verdict import PROVEN
 from cvxnn.program.program import Candidate, Instance, Program
 from cvxnn.program.tree import GAP
 from cvxnn.solve.solvers.answers import Answer
-from cvxnn.solve.solvers.branch_bound.search import BEST, DONE, OPEN
 from cvxnn.solve.solvers.branch_bound.searcher import Searcher, work_on
+from cvxnn.solve.solvers.branch_bound.state import BEST, DONE, OPEN
 from cvxnn.solve.solvers.interface import Deadline
 
 NAME = "branch and bound"
@@ -41,9 +42,6 @@ class BranchBound:
     def __reduce__(self) -> tuple[type, tuple[Program, float]]:
         return BranchBound, (self.program, self.tolerance)
 
-    def forget(self) -> None:
-        pass
-
     def solve(
         self,
         instance: Instance,
@@ -53,12 +51,14 @@ class BranchBound:
         threads: int | None = 1,
         executor: Workers = None,
         progress: bool | None = False,
+        tidy: Callable[[Array], Array] = np.copy,
     ) -> Answer:
         """The best point with a checked bound, whatever ends the search.
 
         Args:
             start: A guess at the point, which need not be feasible.
             nodes: The most branches to bound.
+            tidy: Makes the point that is to be checked from the best one found.
         """
         searcher, done, self.interrupted = self._searcher, 0, False
         # A better point can have a smaller scale, for which branches were closed too soon.
@@ -72,7 +72,7 @@ class BranchBound:
                 stopped, self.interrupted = "Ctrl-C", True
             search, tree = searcher.search, searcher.proof()
             point, done = (
-                search.best.copy() if search.figures[BEST] < np.inf else None,
+                tidy(search.best.copy()) if search.figures[BEST] < np.inf else None,
                 done + search.counts.item(DONE),
             )
             status, value, bound, allowed = self.checker.check(instance, point, tree)
