@@ -33,6 +33,13 @@ def thread_count(threads: int | None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def worker_count(executor: Workers, threads: int | None) -> int:
+    """How many tasks can run at once: `threads`, or else all of a Dask cluster's, or else the cores."""
+    if threads is None and executor is not None and hasattr(executor, "nthreads"):
+        return max(sum(executor.nthreads().values()), 1)
+    return thread_count(threads)
+
+
 @contextmanager
 def workers(executor: Workers, threads: int | None) -> Iterator[Executor]:
     """The user's `concurrent.futures` executor or Dask client, left open; or else a pool of threads."""

@@ -158,6 +158,7 @@ def test_a_search_cut_short_keeps_a_valid_bound(nodes):
 def test_memory_and_ctrl_c_end_a_search_with_a_bound(monkeypatch):
     program, instance = ordinary(1, 8, (24, 24))
     monkeypatch.setattr(solver, "MAX_BYTES", 2**13)
+    monkeypatch.setattr(solver, "_FIRST_SLICE", 500)
     full = solve(program, instance)
     assert full.late and "MiB" in full.trouble and -np.inf < full.bound < full.value
 
@@ -175,6 +176,7 @@ def test_workers_give_the_same_optimum_and_a_whole_tree(monkeypatch):
     alone, tasks = solve(program, instance), []
     monkeypatch.setattr(solver, "_ALONE", 0.0)
     monkeypatch.setattr(solver, "_TASK", 1e-3)
+    monkeypatch.setattr(solver, "_FIRST_SLICE", 500)
 
     class Counting(ThreadPoolExecutor):
         def submit(self, *task):

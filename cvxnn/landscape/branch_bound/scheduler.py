@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from cvxnn._core.threads import Workers, thread_count, workers
+from cvxnn._core.threads import Workers, worker_count, workers
 from cvxnn.landscape.branch_bound.passes import Pass
 from cvxnn.landscape.branch_bound.subtrees import Explorer, Subtree, TaskReport
 from cvxnn.landscape.heuristics.incumbent import Incumbent
@@ -111,10 +111,8 @@ class Scheduler:
 @contextmanager
 def open_scheduler(problem: TrainingProblem, executor: Workers, threads: int | None) -> Iterator[Scheduler]:
     """A scheduler of threads, or of an executor's workers: `threads` of them, or all of a Dask cluster's."""
-    size, count = thread_count(threads), len(problem.samples.rows)
-    if threads is None and executor is not None and hasattr(executor, "nthreads"):
-        size = max(sum(executor.nthreads().values()), 1)
-    elif threads is None and executor is None:
+    size, count = worker_count(executor, threads), len(problem.samples.rows)
+    if threads is None and executor is None:
         # A thread holds two paths, each about four levels deep for each unknown.
         path = min(8 * problem.size**2 * min(count, 4 * problem.size), PATH_BYTES)
         size = min(size, max(_THREAD_BYTES // (2 * (path + 200 * count)), 1))

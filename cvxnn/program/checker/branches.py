@@ -16,7 +16,7 @@ from typing import cast
 
 import numpy as np
 
-from cvxnn._compiled.jit import inline_subroutine, lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import deferred_lean_kernel, inline_subroutine, lean_subroutine
 from cvxnn._compiled.simd import span
 from cvxnn._compiled.vectors import clear, copy
 from cvxnn._core.arrays import Array
@@ -224,7 +224,6 @@ def visit(
     return bound, trim(program, depth, bound, tree.cutoffs[branch], walk, work)
 
 
-@lean_subroutine
 def tree_bound(
     program: Program, instance: Instance, tree: Tree, walk: Walk, work: Work, path: Indices, bounds: Array
 ) -> float:
@@ -250,8 +249,4 @@ def tree_bound(
         path[depth] += 1
 
 
-@lean_kernel
-def compiled_tree_bound(
-    program: Program, instance: Instance, tree: Tree, walk: Walk, work: Work, path: Indices, bounds: Array
-) -> float:
-    return tree_bound(program, instance, tree, walk, work, path, bounds)
+compiled_tree_bound = deferred_lean_kernel(tree_bound)

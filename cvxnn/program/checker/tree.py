@@ -39,9 +39,8 @@ class TreeChecker:
             return compiled_tree_bound(
                 self.program, instance, tree, self._walk, self.points.work, self._path, self._bounds
             )
-        program, instance, tree = (
-            type(record)(*map(as_fractions, record)) for record in (self.program, instance, tree)
-        )
+        program, instance = Program(*map(as_fractions, self.program)), Instance(*map(as_fractions, instance))
+        tree = Tree._make(as_fractions(np.asarray(array)) for array in tree)
         walk, work = new_walk(program, 0), new_work(program)
         return tree_bound(program, instance, tree, walk, work, self._path, self._bounds.astype(object))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cvxnn._compiled.jit import lean_subroutine
-from cvxnn._compiled.simd import span
+from cvxnn._compiled.simd import item, span
 from cvxnn._compiled.vectors import add_multiple, clear, copy
 from cvxnn._core.arrays import Array
 from cvxnn.program.checker.branches import state_at
@@ -124,13 +124,11 @@ def _layer_forms(
         ):
             continue
         for k in range(live):
-            s = np.uint64(walk.live[k])
-            amount = tuning[np.uint64(tune + s)] * program.weights[np.uint64(weight + s * width + j)]
-            constant -= amount * program.centers[np.uint64(source + s)]
-            walk.amounts[np.uint64(count)], walk.picks[np.uint64(count)] = (
-                amount,
-                program.sources[np.uint64(source + s)],
-            )
+            s = walk.live[k]
+            amount = item(tuning, tune + s) * item(program.weights, weight + s * width + j)
+            constant -= amount * item(program.centers, source + s)
+            walk.amounts[np.uint64(count)] = amount
+            walk.picks[np.uint64(count)] = item(program.sources, source + s)
             count += amount != 0
         add_rows(form, walk.amounts, span(walk.picks, 0, count), span(lp.forms, 0, node * len(form)), False)
         form[columns] += constant

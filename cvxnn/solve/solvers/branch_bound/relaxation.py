@@ -13,7 +13,7 @@
 Only bounds differ between a branch and those below it, so one tableau can serve them all.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -29,9 +29,12 @@ from cvxnn.program.program import Indices, Program
 from cvxnn.solve.solvers.branch_bound import simplex
 from cvxnn.solve.solvers.branch_bound.simplex import COLUMNS, NO_POINT, ROWS, STRIDE, Tableau
 
-DUAL, SHIFT, CUT = np.arange(3)  # not Python ints, for each of which numba would compile callees again
+# Not Python ints, for each of which numba would compile callees again.
+DUAL, SHIFT, CUT = cast(list[int], np.arange(3))
 """Where a quantity's multiplier goes: to `walk.duals`, to `walk.shifts`, or over a network's units."""
 FIRST_CUT, CUT_ROWS, CLOCK = range(3)
+
+_ROUNDED = 1e-13  # of a variable's range
 
 
 @by_reference
@@ -76,20 +79,22 @@ def new_relaxation(
     rows = len(program.row_scales) + 2 * units + spare
     stride, quantities = simplex.stride_for(columns), rows + columns
     relaxation = Relaxation(
-        pulls,
-        one_sided,
-        np.zeros(len(layers), np.int64),
-        aligned_zeros((count + squares) * stride),
-        np.zeros((count, 2), np.int64),
-        np.zeros(len(program.lower)),
-        np.zeros(quantities),
-        *np.zeros((2, quantities), np.int64),
-        np.zeros(quantities),
-        np.zeros(quantities, np.int64),
-        np.empty((columns + spare + 1, widest)),
-        np.array([0, spare, 0]),
-        *aligned_zeros(2, stride),
-        np.zeros(quantities),
+        pulls=pulls,
+        one_sided=one_sided,
+        blocks=np.zeros(len(layers), np.int64),
+        forms=aligned_zeros((count + squares) * stride),
+        held=np.zeros((count, 2), np.int64),
+        origins=np.zeros(len(program.lower)),
+        units=np.zeros(quantities),
+        kinds=np.zeros(quantities, np.int64),
+        owners=np.zeros(quantities, np.int64),
+        rates=np.zeros(quantities),
+        last_used=np.zeros(quantities, np.int64),
+        cuts=np.empty((columns + spare + 1, widest)),
+        counts=np.array([0, spare, 0]),
+        form=aligned_zeros(stride),
+        point=aligned_zeros(stride),
+        multipliers=np.zeros(quantities),
     )
     return relaxation, simplex.new_tableau(rows, columns)
 
@@ -157,18 +162,13 @@ def narrow(program: Program, depth: int, lp: Relaxation, tableau: Tableau, walk:
 
 @lean_subroutine
 def read_point(depth: int, lp: Relaxation, tableau: Tableau, walk: Walk, x: Array) -> None:
-    """The variables at the LP's point, exactly on their bounds where they are so within its tolerance."""
+    """The variables at the LP's point. One that only rounding keeps from a bound or from 0 is put there."""
     low, high = state_at(walk, depth)
     for i in range(len(x)):
-        value = tableau.values[i + 1]
-        inside = min(max(lp.origins[i] + value * lp.units[i + 1], low[i]), high[i])
-        x[i] = (
-            low[i]
-            if value <= tableau.lower[i + 1] + 1e-14
-            else high[i]
-            if value >= tableau.upper[i + 1] - 1e-14
-            else inside
-        )
+        x[i] = lp.origins[i] + tableau.values[i + 1] * lp.units[i + 1]
+        for mark in (0.0, low[i], high[i]):
+            x[i] = mark if abs(x[i] - mark) <= _ROUNDED * lp.units[i + 1] else x[i]
+        x[i] = min(max(x[i], low[i]), high[i])
 
 
 @lean_subroutine

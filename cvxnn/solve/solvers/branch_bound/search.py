@@ -6,7 +6,7 @@ not stored; they are derived along its path, by the checker's own steps.
 
 import numpy as np
 
-from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import deferred_lean_kernel, lean_subroutine
 from cvxnn._compiled.vectors import copy
 from cvxnn.program.checker.branches import begin, branch_bound, forget_duals, state_at, step_down, trim, visit
 from cvxnn.program.checker.ranges import Walk
@@ -178,7 +178,7 @@ def _process(
         _split(branch, node, level, upward, fraction, tree, search)
 
 
-@lean_kernel
+@deferred_lean_kernel
 def explore(
     program: Program,
     instance: Instance,

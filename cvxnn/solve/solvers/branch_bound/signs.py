@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvxnn._compiled.jit import lean_kernel, lean_subroutine
+from cvxnn._compiled.jit import deferred_lean_kernel, lean_subroutine
 from cvxnn._compiled.simd import span
 from cvxnn.program.checker.ranges import range_upstream
 from cvxnn.program.evaluate import layer_at, row_at
@@ -30,7 +30,7 @@ def _mark_nonnegative(program: Program, instance: Instance, marks: Indices) -> N
                 marks[node + j] &= slope == 0 or (known and slope > 0)
 
 
-@lean_kernel
+@deferred_lean_kernel
 def find_signs(
     program: Program, instance: Instance, pulls: Indices, one_sided: Indices, ranged: Indices
 ) -> None:

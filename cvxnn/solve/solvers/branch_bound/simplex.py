@@ -58,13 +58,9 @@ class Tableau(NamedTuple):
 
 def new_tableau(rows: int, columns: int) -> Tableau:
     stride, count = stride_for(columns), rows + columns
-    return Tableau(
-        aligned_zeros(rows * stride),
-        np.zeros(5, np.int64),
-        *np.zeros((3, count), np.int64),
-        *np.zeros((7, count + stride)),
-        np.zeros(stride, np.int64),
-    )
+    indices, numbers = np.zeros((3, count), np.int64), np.zeros((7, count + stride))
+    table, picks = aligned_zeros(rows * stride), np.zeros(stride, np.int64)
+    return Tableau._make((table, np.zeros(5, np.int64), *indices, *numbers, picks))
 
 
 @inline_subroutine
