@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import cvxpy as cp
 import numpy as np
@@ -135,7 +136,7 @@ ACTIVATIONS = {
 
 def exported(module, path, rows=None):
     axes = None if rows else {"x": {0: "rows"}}
-    with pytest.warns(DeprecationWarning):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         torch.onnx.export(
             module, (torch.zeros(rows or 1, 3),), path, input_names=["x"], dynamic_axes=axes, dynamo=False
         )
