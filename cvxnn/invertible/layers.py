@@ -161,7 +161,7 @@ def residual_steps(blocks: Sequence[ResidualBlock]) -> list[Residual]:
             weight = weight * (activation.scale / gains[k - 1]).view(len(blocks), 1, -1, *taps)
         weights.append(weight.unbind())
         biases.append((bias[..., None] if dense else bias).unbind())
-        norms.append(norm.tolist())
+        norms.append([one.item() for one in norm.cpu()])  # torch 2.5 has no `tolist` under `torch.func`
     each = [gain.detach().unbind() for gain in gains]
     return [
         Residual([w[i] for w in weights], [b[i] for b in biases], [g[i] for g in each], activation, constant)

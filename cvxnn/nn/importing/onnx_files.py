@@ -74,6 +74,7 @@ def _self_contained(proto: Any, folder: Path | None) -> Any:
         if not (folder / name).is_file():
             raise InputError(f"The weights are in {name!r}, which is missing. Put it beside the ONNX file.")
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        tensor.ClearField("data_location")  # or an older onnx looks for the file again
     return proto
 
 
