@@ -156,6 +156,10 @@ def _draw_optimum(axes: list[Axes], result: Result, free: list[int]) -> None:
     for panel, index in zip(axes, free, strict=True):
         sweep = _sweep(result, index, 300)
         value, allowed = _objective(result, {index: sweep})
+        if domains:  # there is nothing to draw between off and the minimum load
+            low, high = domains.running[:, index]
+            value[(sweep != 0) & ((sweep < low) | (sweep > high))] = np.nan
+            panel.locator_params("x", integer=bool(domains.integers[index]))
         panel.plot(
             sweep,
             value,

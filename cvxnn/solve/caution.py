@@ -9,7 +9,7 @@ from cvxnn._core.holdout import Indices
 from cvxnn.solve.solvers.answers import Answers
 from cvxnn.solve.statement import Statement
 
-_BINDING = 1e-7  # of the size of a limit's terms
+_BINDING, _ROUNDING = 1e-7, 1e-13  # of the size of a limit's terms
 
 
 class TableSolver(Protocol):
@@ -116,4 +116,5 @@ def limit_table(
     binding = sides - used - level.predicted <= _BINDING * sizes + 1e-12
     needed = statement.user_limits.cautious(level) - level.predicted
     prices = np.maximum(row_duals[:, statement.user_rows], 0) * binding
-    return LimitTable(level.predicted * statement.senses, np.where(binding, used, needed), binding, prices)
+    values = np.where(abs(sides - level.predicted) <= _ROUNDING * sizes, sides, level.predicted)
+    return LimitTable(values * statement.senses + 0.0, np.where(binding, used, needed), binding, prices)
