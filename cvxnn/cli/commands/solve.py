@@ -113,8 +113,8 @@ def run(arguments: argparse.Namespace) -> int:
             print("Outputs there: " + ", ".join(f"{name} {value:.6g}" for name, value in outputs.items()))
         if advice:
             print_advice(advice, result.notes)
-        for model in problem.statement.columns.models if result.point is not None else ():
-            print_quality(model)
+        if result.point is not None:
+            print_quality(*problem.statement.columns.models)
     if arguments.plot and result.point is not None:
         from cvxnn.plots.canvas import save_figure
         from cvxnn.plots.model import plot_optimum

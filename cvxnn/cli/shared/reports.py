@@ -33,9 +33,12 @@ def qualities(problem: Problem) -> dict[str, Any]:
     return {"model": reports[0]} | ({"models": reports} if len(reports) > 1 else {})
 
 
-def print_quality(model: ConvexModel) -> None:
-    """Held-out error beside a linear and a quadratic fit's."""
-    if report := model.report:
+def print_quality(*models: ConvexModel) -> None:
+    """Held-out error beside a linear and a quadratic fit's. A note that models share is printed once."""
+    said: set[str] = set()
+    for model in models:
+        if (report := model.report) is None:
+            continue
         print(f"{report.heading}:")
         rows = zip(
             model.output_names, model.curvature, report.held_out_error, report.linear_error, strict=True
@@ -45,10 +48,10 @@ def print_quality(model: ConvexModel) -> None:
             [name, f"{own:.4g} ({shape} model)", f"{line:.4g} (linear fit)", *quadratic[k : k + 1]]
             for k, (name, shape, own, line) in enumerate(rows)
         )
-        for note in report.notes:
+        bare = ["This model carries no margins for limits, and no intervals for savings."]
+        for note in [own for own in report.notes if own not in said] + bare * (model.uncertainty is None):
             print(f"Note: {note}")
-        if model.uncertainty is None:
-            print("Note: This model carries no margins for limits, and no intervals for savings.")
+        said.update(report.notes)
 
 
 def limit_figures(states: Sequence[LimitState]) -> list[dict[str, Any]]:

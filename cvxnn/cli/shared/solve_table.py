@@ -114,8 +114,7 @@ def solve_table(
         print_json(_figures(solved, word))
     elif arguments.out:
         print("\n".join(solved.lines()))
-        for model in problem.models:
-            print_quality(model)
+        print_quality(*problem.models)
         print(f"Saved {arguments.out}")
     else:
         remark("\n".join(solved.lines()))
