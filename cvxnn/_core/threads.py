@@ -60,14 +60,22 @@ def workers(executor: Workers, threads: int | None) -> Iterator[Executor]:
 
 
 def spread(
-    task: Callable[[Any], T], parts: Iterable[Any], executor: Workers, threads: int | None
+    task: Callable[[Any], T],
+    parts: Iterable[Any],
+    executor: Workers,
+    threads: int | None,
+    stop: Callable[[], None] = lambda: None,
 ) -> Iterator[T]:
-    """`task` of each part, in order. For an executor, both must be picklable."""
+    """`task` of each part, in order. For an executor, both must be picklable. `stop` is called before the
+    wait for tasks that still run, as after Ctrl-C."""
     if executor is None and thread_count(threads) == 1:
         yield from map(task, parts)
         return
     with workers(executor, threads) as pool:
-        yield from pool.map(task, parts)
+        try:
+            yield from pool.map(task, parts)
+        finally:
+            stop()
 
 
 class _Shared:

@@ -82,7 +82,7 @@ class Decision:
         """For each row, whether a bound is broken, or a limit more likely than not."""
         level = self.limits.belief.level(points, self.contexts)
         likely = np.where(self.limits.uncertain, level.mean, level.predicted)
-        return ~(self.within_bounds(points).all(axis=1) & self.limits.met(likely))
+        return ~(self.within_bounds(points).all(axis=1) & self.limits.met(likely, points, self.contexts))
 
     @cached_property
     def follows_rule(self) -> Mask:

@@ -45,13 +45,16 @@ class PlantLimits:
         bound = np.maximum(level.mean + self.scores * level.deviation, level.predicted)
         return np.where(self.uncertain, bound, level.predicted)
 
-    def met(self, values: Array) -> Mask:
+    def met(self, values: Array, points: Array, contexts: Array) -> Mask:
         """For each row, whether all its values are within their sides, but for a solver's rounding."""
-        return np.all(values - self.sides <= 1e-9 * (abs(values) + abs(self.sides)) + 1e-12, axis=1)
+        terms, outputs = abs(self.belief.terms).T, self.belief.columns.outputs
+        sizes = abs(points) @ terms[: outputs.start] + abs(contexts) @ terms[outputs.stop :]
+        leeway = 1e-9 * (abs(values) + abs(self.sides)) + 1e-12 * (1 + sizes)
+        return np.all(values - self.sides <= leeway, axis=1)
 
     def hold(self, points: Array, contexts: Array) -> Mask:
         """For each row, whether every limit holds with its confidence."""
-        return self.met(self.cautious(self.belief.level(points, contexts)))
+        return self.met(self.cautious(self.belief.level(points, contexts)), points, contexts)
 
     def settle(
         self, solve: Callable[[NDArray[np.intp], Array], Array], contexts: Array, tunings: Array | None

@@ -79,6 +79,9 @@ def _discrete_conflict(program: Program, certificate: Certificate) -> str:
     parts = [*map(certificate.spell_limit, needed), *ranges[:_MOST_RANGES]]
     parts += ["the other bounds"] * (len(ranges) > _MOST_RANGES)
     parts += ["the region of the training data"] * statement.within_data
+    if statement.switching and (barred := statement.switching.unavailable(certificate.context)):
+        names = list_names([name for k in barred for name in columns.models[k].output_names])
+        parts[-1] += f", which in this context keeps the models of {names} off"
     cautious = certificate.margins is not None and bool(certificate.margins[needed].any())
     remedies = ["Relax one of them.", *[_BARE] * cautious, *[_LEAVE_DATA] * statement.within_data]
     return f"These cannot all hold: {'; '.join(parts)}. {' '.join(remedies)}"

@@ -1,5 +1,6 @@
 """From a statement to its results: by the convex solvers, or by a global search."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self, TypeAlias
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
     from cvxnn.solve.solvers.global_search import GlobalSearch
 
 MAX_BATCH = 2_000_000
-# A batch is cut into runs of at most these lengths whatever the workers, so that they change no answer. A run
-# that has begun outlasts Ctrl-C, so slower problems get shorter ones.
+# A batch is cut into runs of at most these lengths whatever the workers, so that they change no answer.
 _CONVEX_RUN, _DISCRETE_RUN, _NONCONVEX_RUN = 256, 32, 1
 
 Sharing: TypeAlias = tuple[int | None, Workers, bool | None]
@@ -53,14 +53,14 @@ class Route:
         tolerance = tolerance or (GAP if searches else TOLERANCE)
         return cls(statement, sign, statement.program(sign), searches, tolerance)
 
-    def solver(self) -> "Dispatcher | GlobalSearch":
+    def solver(self, stops: Sized = ()) -> "Dispatcher | GlobalSearch":
         """A new one, for one thread at a time."""
         if not self.searches:
             return Dispatcher(self.program, self.tolerance)
         from cvxnn.solve.solvers.global_search import GlobalSearch
 
         switching = self.statement.switching
-        return GlobalSearch(self.program, self.tolerance, switching.tidy if switching else None)
+        return GlobalSearch(self.program, self.tolerance, switching.tidy if switching else None, stops)
 
     def solve_rows(
         self, contexts: Array, costs: Array, solver: str, seconds: float, workers: Sharing
@@ -79,18 +79,21 @@ class Route:
             [table if len(table) == 1 else table[start : start + length] for table in (contexts, costs)]
             for start in range(0, count, length)
         ]
-        solved = []
+        solved, stops = [], list[bool]()
+        task = partial(self._solve_run, solver, seconds, stops)
         with progress_bar("Solving", count, progress, "row") as bar, one_blas_thread:
-            for run in spread(partial(self._solve_run, solver, seconds), runs, executor, threads):
+            for run in spread(task, runs, executor, threads, lambda: stops.append(True)):
                 solved.append(run)
                 bar.update(len(run[0]))
         return Results(self.statement, self.sign, contexts, costs, solved, self.result)
 
-    def _solve_run(self, solver: str, seconds: float, run: list[Array]) -> tuple[Answers, Array | None]:
+    def _solve_run(
+        self, solver: str, seconds: float, stops: Sized, run: list[Array]
+    ) -> tuple[Answers, Array | None]:
         """Part of a batch, from a cold start."""
         statement, (contexts, costs) = self.statement, run
         tables = statement.tunings(contexts), statement.limits(contexts)
-        return solve_cautiously(statement, self.solver(), contexts, costs, *tables, solver, seconds)
+        return solve_cautiously(statement, self.solver(stops), contexts, costs, *tables, solver, seconds)
 
     @cached_property
     def _notes(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from cvxnn.model.domains import Domains
 from cvxnn.program.builder import ProgramBuilder
 from cvxnn.program.fractions import as_fractions, exact_path, exact_tuning
 from cvxnn.program.program import Indices, Program
-from cvxnn.program.terms import Cost, Limits, QuadraticForm, Term
+from cvxnn.program.terms import Cost, Limits, QuadraticForm
 from cvxnn.solve.switching import Switching
 
 MAX_INPUTS = 2048
@@ -288,9 +288,11 @@ class Statement:
         objective[0, len(x) : len(x) + len(self.objective)] = sign * self.objective
         # Messages spell the rows out from `rows`, and only when they are needed.
         weights = self.rows[0][:, : columns.outputs.stop]
-        terms: list[Term] = [Cost(objective), Limits(weights, [""] * len(weights))]
-        for term in terms + ([QuadraticForm(self.quadratic)] if self.quadratic.any() else []):
+        for term in (Cost(objective), Limits(weights, [""] * len(weights))):
             term.emit(builder, nodes)
+        if self.quadratic.any():
+            quadratic = self.padded(self.padded(self.quadratic).T).T
+            QuadraticForm(quadratic).emit(builder, np.arange(len(quadratic)))
         if self.switching is not None:
             self.switching.add_rows(builder)
         return builder.build()

@@ -70,6 +70,7 @@ def test_batches_threads_copies_and_general_solvers_agree(room, machines):
     with ThreadPoolExecutor(2) as pool:
         batch = copy.deepcopy(room).minimize_batch(contexts, executor=pool)
     assert batch.values[:3] == pytest.approx(expected, rel=1e-5) and batch.points.shape == (4, 4)
+    assert "keeps the models of 'kw2' off" in room.minimize([35, 600]).message
     assert batch[3].status == "infeasible" and "q1 + q2 + q3 - demand >= 0" in batch[3].message
     assert cvxnn.check(batch[3], exact=True)
     general = room.minimize([10, 300], solver="HIGHS")
@@ -113,6 +114,33 @@ def test_bounds_keep_a_machine_on_or_off_and_convex_problems_stay_convex(machine
     running = solve(None, continuous=True)
     assert running.certificate.tree is None and running.gap < 1e-6
     assert running.x.tolist() == pytest.approx([20, 8, 50, 100])
+
+
+def test_many_convex_models_stay_on_the_convex_solvers():
+    curves = [
+        ConvexModel.from_max_affine(
+            [1 + k / 20, 3 + k], [0, -2 - 0.95 * k], input_names=[f"q{k}"], output_names=[f"kw{k}"]
+        )
+        for k in range(16)
+    ]
+    served = Limit({f"q{k}": 1 for k in range(16)}, at_least=10.5)
+    result = cvxnn.minimize(curves, (0, 2), objective=1, limits=served, solver="native")
+    assert result.certificate.tree is None and result.x == pytest.approx([1] * 10 + [0.5] + [0] * 5, abs=1e-6)
+
+
+def test_a_full_quadratic_cost_is_checked_in_fractions(machines):
+    squares = np.zeros((4, 4))
+    squares[np.ix_([0, 2], [0, 2])] = [[0.01, -0.01], [-0.01, 0.011]]
+    result = cvxnn.minimize(
+        machines, {"q3": 0}, context=[5, 130], objective=1, limits=SERVED, quadratic_cost=squares
+    )
+    q1 = np.linspace(20, 80, 60_001)
+    costs = 46 + q1 / 2 + np.maximum(q1 - 50, 0) / 2 + (130 - q1) / 2 + np.maximum(30 - q1, 0) / 2
+    costs += 0.01 * (2 * q1 - 130) ** 2 + 0.001 * (130 - q1) ** 2
+    assert (
+        result.value == pytest.approx(costs.min(), rel=2e-5)
+        and cvxnn.check(result, exact=True).status == "optimal"
+    )
 
 
 def test_which_models_go_off(vee):

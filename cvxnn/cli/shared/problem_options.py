@@ -193,12 +193,16 @@ def _new_context(arguments: argparse.Namespace, columns: ProblemColumns) -> list
     for text in arguments.limit:
         try:
             formula(text, "--limit", columns.names)
-        except InputError:
+        except InputError as error:
             side = re.split("[<>=≤≥]", text)[-1].strip()
-            in_table = getattr(arguments, "contexts", None) and not re.search(r"^[-+\d.]|\*|\s[-+]\s", side)
-            names += [side] * bool(
-                side != text.strip() and is_name(side) and (fold_name(side) in given or in_table)
-            )
+            known = fold_name(side) in map(fold_name, columns.names)
+            if known or side == text.strip() or not is_name(side) or re.search(r"^[-+\d.]|\*|\s[-+]\s", side):
+                continue
+            if fold_name(side) not in given and not getattr(arguments, "contexts", None):
+                raise InputError(
+                    f'{error} If {side!r} is part of the context, add --set "{side}=VALUE".'
+                ) from None
+            names.append(side)
     return names
 
 

@@ -1,7 +1,7 @@
 """Branch and bound as `Problem` uses it: for tables of instances, from the last point or a general
 solver's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import cached_property
 from typing import Any
 
@@ -19,15 +19,29 @@ _GENERAL_SHARE = 0.5  # of the time limit, for a general solver; the proof needs
 _AFTER_CTRL_C, _AFTER_LIMIT = 0.5, 0.1  # seconds, and a share of the limit
 
 
+class _Stoppable(Deadline):
+    """A deadline that has passed as soon as `stops` holds anything."""
+
+    def __init__(self, seconds: float, stops: Sized) -> None:
+        super().__init__(seconds)
+        self._stops = stops
+
+    def left(self) -> float:
+        return 0.0 if len(self._stops) else super().left()
+
+
 class GlobalSearch:
     """The counterpart of a `Dispatcher` for a program that needs a tree. One thread at a time.
 
     Args:
         tidy: Takes a solver's rounding out of a point.
+        stops: Another thread ends the searches by putting something in here.
     """
 
-    def __init__(self, program: Program, tolerance: float, tidy: Callable[[Array], Array] | None) -> None:
-        self.program, self.tolerance, self._tidy = program, tolerance, tidy
+    def __init__(
+        self, program: Program, tolerance: float, tidy: Callable[[Array], Array] | None, stops: Sized
+    ) -> None:
+        self.program, self.tolerance, self._tidy, self._stops = program, tolerance, tidy, stops
         self._options: dict[str, Any] = {}
         self._start: Array | None = None
         self._hurry = np.inf
@@ -60,7 +74,9 @@ class GlobalSearch:
             instance = Instance(
                 costs[k % len(costs)], tunings[k % len(tunings)], limits[k % len(limits)], targets
             )
-            answers[k] = answer = self._solve(instance, solver, Deadline(min(seconds, self._hurry)))
+            answers[k] = answer = self._solve(
+                instance, solver, _Stoppable(min(seconds, self._hurry), self._stops)
+            )
             if self._search.interrupted and not self._options:
                 raise KeyboardInterrupt
             if answer.late and self._options:
