@@ -78,9 +78,11 @@ def _draw_fit(
         measured[rows],
     )
     held = np.zeros(len(rows), bool) if held_out is None else np.asarray(held_out)[rows]
+    off = model.kinds.stopped(inputs[rows], model.input_names)
+    groups = [(~held & ~off, BLUE, labels[0]), (held, ORANGE, labels[1]), (off, GREY, "off")]
     for k, panel in enumerate(axes):
         name = plain(model.output_names[k])
-        for chosen, colour, label in zip((~held, held), (BLUE, ORANGE), labels, strict=True):
+        for chosen, colour, label in groups[: 3 if off.any() else 2]:
             panel.scatter(
                 measured[chosen, k], predicted[chosen, k], s=7, c=colour, alpha=0.55, lw=0, label=label
             )

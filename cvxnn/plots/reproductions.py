@@ -100,8 +100,8 @@ def plot_circles(found: Circles) -> Figure:
             zorder=3,
             label=f"{len(search.descent.points)} descents end here",
         )
-        label = f"{search.method}: {search.exact.status}"
-        panel.scatter(*search.exact.x, s=700, marker="*", c=GREEN, edgecolors="white", zorder=2, label=label)
+        (x, y), label = search.exact.x, f"{search.method}: {search.exact.status}"
+        panel.scatter(x, y, s=700, marker="*", c=GREEN, edgecolors="white", zorder=2, label=label)
         panel.legend(
             loc="upper center",
             bbox_to_anchor=(0.5, -0.06),

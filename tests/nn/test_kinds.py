@@ -62,6 +62,11 @@ def test_a_status_goes_off_with_its_load():
         assert (kinds.off_with, kinds.switch) == ({"status": "x"}, switch)
 
 
+def test_the_rows_in_which_all_is_off_are_never_all_held_out():
+    load = np.where(np.arange(400) % 16, 30 * OTHER, 0)
+    assert not any(held_out_rows(load, load + 20, seed=seed)[load == 0].mean() > 0.5 for seed in range(20))
+
+
 def test_other_whole_numbers_must_be_declared():
     assert noticed(np.arange(400) % 3, OTHER, integers="x").kinds == Kinds(integers=("x",))
     with pytest.raises(cvxnn.InputError, match="Did you mean 'other'"):

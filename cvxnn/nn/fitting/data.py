@@ -84,7 +84,13 @@ def read_rows(
     _check_limits({label: _shape(data) for label, data in given.items() if data is not None})
     if X is None or y is None:
         raise InputError("fit needs both X, the inputs, and y, the targets; got None.")
-    declared = [categories] if isinstance(categories, str) else list(map(str, categories))
+    declared = (
+        [categories]
+        if isinstance(categories, str)
+        else []
+        if categories is None
+        else list(map(str, categories))
+    )
     keywords = dict(zip(given, ("input_names", "context_names", "output_names"), strict=True))
     naming = {
         label: partial(_names, own, keywords[label], given[label], stem)

@@ -21,6 +21,7 @@ _LEAST_LOAD = 0.1
 ingredient that is often left out is seldom used in traces, but it can be."""
 _FEW_ROWS = 5
 _STARTS = 0.03
+"""The share of rows in which two inputs that stop together may disagree, having caught a start or a stop."""
 _NOISE = 0.02
 """How far from 0 a meter may read while its machine stands, as a share of its highest reading."""
 
@@ -35,7 +36,7 @@ def with_kinds(
     names, categories = rows.input_names, rows.kinds.categories
     numeric = [name for name in source_columns(names, categories) if name not in categories]
     whole = _named(integers, "integers", numeric)
-    exempt = numeric if continuous is True else _named(continuous or (), "continuous", numeric)
+    exempt = numeric if continuous is True else _named(continuous, "continuous", numeric)
     if continuous is not True and (both := [name for name in whole if name in exempt]):
         raise InputError(f"{list_names(both)} cannot be both whole and continuous. Keep one.")
     columns = {name: _zeroed(rows.points[:, names.index(name)]) for name in numeric if name not in exempt}
@@ -74,6 +75,8 @@ def with_kinds(
 
 
 def _named(given: object, label: str, names: Sequence[str]) -> list[str]:
+    if given is None or given is False:
+        return []
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"{label} must list inputs by name, from {list_names(names)}; got {given!r}.")
@@ -94,8 +97,7 @@ def _zeroed(column: Array) -> Array:
 
 
 def _followers(off: dict[str, Mask]) -> dict[str, str]:
-    """For each column that is off in the same rows as an earlier one, but for a few starts and stops, that
-    one."""
+    """For each column that is off in the same rows as an earlier one, that one."""
     followers: dict[str, str] = {}
     for leader, name in combinations(off, 2):
         rarer = min(off[name].sum(), (~off[name]).sum())

@@ -70,6 +70,11 @@ def _groups(rows: Rows) -> Indices:
             f"fit needs at least {MIN_ROWS} different rows; these {len(groups):,} repeat only {settings} "
             "settings. Give more."
         )
+    if rows.kinds:  # a state such as "all off" repeats by its nature, and training cannot spare it whole
+        common = np.bincount(groups)[groups] >= MIN_ROWS
+        groups = np.unique(np.where(common, settings + np.arange(len(groups)), groups), return_inverse=True)[
+            1
+        ]
     return groups
 
 

@@ -77,9 +77,9 @@ def better_curvatures(
     def worse(losses: Array, share: float) -> Mask:
         return error(job.loss, losses) > share * error(job.loss, linear.losses)
 
-    doubtful, best, better = worse(chosen.losses, _PLAINLY_RIGHT), chosen.losses, {}
     if not hidden or FREE in words:
         return {}
+    doubtful, best, better = worse(chosen.losses, _PLAINLY_RIGHT), chosen.losses, {}
     if (doubtful & np.isin(words, CURVATURES)).any():
         flipped = [CURVATURES[word == "convex"] for word in chosen.curvature]
         widths = [min(width, _TRIAL_WIDTH) for width in hidden]
