@@ -1,5 +1,6 @@
 """Forecasts, bands and logs as users give them, with the guard against marks such as −999."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,6 +69,9 @@ def as_series(
         return as_schedule(data, label, names, rows or 0)
     if data is None:
         raise InputError(f"{label} is missing. Give a row for each step, with {list_names(names)}.")
+    if rows == 1 and type(data) is np.ndarray and data.shape == (len(names),):  # a control loop's reading
+        if data.dtype == np.float64 and math.isfinite(sum(data.tolist())):
+            return data[None]
     values = as_matrix(data, label, names, gaps=gaps)
     if rows is not None and len(values) != rows:
         raise InputError(f"{label} has {len(values)} rows, but needs {rows}. Give a row for each step.")

@@ -106,6 +106,9 @@ class Terms(NamedTuple):
     soft_upper: Array
 
 
+_PLACES = {label: Terms._fields.index(BANDS.get(label, (label,))[0]) for label in CHANGEABLE}
+
+
 class Situation(NamedTuple):
     """Where a step starts. `drift` is added to every next state, and `shift` to every output.
     `peak` is the demand charge that has been incurred already. Where inputs switch, `ages` says for how many
@@ -122,21 +125,22 @@ class Situation(NamedTuple):
 
 def read_terms(dynamics: Dynamics, steps: int, given: tuple[Any, ...], base: Terms | None = None) -> Terms:
     """Check the arguments named in `CHANGEABLE`. Those that are None stay as in `base`."""
-    outputs, changed = dynamics.output_names, dict[str, Array]()
+    outputs, tables = dynamics.output_names, list[Any](base or Terms._fields)
     for label, value in zip(CHANGEABLE, given, strict=True):
         if value is None and base:
             continue
         if label in BANDS:
-            changed.update(zip(BANDS[label], as_band(value, label, outputs, steps), strict=True))
+            tables[_PLACES[label] : _PLACES[label] + 2] = as_band(value, label, outputs, steps)
             continue
         names = dynamics.input_names if label == "input_cost" else outputs
         table = as_schedule(value, label, names, steps, np.inf if label == "set_points" else 0.0)
-        changed[label] = unmarked(table, label, names)
+        tables[_PLACES[label]] = table
+        unmarked(table, label, names)
         if label == "set_points" and np.count_nonzero(gaps := table == np.inf) and (gaps != gaps[0]).any():
             raise InputError(
                 "An output with set_points needs one at every step. For a looser aim use soft_limits."
             )
-    return base._replace(**changed) if base else Terms(**changed)
+    return Terms(*tables)
 
 
 def read_bounds(

@@ -78,6 +78,9 @@ class Layout:
         self._terms = [(term, builder.handles(term)) for term in terms]
         self._start, self._was_on = (builder.handles(name).tuning[0] for name in ("start", "was on"))
         self._blank = self._filled(blank_instance(self.program), None, np.asarray)
+        steady = TRUE in chains and not goal.dynamics.disturbance_names
+        self._drifts = self.dynamics.tuning[:, -nx:].copy() if steady else np.zeros(0, np.int64)
+        self._undrifted = self._blank.tuning[self._drifts]
 
     def with_chains(self, chains: tuple[str, ...]) -> "Layout":
         """The same goal and variables, over other chains."""
@@ -158,7 +161,9 @@ class Layout:
         instance.tuning[self._start] = np.concatenate((now.state, previous))
         if now.ages is not None:
             instance.tuning[self._was_on] = lift(1.0 * (now.ages[self.goal.encoding.switched] > 0))
-        if self.dynamics.tuning.size:
+        if self._drifts.size and not exact:  # with no disturbances, the blank lacks only the drift
+            instance.tuning[self._drifts] = self._undrifted + now.drift
+        elif self.dynamics.tuning.size:
             instance.tuning[self.dynamics.tuning] = self.stage.tunings(now.disturbances, now.drift, exact)
         return self._filled(
             instance, Step(terms, now, lift(self.goal.dynamics.baseline) + now.shift, lift), lift

@@ -13,6 +13,8 @@ from cvxnn.control.mpc.goal import Goal, Situation, Terms, used
 from cvxnn.program.program import Indices
 from cvxnn.program.terms import Term
 
+_NO_TERMS = Terms._make([np.zeros(0)] * len(Terms._fields))
+
 
 class Shape(NamedTuple):
     """All that a program takes from a step, so that steps of one shape share it."""
@@ -35,17 +37,15 @@ def shape_of(goal: Goal, terms: Terms, like: tuple[Terms, Shape] | None = None) 
     def picks(*columns: np.ndarray) -> tuple[int, ...]:
         return tuple(np.flatnonzero(np.concatenate(columns)).tolist())
 
-    def changed(*names: str) -> bool:
-        return like is None or any(getattr(terms, name) is not getattr(like[0], name) for name in names)
-
+    old = like[0] if like else _NO_TERMS
     hard, soft, tracked, prices, signs = like[1][:5] if like else ((),) * 5
-    if changed("hard_upper", "hard_lower"):
+    if terms.hard_upper is not old.hard_upper or terms.hard_lower is not old.hard_lower:
         hard = picks(used(terms.hard_upper), used(terms.hard_lower))
-    if changed("soft_upper", "soft_lower"):
+    if terms.soft_upper is not old.soft_upper or terms.soft_lower is not old.soft_lower:
         soft = picks(used(terms.soft_upper), used(terms.soft_lower))
-    if changed("set_points"):
-        tracked = tuple(i for i in goal.weighted if terms.set_points.item(i) < np.inf)
-    if changed("output_cost"):
+    if terms.set_points is not old.set_points:
+        tracked = tuple([i for i in goal.weighted if terms.set_points.item(i) < np.inf])
+    if terms.output_cost is not old.output_cost:
         low, high = terms.output_cost.min(axis=0), terms.output_cost.max(axis=0)
         prices = tuple(
             size and float(16.0 ** (np.log2(size) // 4)) for size in np.maximum(-low, high).tolist()
