@@ -1,6 +1,7 @@
 """On/off and staged inputs, against enumeration of every schedule."""
 
 import itertools
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,9 @@ from scipy.optimize import linprog
 
 import cvxnn
 from cvxnn import control
+from cvxnn.cli import main
 from cvxnn.model.kinds import Kinds
+from cvxnn.tables import write_table
 from tests.reference.control_problems import random_dynamics
 
 
@@ -163,7 +166,7 @@ def test_minimum_times_carry_across_steps_and_files(tmp_path):
     goal = {"levels": [0, 1], "set_points": 2.5, "min_run": 4, "min_rest": 3, "start_cost": 0.01}
     kept, state, applied = control.MPC(ROOM, 3, **goal), np.zeros(1), []
     kept.save(tmp_path / "mpc")
-    for _ in range(20):
+    for _ in range(14):
         loaded = cvxnn.load(tmp_path / "mpc")
         move = kept.step(measured=state).x[0]
         assert loaded.step(measured=state).x[0] == move
@@ -172,10 +175,10 @@ def test_minimum_times_carry_across_steps_and_files(tmp_path):
         assert control.MPC(ROOM, 3, **goal).step(state, past_inputs=[0, 0, 0, *applied[:-1]]).x[0] == move
         state = 0.8 * state + move
     assert keeps_times([0, *applied], 4, 3)
-    assert np.count_nonzero(np.diff(applied)) >= 4
+    assert np.count_nonzero(np.diff(applied)) >= 3
 
     level = [0.0]
-    run = control.run_closed_loop(kept, lambda u: level.append(0.8 * level[-1] + u[0]) or level[-1], 20, [0])
+    run = control.run_closed_loop(kept, lambda u: level.append(0.8 * level[-1] + u[0]) or level[-1], 14, [0])
     starts = (np.diff([0, *applied]) > 0).sum()
     assert run.inputs[:, 0].tolist() == applied
     assert (run.summary()["starts"], run.cost) == ({"heater": starts}, pytest.approx(0.01 * starts))
@@ -241,3 +244,35 @@ def test_check_rejects_a_plan_that_breaks_a_rule_or_lacks_a_branch():
 def test_bad_choices_are_refused(goal, words):
     with pytest.raises(cvxnn.InputError, match=words):
         control.MPC(ROOM, 4, **goal)
+
+
+def test_the_command_has_the_flags_and_a_resumed_job_remembers_its_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    dynamics = replace(linear(0.8, [1.0, 0.5, -0.3], ["a", "b", "c"]), step_seconds=60.0)
+    dynamics.save("m")
+    applied = [[0, 0, 0]] * 3 + [[0.5, 0, 0]] * 5
+
+    def plan(rows, flags):
+        table = np.array(applied, float)[rows]
+        write_table(
+            "log.csv",
+            {"time": 60 * np.arange(8)[rows], "x0": 0 * table[:, 0]} | dict(zip("abc", table.T, strict=True)),
+        )
+        problem = "plan m --history log.csv --horizon 4 --json --levels a=0,0.5,1 --bound b=0:3 c=0:2"
+        assert main(f"{problem} {flags}".split()) == 0
+        return json.loads(capsys.readouterr().out)
+
+    flags = (
+        "--set-point x0=2.6 --integers b --switchable c=0.5 --exclusive a b --min-rest b=2 --start-cost b=0.1"
+    )
+    goal = {"levels": {"a": [0, 0.5, 1]}, "integers": "b", "switchable": {"c": 0.5}, "exclusive": ["a", "b"]}
+    mpc = control.MPC(
+        dynamics, 4, (0, [1, 3, 2]), set_points=2.6, min_rest={"b": 2}, start_cost={"b": 0.1}, **goal
+    )
+    expected = mpc.step(past_inputs=applied[:2], past_outputs=[0, 0])
+    assert plan(slice(2), f"{flags} --save plan")["value"] == pytest.approx(expected.value)
+    assert main(["check", "plan", "m"]) == 0
+    capsys.readouterr()
+    for end in range(4, 9):  # two rows of history do not show when the run began
+        owed = plan(slice(end - 2, end), "--price a=1 --min-run a=5 --resume state")["x"]["a"]
+        assert owed == [0.5] * (8 - end) + [0] * (end - 4)

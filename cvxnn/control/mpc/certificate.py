@@ -9,6 +9,7 @@ from cvxnn._core.files import FilePath
 from cvxnn._core.result import Check, Result
 from cvxnn.control.mpc.goal import Situation, Terms
 from cvxnn.control.mpc.layout import Layout
+from cvxnn.control.mpc.runs import describe_ages
 from cvxnn.control.mpc.saving import save_plan
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL, STATUSES
 from cvxnn.program.checker.tolerances import ROUNDING
@@ -100,10 +101,10 @@ class PlanCertificate(NamedTuple):
         tables = (
             {"lower bounds": goal.lower, "upper bounds": goal.upper} | self.terms._asdict() | goal.settings
         )
+        tables["min run"], tables["min rest"] = tables.pop("minimum_times")
         tables |= {
             "disturbances": now.disturbances,
             "previous input": now.previous,
-            "steps on (+) or off (−)": now.ages,
             "drift": now.drift,
             "shift": now.shift,
         }
@@ -119,7 +120,7 @@ class PlanCertificate(NamedTuple):
             ):
                 same = table.ndim > 1 and (table == table[0]).all()
                 lines.append(f"{name.replace('_', ' ')}: {_brief(table[0] if same else table.T)}")
-        lines += goal.choices.describe(goal.dynamics.input_names)
+        lines += goal.choices.describe(goal.dynamics.input_names) + describe_ages(goal, now.ages)
         return lines + [f"changes only at the steps {goal.starts.tolist()}"] * (
             len(goal.starts) < goal.horizon
         )

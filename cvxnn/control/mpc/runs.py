@@ -83,3 +83,15 @@ def ages_now(goal: Goal, before: Array | None, previous: Array | None, history: 
         f"The history does not show when {list_names(short)} last switched, so no minimum time is owed. "
         f"Give {times.max():.0f} rows of it."
     )
+
+
+def describe_ages(goal: Goal, ages: Array | None) -> list[str]:
+    """A phrase for each input whose starts and stops count."""
+    return [
+        f"{name!r} has been {'on' if age > 0 else 'off'}"
+        + f" for {abs(age):.0f} steps" * bool(abs(age) < LONG_AGO)
+        for name, age, timed in zip(
+            goal.dynamics.input_names, () if ages is None else ages, goal.timed, strict=False
+        )
+        if timed
+    ]

@@ -19,22 +19,26 @@ from cvxnn.control.mpc.planners.rounding import Rounding
 from cvxnn.control.mpc.planners.tree_search import TreeSearch, is_worth_searching, shortfall
 from cvxnn.control.mpc.terms.switching import MinimumTimes
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
-from cvxnn.program.checker.verdict import REJECTED, TOLERANCE, Checker
+from cvxnn.program.checker.verdict import PROVEN, REJECTED, TOLERANCE, Checker
 from cvxnn.program.evaluate import node_values
 from cvxnn.program.program import Candidate, Instance, dual_zeros
 from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.solvers.dispatch import Dispatcher
-from cvxnn.solve.solvers.interface import NATIVE
+from cvxnn.solve.solvers.interface import NATIVE, Deadline
 
 _COLD_ROUNDS = 4
 _EASE = 1e-3
+_LOCAL = (
+    "The plan comes from a search on the dynamics linearised along it, so a better one is not ruled out. {} "
+    "For a bound, give --global-bound (global_bound=True)."
+)
 
 
 class _Incumbent:
     """The best plan of a step, by the true dynamics. While none is feasible, `guess` is the latest."""
 
     def __init__(self, layout: Layout, checker: Checker, instance: Instance) -> None:
-        self._layout, self._checker, self._instance = layout, checker, instance
+        self._layout, self._checker, self.instance = layout, checker, instance
         self.point: Array | None = None
         self.guess, self.verdict = (layout.program.lower + layout.program.upper) / 2, REJECTED
 
@@ -43,12 +47,20 @@ class _Incumbent:
         encoding, checker = self._layout.goal.encoding, self._checker
         point = encoding.variables(encoding.inputs(point)).ravel()
         candidate = Candidate(point, *dual_zeros(checker.program))
-        verdict = checker.quick(self._instance, candidate)
-        verdict = checker.check(self._instance, candidate) if verdict.status == FAILED else verdict
+        verdict = checker.quick(self.instance, candidate)
+        verdict = checker.check(self.instance, candidate) if verdict.status == FAILED else verdict
         if better := verdict.status != FAILED and not self.verdict.value <= verdict.value:
             self.point, self.verdict = point, verdict
         self.guess = point if self.point is None else self.point
         return better
+
+    def values(self) -> Array | None:
+        """Every node's value at the best plan."""
+        return (
+            None
+            if self.point is None
+            else node_values(self._layout.program, self.instance.tuning, self.point)
+        )
 
     def approach(self, goal: Array, start: Array) -> None:
         """Offer a point; and if that is no better, but has the start's whole numbers, points on the way to
@@ -79,14 +91,17 @@ class DiscretePlanner:
         return TreeSearch(self._convex.integer_program, self._gap)
 
     def solve(self, terms: Terms, now: Situation, request: Request) -> Planned:
-        layout, instance, deadline = self.layout, self.layout.instance(terms, now), request.deadline
-        best, zeros = _Incumbent(layout, self._checker, instance), dual_zeros(layout.program)
-        certificate, nodes = PlanCertificate(layout, terms, now, Candidate(None, *zeros)), 0
+        layout, instance = self.layout, self.layout.instance(terms, now)
+        best = _Incumbent(layout, self._checker, instance)
+        certificate = PlanCertificate(layout, terms, now, Candidate(None, *dual_zeros(layout.program)))
         if request.last is not None:
             best.offer(layout.variables(np.concatenate((request.last[1:], request.last[-1:]))))
         if self._reasons:
-            nodes, unfinished = self._search_linearised(certificate, instance, best, request)
-            wanted = self._method == GLOBAL or request.global_bound or best.point is None
+            nodes, unfinished = self._search_linearised(certificate, best, request)
+            if not (self._method == GLOBAL or request.global_bound or best.point is None):
+                answer = self._judged(certificate, best, request)._replace(iterations=nodes)
+                message = _LOCAL.format(self._reasons) * (not answer.late)
+                return Planned(answer, best.values(), certificate, REAL_TIME, message, unfinished)
         else:
             relaxed = self._relax(instance, request)
             certificate = certificate._replace(proof=relaxed.proof)
@@ -94,46 +109,37 @@ class DiscretePlanner:
                 return Planned(relaxed, None, certificate, GLOBAL)
             if relaxed.point is not None:  # as with a battery, it may well be whole already
                 best.offer(layout.goal.encoding.nearest(relaxed.point).ravel())
-            if wanted := certificate.judge(self._checker, instance, best.point, self._gap).status != OPTIMAL:
-                self._round(instance, instance, relaxed, best, now, request)
-            unfinished = False
-        verdict = certificate.judge(self._checker, instance, best.point, self._gap)
-        late, trouble = False, ""
-        worthwhile = best.point is None or is_worth_searching(layout.integer_program, request)
-        if wanted and worthwhile and verdict.status != OPTIMAL:
-            found = self._true_search.solve(instance, request, best.guess, best.point is None)
-            if found.point is not None:
-                best.offer(found.point)
-            if found.bound >= verdict.bound:
-                certificate = certificate._replace(proof=Candidate(None, *zeros), tree=found.tree)
-            # The search has had its tree checked, but only beside its own point.
-            same = best.point is found.point or np.array_equal(best.point, found.point)  # type: ignore[arg-type]
-            nodes, late, trouble = nodes + found.iterations, found.late, found.trouble * found.late
-            verdict = (
-                verdict._replace(status=found.status, value=found.value, bound=found.bound)
-                if same and certificate.tree
-                else certificate.judge(self._checker, instance, best.point, self._gap)
-            )
-        unproven = verdict.status in (FEASIBLE, FAILED)
-        answer = Answer(
-            *verdict[:3],
-            Candidate(best.point, *zeros),
-            NATIVE,
-            nodes,
-            trouble,
-            unproven and (late or deadline.left() <= 0),
-        )
-        local = bool(self._reasons) and not wanted
-        message = shortfall(answer) if unproven and not local else ""
-        if local and unproven and not answer.late:
-            message = (
-                "The plan comes from a search on the dynamics linearised along it, so a better one is not "
-                "ruled "
-                f"out. {self._reasons} For a bound, give --global-bound (global_bound=True)."
-            )
-        values = None if answer.point is None else node_values(layout.program, instance.tuning, answer.point)
-        cut_short = unfinished if local else unproven
-        return Planned(answer, values, certificate, REAL_TIME if local else GLOBAL, message, cut_short)
+            if best.point is None or self._judged(certificate, best, request).status != OPTIMAL:
+                self._round(instance, relaxed, best, now, request)
+        answer, certificate = self._search(certificate, best, request)
+        unproven = answer.status not in PROVEN
+        return Planned(answer, best.values(), certificate, GLOBAL, shortfall(answer) * unproven, unproven)
+
+    def _judged(self, certificate: PlanCertificate, best: _Incumbent, request: Request) -> Answer:
+        status, value, bound, _ = certificate.judge(self._checker, best.instance, best.point, self._gap)
+        late = status not in PROVEN and request.deadline.left() <= 0
+        return Answer(status, value, bound, certificate.proof._replace(point=best.point), NATIVE, late=late)
+
+    def _search(
+        self, certificate: PlanCertificate, best: _Incumbent, request: Request
+    ) -> tuple[Answer, PlanCertificate]:
+        """On the true program. The tree becomes the certificate, unless the relaxation's bound is better."""
+        answer, lost = self._judged(certificate, best, request), best.point is None
+        if answer.status == OPTIMAL or not (lost or is_worth_searching(self.layout.integer_program, request)):
+            return answer, certificate
+        found = self._true_search.solve(best.instance, request, best.guess, lost)
+        if found.point is not None:
+            best.offer(found.point)
+        if found.bound >= answer.bound:
+            zeros = Candidate(None, *dual_zeros(self.layout.program))
+            certificate = certificate._replace(proof=zeros, tree=found.tree)
+            if np.array_equal(np.asarray(found.point), np.asarray(best.point)):  # then it has been checked
+                return found, certificate
+        answer = self._judged(certificate, best, request)
+        late = answer.late or (found.late and answer.status not in PROVEN)
+        return answer._replace(
+            solver=found.solver, iterations=found.iterations, trouble=found.trouble, late=late
+        ), certificate
 
     def _relax(self, instance: Instance, request: Request, shift: bool = True) -> Answer:
         """A minimum time that is still owed leaves the relaxation no interior, so those rows are eased a
@@ -141,11 +147,12 @@ class DiscretePlanner:
         eased = instance.limits.copy()
         eased[self._convex.rows_of(MinimumTimes)] += _EASE
         instance, solver = instance._replace(limits=eased), NATIVE if request.solver == NATIVE else "auto"
-        return self._relaxation.solve(instance, solver, request.deadline, shift=shift, reserve=False)
+        return self._relaxation.solve(
+            instance, solver, Deadline(request.deadline.left() / 2), shift=shift, reserve=False
+        )
 
     def _round(
         self,
-        true: Instance,
         convex: Instance,
         relaxed: Answer,
         best: _Incumbent,
@@ -153,12 +160,12 @@ class DiscretePlanner:
         request: Request,
     ) -> None:
         """Round the relaxed plan, or failing that the best guess."""
-        layout, checker = self.layout, self._relaxation.checker
+        layout, checker, true = self.layout, self._relaxation.checker, best.instance
         values = node_values(
             layout.program, true.tuning, best.guess if relaxed.point is None else relaxed.point
         )
         costates = np.zeros(layout.dynamics.nodes.shape)
-        if relaxed.point is not None:
+        if relaxed.value - relaxed.bound <= 0.1 * abs(relaxed.value) or relaxed.status == OPTIMAL:
             # A state's adjoint counts its own stage's terms too, so take the next one's back a step.
             checker.quick(convex, relaxed.proof)
             later = checker.work.adjoints[self._convex.state_nodes[1:]]
@@ -166,7 +173,7 @@ class DiscretePlanner:
         best.offer(self._rounding.round(true, values, costates, now.ages, request.deadline))
 
     def _search_linearised(
-        self, problem: PlanCertificate, true: Instance, best: _Incumbent, request: Request
+        self, problem: PlanCertificate, best: _Incumbent, request: Request
     ) -> tuple[int, bool]:
         """The nodes spent, and whether their budget ended the search."""
         layout, linear, instance = (
@@ -176,6 +183,7 @@ class DiscretePlanner:
         )
 
         def linearise() -> None:
+            true = best.instance
             maps = layout.tangents(true, node_values(layout.program, true.tuning, best.guess))
             linear.set_maps(linear.program, instance, maps)
 
@@ -185,7 +193,7 @@ class DiscretePlanner:
             linearise()
             self._relaxation.forget()
             relaxed = self._relax(instance, request, shift=not done)
-            self._round(true, instance, relaxed, best, problem.now, request)
+            self._round(instance, relaxed, best, problem.now, request)
             hurry, unfinished = request._replace(hurried=request.hurried or unfinished), True
             if is_worth_searching(linear.integer_program, hurry):
                 linearise()

@@ -28,7 +28,8 @@ from cvxnn.solve.solvers.interface import Deadline
 
 _OPTIONS = 4
 _NARROWEST, _WIDEST = 2, 64
-_WORK = 3e8  # multiplications, and their like, that one search may spend
+_NUMBERS = 1e6  # of the kept paths
+_WORK = 1e9  # multiplications, and their like, that one search may spend
 _CELLS, _FINE_CELLS = 4, 16
 """Into how many the largest effect of one decision on an output is divided; the latter where squares make the
 cost-to-go bend."""
@@ -78,20 +79,19 @@ def _extend(
     children: _Paths,
     work: Work,
 ) -> None:
-    """Give each kept path each option: whether the input is then on, and its variables."""
-    which, column, width, begin, end, last, closes = (
-        decision[0],
-        decision[1],
-        decision[2],
-        decision[3],
-        decision[4],
-        decision[5],
-        decision[6],
-    )
+    """Give each kept path each option: whether the input is then on, and its variables.
+
+    A `decision` holds: the input, its first variable and their number; the block's first stage and its end;
+    the last stage to simulate; whether it is the block's last decision; and the earliest node that is read
+    again.
+    """
+    which, column, width, recent = decision[0], decision[1], decision[2], decision[7]
+    begin, end, last, closes = decision[3], decision[4], decision[5], decision[6]
     (cost, tuning, limits, targets), firsts, values = instance, stages.firsts, work.values
     for k in range(len(kept)):
         parent = kept[k]
-        copy(values[: firsts[begin, 0]], paths.values[parent])
+        copy(values[: len(cost)], paths.values[parent])
+        copy(values[recent : firsts[begin, 0]], paths.values[parent, recent:])
         for option in range(len(options)):
             child, settled = k * len(options) + option, paths.costs[parent]
             for j in range(width):
@@ -134,7 +134,8 @@ def _extend(
             for j in range(costates.shape[1]):
                 score += costates[last, j] * state[j]
             children.scores[child], children.keys[child] = score, key
-            copy(children.values[child, : firsts[end, 0]], values)
+            copy(children.values[child, : len(cost)], values)
+            copy(children.values[child, recent : firsts[end, 0]], values[recent:])
 
 
 class Rounding:
@@ -179,6 +180,7 @@ class Rounding:
                     end,
                     min(end + delay, steps) - 1,
                     i == encoding.discrete[-1],
+                    nodes[max(begin - int(self._stages.patience.max()), 0)],
                 )
                 for block, (begin, end) in enumerate(zip(goal.starts, [*goal.starts[1:], steps], strict=True))
                 for i in encoding.discrete
@@ -186,8 +188,8 @@ class Rounding:
         )
         per_stage = (program.layers[:, 2] * program.layers[:, 4] + 300).sum() / steps
         simulated = (self._decisions[:, 5] + 1 - self._decisions[:, 3]).sum()
-        work = _OPTIONS * (simulated * per_stage + len(self._decisions) * len(program.leaks))
-        self._width = int(np.clip(_WORK / work, _NARROWEST, _WIDEST))
+        work = _OPTIONS * (simulated * per_stage + len(self._decisions) * len(program.lower))
+        self._width = int(np.clip(min(_WORK / work, _NUMBERS / len(program.leaks)), _NARROWEST, _WIDEST))
         rows = _OPTIONS * self._width
         self._pools = [
             _Paths(
@@ -208,6 +210,7 @@ class Rounding:
         program, (paths, children), kept = self._layout.program, self._pools, np.zeros(1, np.int64)
         encoding, d = self._layout.goal.encoding, len(program.lower)
         paths.values[0], paths.costs[0], paths.ages[0] = relaxed, 0.0, 0.0
+        self._work.values[: len(relaxed)] = relaxed  # for the constants
         if ages is not None:
             paths.ages[0] = ages.clip(-self._stages.patience[1], self._stages.patience[0])
         if self._layout.peak_nodes.size:

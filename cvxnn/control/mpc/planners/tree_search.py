@@ -9,12 +9,13 @@ from cvxnn.program.program import Instance, Program
 from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.solvers.interface import NATIVE, Deadline
 
-_WORK = 5e7
-"""A first step's budget, in nodes of the tree times the program's variables and nodes: about a second."""
+_WORK = 1e8
+"""A first step's budget, about a second: the tree's nodes, times the program's variables, times its size."""
+_SQUARE = 60  # adds to that size as much as this many of the program's nodes
 _MOST_NODES = 20_000
 _WARM = 0.25
 """The share of it for a step that starts from the last plan."""
-_HURRIED, _HURRIED_ALL_WHOLE = 0.02, 0.002
+_HURRIED, _HURRIED_ALL_WHOLE = 0.05, 0.002
 """The share while proofs are out of reach. With no continuous variables, rounding leaves little to find."""
 
 
@@ -22,7 +23,8 @@ def node_budget(program: Program, request: Request) -> float:
     """A budget of nodes, unlike one of time, gives the same plan on any machine."""
     if request.node_limit is not None:
         return request.node_limit
-    usual = min(_WORK / (len(program.lower) * len(program.leaks)), _MOST_NODES)
+    size = len(program.leaks) + _SQUARE * len(program.curvatures)
+    usual = min(_WORK / (len(program.lower) * size), _MOST_NODES)
     if not request.hurried:
         return 1 + int(usual * (1 if request.last is None else _WARM))
     if len(program.integers) < len(program.lower):
