@@ -109,9 +109,7 @@ def main():
     parser.add_argument("--min-run", type=int, default=4, help="in half hours")
     parser.add_argument("--steps", type=int, default=240)
     parser.add_argument("--forms", nargs="+", default=["linear", "fitted"], choices=["linear", "fitted"])
-    parser.add_argument(
-        "--gaps", type=float, nargs="*", default=[1e-4, 0.05], help="Gurobi's; 1e-4 is its own"
-    )
+    parser.add_argument("--gaps", type=float, nargs="*", default=[1e-4], help="Gurobi's; 1e-4 is its own")
     parser.add_argument("--fits", type=Path, help="a folder that keeps the fitted dynamics")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a machine that is not idle")
     arguments = parser.parse_args()

@@ -82,7 +82,7 @@ def first_mark(values: Array, known: Ranges | None = None) -> tuple[int, int] | 
 
     A leap is no mark here, since a real price can leap.
     """
-    if not values.size or (known is None and abs(values).max() < _SMALLEST_CODE):
+    if not values.size or (known is None and values.size > 200 and abs(values).max() < _SMALLEST_CODE):
         return None
     for j, cells in enumerate(values.T.tolist()):
         ends, least, most = _ends(known, j), min(cells), max(cells)

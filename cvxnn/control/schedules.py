@@ -69,9 +69,9 @@ def as_series(
         return as_schedule(data, label, names, rows or 0)
     if data is None:
         raise InputError(f"{label} is missing. Give a row for each step, with {list_names(names)}.")
-    if rows == 1 and type(data) is np.ndarray and data.shape == (len(names),):  # a control loop's reading
-        if data.dtype == np.float64 and math.isfinite(sum(data.tolist())):
-            return data[None]
+    reading = rows == 1 and type(data) is np.ndarray and data.shape == (len(names),)  # as in a control loop
+    if reading and data.dtype == np.float64 and math.isfinite(sum(data.tolist())):
+        return data[None]
     values = as_matrix(data, label, names, gaps=gaps)
     if rows is not None and len(values) != rows:
         raise InputError(f"{label} has {len(values)} rows, but needs {rows}. Give a row for each step.")

@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 
 import cvxnn
 from cvxnn import control
+from cvxnn._core.marks import Ranges
 from cvxnn.cli import main
 from cvxnn.model.kinds import Kinds
 from cvxnn.tables import write_table
@@ -161,6 +162,12 @@ def test_the_kinds_in_the_log_are_respected_unless_told_otherwise():
     assert first(on_off, continuous="heater") == first(ranged, continuous=True) == pytest.approx(0.38)
 
 
+def test_listed_levels_stay_near_the_log_but_may_always_be_off():
+    logged = replace(ROOM, logged=Ranges(np.array([1.0, 0]), np.array([2.0, 9])))
+    mpc = control.MPC(logged, 2, levels=[0, 2, 5], input_cost=[1, -1])
+    assert mpc.step([0]).x[:, 0].tolist() == [0, 2]
+
+
 def test_minimum_times_carry_across_steps_and_files(tmp_path):
     """Tracking alone would switch at almost every step."""
     goal = {"levels": [0, 1], "set_points": 2.5, "min_run": 4, "min_rest": 3, "start_cost": 0.01}
@@ -234,6 +241,7 @@ def test_check_rejects_a_plan_that_breaks_a_rule_or_lacks_a_branch():
         ({"levels": [1]}, "2 to 64 different numbers"),
         ({"levels": {"heatr": [0, 1]}}, "Did you mean 'heater'"),
         ({"levels": [0, 1], "input_bounds": (0.2, 0.8)}, "no value within its bounds"),
+        ({"levels": [0, 1], "input_bounds": (0, 0.8)}, "could never run"),
         ({"integers": "heater", "input_bounds": (0.2, 0.8)}, "no value within its bounds"),
         ({"switchable": "heater", "input_bounds": (1, np.inf)}, "finite input_bounds"),
         ({"levels": [0, 1], "exclusive": ["heater"]}, "two or more"),

@@ -125,8 +125,7 @@ def read_choices(
 def _narrow(
     i: int, name: str, levels: dict[int, Array], whole: bool, least: Array, low: Array, high: Array
 ) -> None:
-    """Put one input's choices in their tightest form, in place. One that is only on or off gets two
-    levels."""
+    """Put one input's choices in their tightest form, in place. On or off becomes two levels."""
     if least.min() < 0 < least.max():
         raise InputError(
             f"Switchable {name!r} runs above 0 at some steps and below at others. Use two inputs."

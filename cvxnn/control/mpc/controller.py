@@ -81,8 +81,8 @@ class MPC:
         input_cost·u + state_cost·x + output_cost·y + violation_cost·(distance of y from soft_limits)
         + tracking_weight·(y − set_points)² + input_weight·u² + move_weight·(u[t] − u[t−1])²
 
-    A value is a number, one for each column, or `{name: value}`. All but the terminal and peak costs may also
-    have a row for each step. Limits and bounds are `(lower, upper)` or `{name: (lower, upper)}`; None is no
+    A value is a number, one for each column, or `{name: value}`. Most may also have a row for each
+    step. Limits and bounds are `(lower, upper)` or `{name: (lower, upper)}`; None is no
     limit.
 
     Args:
@@ -425,16 +425,14 @@ class MPC:
             return ConvexPlanner(
                 Layout(*parts, gain=stabilising_gain(self.goal, self._stage, True)), self.tolerance
             )
-        if deep + mild and not {"convex": False, "auto": not deep, CONVEX_CONCAVE: monotone}.get(
-            self.method, True
-        ):
+        allowed = {"convex": False, "auto": not deep, CONVEX_CONCAVE: monotone}.get(self.method, True)
+        if deep + mild and not allowed:
             local = (
                 "'convex_concave' for a good plan with a bound" if monotone else "'real_time' for a good plan"
             )
             raise NotConvexError(
                 f"The problem is not convex. {' '.join(deep + mild)} Use dynamics with a curvature that "
-                "suits "
-                f"the goal, or pass method={local}, or method='global' for a global search."
+                f"suits the goal, or pass method={local}, or method='global' for a global search."
             )
         method = REAL_TIME if self.method == "auto" else self.method
         if discrete:

@@ -67,17 +67,19 @@ class Encoding:
             else:
                 possible = low <= high
             if not possible.all():
-                block = np.argmin(possible)
-                raise InputError(
-                    f"{names[i]!r} can take no value within its bounds at step {starts[block]}: "
-                    f"{'; '.join(own for own in choices.describe(names) if own.startswith(repr(names[i])))}. "
-                    "Widen its bounds, or if the log misleads, name it in continuous (--continuous)."
+                raise _misfit(
+                    choices,
+                    names,
+                    i,
+                    f"can take no value within its bounds at step {starts[possible.argmin()]}",
                 )
             columns = slice(len(ends), len(ends) + len(own))
             self.parts.append(_Input(columns, levels, running, bool(choices.whole[i])))
             ends += own
         self.lower, self.upper = np.stack(ends, axis=-1)
         self._lay_out()
+        if len(idle := np.flatnonzero(~self.states_allowed()[0].any(axis=0) & np.vstack(box).any(axis=0))):
+            raise _misfit(choices, names, idle[0], "could never run within its bounds")
 
     def _lay_out(self) -> None:
         count, width = len(self.parts), self.lower.shape[1]
@@ -186,3 +188,11 @@ class Encoding:
             for block in zip(*tables, strict=True)
             for own in block
         ]
+
+
+def _misfit(choices: Choices, names: Sequence[str], i: int, fault: str) -> InputError:
+    own = "; ".join(phrase for phrase in choices.describe(names) if phrase.startswith(repr(names[i])))
+    return InputError(
+        f"{names[i]!r} {fault}: {own}. Widen its bounds, or if the log misleads, name it in continuous "
+        "(--continuous)."
+    )

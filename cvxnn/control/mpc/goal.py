@@ -164,6 +164,12 @@ def read_bounds(
         return lower, upper, ""
     margin = LOG_MARGIN * (most - least)
     low, high = np.clip(least - margin, lower, upper), np.clip(most + margin, lower, upper)
+    for i, own in levels.items():  # off is always possible
+        if 0 in own:
+            low[:, i], high[:, i] = (
+                np.minimum(low[:, i], lower[:, i].clip(0)),
+                np.maximum(high[:, i], upper[:, i].clip(None, 0)),
+            )
     cut = np.flatnonzero(((low > lower) | (high < upper)).any(axis=0))
     note = "; ".join(f"{names[i]!r} ran from {least[i]:g} to {most[i]:g}" for i in cut)
     return (

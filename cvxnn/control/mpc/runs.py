@@ -38,8 +38,7 @@ def check_switching(goal: Goal, searched: bool) -> None:
         if running is not None and ((running[0] <= 0) & (running[1] >= 0) & running.any(axis=0)).any():
             raise InputError(
                 f"{names[i]!r} has a minimum time or a start cost, but it could stay on at 0. Give its "
-                "least value "
-                f"when on, as switchable={{{names[i]!r}: 0.3}} (--switchable), or give its levels."
+                f"least value when on, as switchable={{{names[i]!r}: 0.3}} (--switchable), or its levels."
             )
     if (searched or encoding.discrete) and (endless := (goal.upper - goal.lower >= FAR).any(axis=0)).any():
         raise InputError(

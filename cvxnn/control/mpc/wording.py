@@ -51,9 +51,7 @@ def _outside_log(dynamics: Dynamics, outputs: Array) -> tuple[str, ...]:
         if low < least - margin or high > most + margin:
             notes.append(
                 f"The plan takes {name!r} to {high if high > most + margin else low:.4g}, but in the log it "
-                "ran from "
-                f"{least:.4g} to {most:.4g}. The model is only guessing there: limit this output, or log a "
-                "test "
-                "that goes further."
+                f"ran from {least:.4g} to {most:.4g}. The model is only guessing there: limit this output, "
+                "or log a test that goes further."
             )
     return tuple(notes)

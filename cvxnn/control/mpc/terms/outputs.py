@@ -131,8 +131,7 @@ class SoftOutputLimits(SoftLimits, PlanTerm, _Bands):
         if free := list(dict.fromkeys(names[k % len(names)] for k in picks[~costs.any(axis=0)])):
             raise InputError(
                 f"Soft limits on {list_names(free)} need a violation_cost: what one unit outside them costs "
-                "for "
-                "one step, in the units of the other costs."
+                "for one step, in the units of the other costs."
             )
         term = cls(frame.sides[picks], costs)
         term._picks = picks
