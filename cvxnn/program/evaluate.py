@@ -1,7 +1,8 @@
 """The forward and backward pass over a program.
 
 Compiled, they work in float64. As plain Python they also work on arrays of fractions, so they hold no
-float constants. Unsigned indices spare the compiled code a test for negative ones.
+float constants. Unsigned indices spare the compiled code a test for negative ones. `forward` and `backward`
+take slices, since `span` would have their loops compiled for size, which costs 4%.
 """
 
 from typing import NamedTuple
@@ -112,7 +113,7 @@ def forward(program: Program, tuning: Array, x: Array, work: Work) -> None:
             sums[j] = out[j]
             out[j] = out[j] if out[j] > 0 else leak * out[j]
         if len(program.curves):
-            apply_curves(span(program.curves, node, program.layers[index, 4]), sums, out)
+            apply_curves(program.curves[node : node + program.layers[index, 4]], sums, out)
 
 
 @deferred_lean_kernel
@@ -145,14 +146,14 @@ def backward(program: Program, tuning: Array, duals: Array, needed: Array, work:
         if leak < 1:
             width = program.layers[index, 4]
             if len(program.curves):
-                copy(span(work.amounts, 0, width), out)
+                copy(work.amounts[:width], out)
             for j in range(width):
                 most = out[j]
                 raised = wanted[j] if wanted[j] > leak * most else leak * most
                 out[j] = raised if raised < most else most
                 broken += most < 0
             if len(program.curves):
-                curves = span(program.curves, node, width)
+                curves = program.curves[node : node + width]
                 constant -= take_tangents(curves, work.sums[node:], work.amounts, wanted, out)
         constant += pull_back(program, index, tuning, needed, work)
     return -np.inf if broken else constant
