@@ -91,6 +91,11 @@ def test_a_stand_in_that_fails_costs_neither_the_answer_nor_its_time(vee, uncomp
     assert (result.status, result.solver, result.value) == ("optimal", "native", pytest.approx(3))
 
 
+def test_with_no_time_at_all_there_is_still_a_point(vee, uncompiled):
+    result = cvxnn.minimize(vee, (-3, 3), time_limit=1e-9)
+    assert result.solver == "native" and result.bound <= 3 <= result.value
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_the_filters_are_the_same_in_numpy_and_compiled(clock, seed):
     rng = np.random.default_rng(seed)

@@ -16,7 +16,7 @@ def stand_in_first(
     seconds = deadline.left()
     with deferral.standing_in():
         answer = stand_in(Deadline(min(seconds, ALLOWANCE)))
-    if suffices(answer) or seconds <= 0:
+    if suffices(answer):
         return answer
     deferral.end()
     return usual(Deadline(seconds))
