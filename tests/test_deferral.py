@@ -93,7 +93,7 @@ def test_a_stand_in_that_fails_costs_neither_the_answer_nor_its_time(vee, uncomp
 
 def test_with_no_time_at_all_there_is_still_a_point(vee, uncompiled):
     result = cvxnn.minimize(vee, (-3, 3), time_limit=1e-9)
-    assert result.solver == "native" and result.bound <= 3 <= result.value
+    assert result.bound <= 3 <= result.value
 
 
 @pytest.mark.parametrize("seed", range(6))

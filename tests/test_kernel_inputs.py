@@ -18,11 +18,10 @@ from cvxnn.program.checker import kernel as checker
 from cvxnn.solve.solvers.cutting_plane import method as cutting
 from cvxnn.solve.solvers.dispatch import INTERIOR
 from cvxnn.solve.solvers.interior_point import method as interior
-from cvxnn.solve.solvers.interior_point import warm_start
 from tests.reference.control_problems import random_dynamics
 from tests.reference.random_problems import random_weights
 
-KERNELS = checker.judge, cutting.solve_many, interior.follow_path, passes.forward_pass, warm_start.carry_over
+KERNELS = checker.judge, cutting.solve_many, interior.follow_path, passes.forward_pass
 
 
 def frozen(array):

@@ -21,7 +21,7 @@ from cvxnn.program.program import Candidate, Instance, layer_parts
 from cvxnn.solve.solvers.cutting_plane.method import solve_many
 from cvxnn.solve.solvers.cutting_plane.pool import new_pool
 from cvxnn.solve.solvers.interior_point.iterate import DUAL, RESIDUAL, SLACK, STEP, WEIGHT, new_interior
-from cvxnn.solve.solvers.interior_point.method import MOST_STEPS, follow_path
+from cvxnn.solve.solvers.interior_point.method import COLD, GO_ON, MOST_STEPS, follow_path
 from cvxnn.solve.solvers.interior_point.newton import new_equations
 from tests.reference.random_problems import random_weights
 
@@ -153,12 +153,12 @@ def test_newton_steps_equal_a_dense_solve(chain):
     for seed in SEEDS:
         program, instance = random_program(seed, chain)
         (state, *forms, work, trial), answer = new_room(program), new_answer(program)
-        follow_path(program, instance, state, *forms, work, trial, 1e-8, *answer, True, 0)
+        follow_path(program, instance, state, *forms, work, trial, 1e-8, *answer, COLD, 0)
         spaces.add("band" if len(forms[1].joints) else "units" if len(forms[2].transposed) else "variables")
         for pause in (1, 2):
             pairs, misses, gradient = state.pairs.copy(), state.misses.copy(), work.adjoints.copy()
             assert (
-                follow_path(program, instance, state, *forms, work, trial, 1e-8, *answer, False, pause)[0]
+                follow_path(program, instance, state, *forms, work, trial, 1e-8, *answer, GO_ON, pause)[0]
                 == pause
             )
             wanted = dense_step(program, instance, pairs, state.pairs[RESIDUAL], misses, gradient)
@@ -172,10 +172,10 @@ def test_the_interior_method_stays_in_its_room_and_needs_nothing_left_there(chai
     for seed in SEEDS:
         program, instance = random_program(seed, chain)
         clean, answer = new_answer(program), [fenced(array, at_end) for array in new_answer(program)]
-        ending = follow_path(program, instance, *new_room(program), 1e-8, *clean, True, MOST_STEPS)
+        ending = follow_path(program, instance, *new_room(program), 1e-8, *clean, COLD, MOST_STEPS)
         program, instance, *room = (fenced(part, at_end) for part in (program, instance, *new_room(program)))
         spoil(*room, answer)
-        assert follow_path(program, instance, *room, 1e-8, *answer, True, MOST_STEPS) == ending, seed
+        assert follow_path(program, instance, *room, 1e-8, *answer, COLD, MOST_STEPS) == ending, seed
         assert np.concatenate(answer) == pytest.approx(np.concatenate(clean), abs=1e-7), seed
         spoil(*room)
         assert judge(program, instance, True, *answer, 1e-8, room[-1])[0] == OPTIMAL, seed
@@ -202,7 +202,7 @@ def test_the_compiled_checker_equals_the_exact_one(chain):
     for seed in SEEDS[::9]:
         program, instance = random_program(seed, chain)
         rng, (x, *duals) = np.random.default_rng(seed), new_answer(program)
-        follow_path(program, instance, *new_room(program), 1e-8, x, *duals, True, MOST_STEPS)
+        follow_path(program, instance, *new_room(program), 1e-8, x, *duals, COLD, MOST_STEPS)
         wild = [rng.normal(size=len(array)) for array in duals]
         for candidate in (Candidate(x, *duals), Candidate(0 * x, *wild)):
             fast, exact = (Checker(program, 1e-8).check(instance, candidate, way) for way in (False, True))

@@ -18,7 +18,7 @@ from cvxnn._compiled.simd import WIDTH, item, load_first, store_first
 from cvxnn._compiled.vectors import clear, copy
 from cvxnn._core.arrays import Array
 from cvxnn.program.evaluate import Work, add_row, layer_at, pull_back, push_forward, row_value
-from cvxnn.program.program import Instance, Program
+from cvxnn.program.program import Indices, Instance, Program
 
 SLACK, DUAL, WEIGHT, RATIO, RESIDUAL, SLACK_STEP, DUAL_STEP = range(7)
 SLOPE, CURVATURE, GRADIENT, STEP = range(4)
@@ -36,12 +36,16 @@ class Interior(NamedTuple):
     """By how much each row and its slack exceed its limit."""
     progress: Array
     """The next step's number, the least error so far, and its step. They let a paused run go on."""
+    successors: Indices
+    """For a warm start: for each node, and then each row, the one whose last value it starts from."""
 
 
 def new_interior(program: Program) -> Interior:
     nodes, rows = len(program.leaks), len(program.row_scales)
     steps = np.zeros((4, nodes + rows + len(program.curvatures)))
-    return Interior(np.empty((7, 2 * nodes + rows)), steps, np.zeros(rows), np.zeros(3))
+    return Interior(
+        np.empty((7, 2 * nodes + rows)), steps, np.zeros(rows), np.zeros(3), np.zeros(nodes + rows, np.int64)
+    )
 
 
 @lean_subroutine

@@ -28,7 +28,9 @@ from cvxnn.solve.solvers.interior_point.iterate import (
 )
 from cvxnn.solve.solvers.interior_point.jacobians import Jacobians, set_tuning
 from cvxnn.solve.solvers.interior_point.newton import aim, direct, linearise
+from cvxnn.solve.solvers.interior_point.warm_start import carry_over
 
+GO_ON, COLD, WARM = range(3)
 MOST_STEPS = 120
 _INSIDE = 0.99  # of the way to the boundary, for each step
 
@@ -47,15 +49,15 @@ def follow_path(
     x: Array,
     node_duals: Array,
     row_duals: Array,
-    cold: bool,
+    start: int,
     pause: int,
 ) -> tuple[int, bool, bool]:
     """Write the best point and duals found. Returns the steps taken, whether the point meets the rows, and
     whether the run has ended.
 
-    If the point does not, the duals are the last ones, which tend to a proof that no point does. Unless
-    `cold`, the run goes on from `state`. It pauses before the step with the number `pause`. `trial` is a
-    second workspace, for the checker's scales.
+    If the point does not, the duals are the last ones, which tend to a proof that no point does. The `start`
+    is COLD, WARM from the last run's end, or to GO_ON with a paused run. It pauses before the step with the
+    number `pause`. `trial` is a second workspace, for the checker's scales.
     """
     n, d, pairs = len(program.leaks), len(x), state.pairs
     slacks, duals, weights, residuals = pairs[SLACK], pairs[DUAL], pairs[WEIGHT], pairs[RESIDUAL]
@@ -63,8 +65,11 @@ def follow_path(
     scale = objective_spread(program, instance.cost) + 1e-100
     progress = state.progress
     set_tuning(program, instance.tuning, jacobians)
-    if cold:
+    if start == COLD:
         begin(program, instance, state, scale, work)
+    if start == WARM:
+        carry_over(program, instance, state, scale, work)
+    if start != GO_ON:
         progress[0], progress[1], progress[2] = 0.0, np.inf, 0.0
     step, best, best_step = int(progress[0]), progress[1], int(progress[2])
     measured, only_squares = False, len(instance.targets) > 0 and is_only_squares(program, instance.cost)

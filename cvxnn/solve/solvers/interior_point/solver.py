@@ -8,9 +8,8 @@ from cvxnn.program.evaluate import new_work
 from cvxnn.program.program import Candidate, Indices, Instance, Program, dual_zeros
 from cvxnn.solve.solvers.interface import NATIVE, Deadline
 from cvxnn.solve.solvers.interior_point.iterate import new_interior
-from cvxnn.solve.solvers.interior_point.method import MOST_STEPS, follow_path
+from cvxnn.solve.solvers.interior_point.method import COLD, GO_ON, MOST_STEPS, WARM, follow_path
 from cvxnn.solve.solvers.interior_point.newton import new_equations
-from cvxnn.solve.solvers.interior_point.warm_start import carry_over
 
 _LOOK = 0.05  # seconds between looks at the clock, which also let Ctrl-C through
 
@@ -37,13 +36,13 @@ class InteriorPoint:
 
     def candidates(self, instance: Instance, deadline: Deadline) -> Iterator[Candidate]:
         if self._warm and self.successors is not None:
-            carry_over(self._program, instance, self._state, *self.successors, self._work)
-            yield from self._follow(instance, False, deadline)
+            np.concatenate(self.successors, out=self._state.successors)
+            yield from self._follow(instance, WARM, deadline)
             if deadline.left() <= 0:
                 return
-        yield from self._follow(instance, True, deadline)
+        yield from self._follow(instance, COLD, deadline)
 
-    def _follow(self, instance: Instance, cold: bool, deadline: Deadline) -> Iterator[Candidate]:
+    def _follow(self, instance: Instance, start: int, deadline: Deadline) -> Iterator[Candidate]:
         program, x, duals = self._program, np.zeros(len(instance.cost)), dual_zeros(self._program)
         spaces, pause, ended, left = (
             (self._state, *self._equations, self._work, self._trial),
@@ -54,9 +53,9 @@ class InteriorPoint:
         while not ended:
             pause += int(min(max(min(left / 2, _LOOK) / (self._seconds + 1e-6), 2), MOST_STEPS))
             self.iterations, self._warm, ended = follow_path(
-                program, instance, *spaces, self._tolerance, x, *duals, cold, pause
+                program, instance, *spaces, self._tolerance, x, *duals, start, pause
             )
-            cold, ended = False, ended or (left := deadline.left()) <= 0
+            start, ended = GO_ON, ended or (left := deadline.left()) <= 0
         # A run that was cut short may not have met its smoothed rows, while its point meets the true ones.
         # And a point that was moved onto a bound may miss a row that the last iterate meets.
         yield Candidate(x if self._warm else None, *duals)

@@ -5,10 +5,9 @@ What is carried is the last point, each ReLU's slope and the multipliers. No ans
 
 import numpy as np
 
-from cvxnn._compiled.jit import deferred_lean_kernel
-from cvxnn.program.checker.tolerances import objective_spread
+from cvxnn._compiled.jit import lean_subroutine
 from cvxnn.program.evaluate import Work, push_forward, row_value
-from cvxnn.program.program import Indices, Instance, Program
+from cvxnn.program.program import Instance, Program
 from cvxnn.solve.solvers.interior_point.iterate import DUAL, SLACK, WEIGHT, Interior, smoothed, weigh
 
 # The last solution lies on the boundary, where an interior method stalls. So it is moved inside.
@@ -17,12 +16,11 @@ _LEAST_BARRIER, _MOST_BARRIER = 0.025, 0.15  # of a ReLU's range; the more its l
 _MEMORY = 0.75  # the share of each slope that is carried over
 
 
-@deferred_lean_kernel
-def carry_over(
-    program: Program, instance: Instance, state: Interior, nodes: Indices, rows: Indices, work: Work
-) -> None:
+@lean_subroutine
+def carry_over(program: Program, instance: Instance, state: Interior, scale: float, work: Work) -> None:
     """Turn the end of one run into the start of the next. Each node and row takes over from a later one."""
     n, d, values = len(program.leaks), len(program.lower), work.values
+    nodes, rows = state.successors[:n], state.successors[n:]
     slacks, duals, weights = state.pairs[SLACK], state.pairs[DUAL], state.pairs[WEIGHT]
     for i in range(d):
         edge = _EDGE * program.ranges[1, i]
@@ -56,7 +54,6 @@ def carry_over(
             slope[j] = _MEMORY * kept + (1 - _MEMORY) * barrier / off[j]
             rest[j] = _MEMORY * (1 - kept) + (1 - _MEMORY) * barrier / on[j]
             out[j] = leak * p + (1 - leak) * on[j]
-    scale = objective_spread(program, instance.cost) + 1e-100
     for row in range(1, len(rows)):
         slack = instance.limits[row] - row_value(program, row, values)
         slacks[2 * n + row] = max(abs(slack), _EDGE * program.row_scales[row], 1e-100)
@@ -70,4 +67,3 @@ def carry_over(
     for k in range(len(slacks)):
         if weights[k] and (k >= 2 * n or k % n < d):
             duals[k] = max(duals[k], product / slacks[k])
-    state.progress[0], state.progress[1], state.progress[2] = 0.0, np.inf, 0.0
