@@ -191,6 +191,22 @@ def test_minimum_times_carry_across_steps_and_files(tmp_path):
     assert (run.summary()["starts"], run.cost) == ({"heater": starts}, pytest.approx(0.01 * starts))
 
 
+@pytest.mark.parametrize("hidden", [(), (3,)])
+def test_later_steps_are_as_good_as_fresh_ones(hidden):
+    dynamics, rng = random_dynamics(3, 2, 1, 0, hidden), np.random.default_rng(0)
+    goal = {"levels": [-1, 0, 1], "min_run": 2, "method": "global"}
+    kept, state, past = control.MPC(dynamics, 5, **goal), np.zeros(2), [0.0, 0.0]
+    for _ in range(5):
+        aims = {"set_points": rng.normal(size=2), "input_cost": rng.normal(size=5)}
+        warm, cold = (
+            kept.step(state, **aims),
+            control.MPC(dynamics, 5, **goal).step(state, past_inputs=past, **aims),
+        )
+        assert (warm.status, warm.value) == ("optimal", pytest.approx(cold.value, rel=1e-4))
+        assert cvxnn.check(warm)
+        state, past = dynamics.advance(state, warm.x[0], np.zeros(0)), [*past, warm.x[0, 0]]
+
+
 def test_what_is_owed_is_read_from_a_noisy_history_and_yields_to_a_lock_out():
     def plan(past, upper=2):
         mpc = control.MPC(ROOM, 4, (0, upper), switchable={"heater": 1}, min_run=4, input_cost=1)

@@ -69,12 +69,12 @@ def resume(mpc: MPC, history: HistoryFile, path: str) -> tuple[Memory, dict[str,
     ages = aged(mpc.goal, ages, new) if len(new) else ages
     plan = memory.plan if memory.plan is not None and memory.plan.shape == mpc.goal.lower.shape else None
     mpc.memory = Memory(
-        observer, plan, drives[-1, nu:], peak, clock=np.array([clock]), ages=ages, hurried=memory.hurried
+        observer, plan, drives[-1, nu:], peak, clock=np.array([clock]), ages=ages, search=memory.search
     )
     return mpc.memory, {"measured": outputs[-1], "previous_input": drives[-1, :nu]}
 
 
 def keep(mpc: MPC, before: Memory, path: str) -> None:
     """Save the controller after its step, with the estimate from `before` it."""
-    mpc.memory = before._replace(plan=mpc.memory.plan, peak=mpc.memory.peak, hurried=mpc.memory.hurried)
+    mpc.memory = before._replace(plan=mpc.memory.plan, peak=mpc.memory.peak, search=mpc.memory.search)
     mpc.save(path)

@@ -62,7 +62,7 @@ class Memory(NamedTuple):
         peak: The demand charge incurred before that step.
         clock: The time of the estimate in seconds, where a command has noted it.
         ages: For how many steps each input had been on (positive) or off (negative) before that step.
-        hurried: Whether its search was cut short.
+        search: How its branch and bound ended; see `Request`.
     """
 
     observer: Observer | None = None
@@ -72,7 +72,7 @@ class Memory(NamedTuple):
     failed: bool = False
     clock: Array = np.zeros(0)
     ages: Array | None = None
-    hurried: bool = False
+    search: str = ""
 
 
 class MPC:
@@ -351,13 +351,13 @@ class MPC:
             self._steps + 1,
         )
         request = Request(
-            solver or self.solver, deadline, memory.plan, global_bound, self._node_limit, memory.hurried
+            solver or self.solver, deadline, memory.plan, global_bound, self._node_limit, memory.search
         )
         outcome = self._planner(terms, shape).solve(terms, now, request)
         plan = as_plan(outcome, (self.note, note), observer.message if observer else "")
         inputs = None if plan.point is None else plan.point.copy()
         self.memory = Memory(
-            observer, inputs, weather[0], peak, inputs is None, ages=ages, hurried=outcome.cut_short
+            observer, inputs, weather[0], peak, inputs is None, ages=ages, search=outcome.search
         )
         return plan
 

@@ -44,7 +44,7 @@ def load_controller(path: FilePath) -> MPC:
             "disturbances": (len(dynamics.disturbance_names) * bool(kept["disturbances"].size),),
         }
         observer = Observer.from_arrays(dynamics, seen, mpc.offset_gain) if seen else None
-        flags: dict[str, Any] = {"failed": bool(header["failed"]), "hurried": bool(header.get("hurried"))}
+        flags: dict[str, Any] = {"failed": bool(header["failed"]), "search": str(header.get("search", ""))}
         mpc.memory = Memory(observer, **flags | _checked(kept, shapes))
         return mpc
 

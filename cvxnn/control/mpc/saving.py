@@ -33,7 +33,7 @@ def save_controller(mpc: MPC, path: FilePath) -> None:
         path,
         "controller",
         FORMAT_VERSION,
-        header | {"dynamics": dynamics, "failed": memory["failed"], "hurried": memory["hurried"]},
+        header | {"dynamics": dynamics, "failed": memory["failed"], "search": memory["search"]},
         arrays,
     )
 

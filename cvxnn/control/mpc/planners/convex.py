@@ -15,6 +15,8 @@ from cvxnn.solve.solvers.answers import Answer
 from cvxnn.solve.solvers.dispatch import Dispatcher
 from cvxnn.solve.solvers.interface import Deadline
 
+FINISHED, CUT_SHORT = "finished", "cut short"
+
 
 class Request(NamedTuple):
     """How a step is to be planned.
@@ -23,7 +25,8 @@ class Request(NamedTuple):
         last: The inputs of the last plan, which are to be moved on a step.
         global_bound: Whether a local method is to add a bound on all plans.
         node_limit: For branch and bound. None is a budget that suits the program's size.
-        hurried: Whether the last step's search was cut short, so that a proof is likely out of reach.
+        search: How the last step's branch and bound ended, which this one's is likely to repeat: `FINISHED`,
+            `CUT_SHORT`, or empty if none was needed.
     """
 
     solver: str
@@ -31,7 +34,7 @@ class Request(NamedTuple):
     last: Array | None = None
     global_bound: bool = False
     node_limit: float | None = None
-    hurried: bool = False
+    search: str = ""
 
 
 class Planned(NamedTuple):
@@ -42,7 +45,7 @@ class Planned(NamedTuple):
     certificate: PlanCertificate
     method: str = "convex"
     message: str = ""
-    cut_short: bool = False
+    search: str = ""
 
 
 class ConvexPlanner:

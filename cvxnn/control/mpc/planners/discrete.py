@@ -3,6 +3,8 @@
 The continuous relaxation gives a bound, and guides `Rounding` to a plan. The search starts from that plan, or
 from the last one moved on a step if that is better. Where the relaxation is not convex either, it and the
 search work on the dynamics linearised along the best plan; the true rollout then judges what they find.
+
+After a step whose search finished, the search goes first, and the rest follows only if it fails.
 """
 
 from functools import cached_property
@@ -13,12 +15,12 @@ from cvxnn._core.arrays import Array
 from cvxnn.control.mpc.certificate import PlanCertificate
 from cvxnn.control.mpc.goal import Situation, Terms
 from cvxnn.control.mpc.layout import LINEARISED, Layout
-from cvxnn.control.mpc.planners.convex import Planned, Request
+from cvxnn.control.mpc.planners.convex import CUT_SHORT, FINISHED, Planned, Request
 from cvxnn.control.mpc.planners.nonconvex import GLOBAL, REAL_TIME, SHORTER
 from cvxnn.control.mpc.planners.rounding import Rounding
 from cvxnn.control.mpc.planners.tree_search import TreeSearch, is_worth_searching, shortfall
 from cvxnn.control.mpc.terms.switching import MinimumTimes
-from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
+from cvxnn.program.checker.kernel import FAILED, INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.verdict import PROVEN, REJECTED, TOLERANCE, Checker
 from cvxnn.program.evaluate import node_values
 from cvxnn.program.program import Candidate, Instance, dual_zeros
@@ -62,13 +64,10 @@ class _Incumbent:
             else node_values(self._layout.program, self.instance.tuning, self.point)
         )
 
-    def approach(self, goal: Array, start: Array) -> None:
-        """Offer a point; and if that is no better, but has the start's whole numbers, points on the way to
-        it."""
+    def approach(self, goal: Array, start: Array) -> bool:
+        """Offer a point; and if that is no better, but has the start's whole numbers, points on the way."""
         same = (goal == start)[self._layout.integer_program.integers].all()
-        for share in SHORTER if same else SHORTER[:1]:
-            if self.offer(goal + (1 - share) * (start - goal)):
-                return
+        return any(self.offer(goal + (1 - share) * (start - goal)) for share in (SHORTER if same else (1,)))
 
 
 class DiscretePlanner:
@@ -96,24 +95,28 @@ class DiscretePlanner:
         certificate = PlanCertificate(layout, terms, now, Candidate(None, *dual_zeros(layout.program)))
         if request.last is not None:
             best.offer(layout.variables(np.concatenate((request.last[1:], request.last[-1:]))))
+        direct = request.search == FINISHED and best.point is not None
         if self._reasons:
-            nodes, unfinished = self._search_linearised(certificate, best, request)
+            nodes, ending = self._search_linearised(certificate, best, request, direct)
             if not (self._method == GLOBAL or request.global_bound or best.point is None):
                 answer = self._judged(certificate, best, request)._replace(iterations=nodes)
                 message = _LOCAL.format(self._reasons) * (not answer.late)
-                return Planned(answer, best.values(), certificate, REAL_TIME, message, unfinished)
-        else:
-            relaxed = self._relax(instance, request)
-            certificate = certificate._replace(proof=relaxed.proof)
-            if relaxed.status == INFEASIBLE:
-                return Planned(relaxed, None, certificate, GLOBAL)
-            if relaxed.point is not None:  # as with a battery, it may well be whole already
-                best.offer(layout.goal.encoding.nearest(relaxed.point).ravel())
-            if best.point is None or self._judged(certificate, best, request).status != OPTIMAL:
-                self._round(instance, relaxed, best, now, request)
-        answer, certificate = self._search(certificate, best, request)
-        unproven = answer.status not in PROVEN
-        return Planned(answer, best.values(), certificate, GLOBAL, shortfall(answer) * unproven, unproven)
+                return Planned(answer, best.values(), certificate, REAL_TIME, message, ending)
+            return _outcome(best, *self._search(certificate, best, request))
+        if direct:
+            answer, certificate = self._search(certificate, best, request)
+            if answer.status == OPTIMAL:
+                return _outcome(best, answer, certificate)
+            request = request._replace(node_limit=0)  # the budget is spent
+        relaxed = self._relax(instance, request)
+        certificate = certificate if certificate.tree else certificate._replace(proof=relaxed.proof)
+        if relaxed.status == INFEASIBLE and not direct:
+            return Planned(relaxed, None, certificate, GLOBAL)
+        if relaxed.point is not None:  # as with a battery, it may well be whole already
+            best.offer(layout.goal.encoding.nearest(relaxed.point).ravel())
+        if direct or best.point is None or self._judged(certificate, best, request).status != OPTIMAL:
+            self._round(instance, relaxed, best, now, request)
+        return _outcome(best, *self._search(certificate, best, request))
 
     def _judged(self, certificate: PlanCertificate, best: _Incumbent, request: Request) -> Answer:
         status, value, bound, _ = certificate.judge(self._checker, best.instance, best.point, self._gap)
@@ -173,35 +176,41 @@ class DiscretePlanner:
         best.offer(self._rounding.round(true, values, costates, now.ages, request.deadline))
 
     def _search_linearised(
-        self, problem: PlanCertificate, best: _Incumbent, request: Request
-    ) -> tuple[int, bool]:
-        """The nodes spent, and whether their budget ended the search."""
-        layout, linear, instance = (
-            self.layout,
-            self._convex,
-            self._convex.instance(problem.terms, problem.now),
-        )
+        self, problem: PlanCertificate, best: _Incumbent, request: Request, direct: bool
+    ) -> tuple[int, str]:
+        """The nodes spent, and how the search ended. If `direct`, the first round does no rounding."""
+        layout, linear, nodes, ending = self.layout, self._convex, 0, CUT_SHORT
+        instance = linear.instance(problem.terms, problem.now)
+        if request.node_limit == np.inf:  # that is for the true program
+            request = request._replace(node_limit=None)
 
         def linearise() -> None:
-            true = best.instance
-            maps = layout.tangents(true, node_values(layout.program, true.tuning, best.guess))
-            linear.set_maps(linear.program, instance, maps)
+            values = node_values(layout.program, best.instance.tuning, best.guess)
+            linear.set_maps(linear.program, instance, layout.tangents(best.instance, values))
 
-        nodes, unfinished = 0, False
         for done in range(_COLD_ROUNDS):
-            before = best.verdict.value
-            linearise()
-            self._relaxation.forget()
-            relaxed = self._relax(instance, request, shift=not done)
-            self._round(instance, relaxed, best, problem.now, request)
-            hurry, unfinished = request._replace(hurried=request.hurried or unfinished), True
-            if is_worth_searching(linear.integer_program, hurry):
+            before, taken = best.verdict.value, False
+            if not direct:
                 linearise()
-                found, start = self._linear_search.solve(instance, hurry, best.guess, False), best.guess
-                nodes, unfinished = nodes + found.iterations, found.status in (FEASIBLE, FAILED)
+                self._relaxation.forget()
+                self._round(instance, self._relax(instance, request, not done), best, problem.now, request)
+            if is_worth_searching(linear.integer_program, request):
+                linearise()
+                found, start = self._linear_search.solve(instance, request, best.guess, False), best.guess
+                nodes, ending = nodes + found.iterations, FINISHED if found.status in PROVEN else CUT_SHORT
+                request = request._replace(search=ending)
                 if found.point is not None:
-                    best.approach(found.point, start)
-            settled = request.last is not None or best.verdict.value >= before
+                    taken = best.approach(found.point, start) or np.allclose(found.point, start)
+            if direct:
+                settled, direct = taken and ending == FINISHED, False
+            else:
+                settled = request.last is not None or best.verdict.value >= before
             if (settled and best.point is not None) or request.deadline.left() <= 0:
                 break
-        return nodes, unfinished
+        return nodes, ending
+
+
+def _outcome(best: _Incumbent, answer: Answer, certificate: PlanCertificate) -> Planned:
+    if answer.status in PROVEN:
+        return Planned(answer, best.values(), certificate, GLOBAL, "", FINISHED * bool(certificate.tree))
+    return Planned(answer, best.values(), certificate, GLOBAL, shortfall(answer), CUT_SHORT)

@@ -16,7 +16,7 @@ from cvxnn.control.curvature import NEITHER
 from cvxnn.control.mpc.certificate import PlanCertificate
 from cvxnn.control.mpc.goal import Goal, Situation, Terms
 from cvxnn.control.mpc.layout import LINEARISED, TRUE, Layout
-from cvxnn.control.mpc.planners.convex import Planned, Request
+from cvxnn.control.mpc.planners.convex import CUT_SHORT, Planned, Request
 from cvxnn.control.mpc.planners.tree_search import TreeSearch, shortfall
 from cvxnn.program.builder import FAR
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE
@@ -154,7 +154,12 @@ class NonconvexPlanner:
             verdict.status, verdict.value, verdict.bound, proof, search.solver, search.rounds, late=late
         )
         return Planned(
-            answer, search.values, certificate, method, "" if late and not cut_short else message, cut_short
+            answer,
+            search.values,
+            certificate,
+            method,
+            "" if late and not cut_short else message,
+            CUT_SHORT * cut_short,
         )
 
     def judge(self, instance: Instance, point: Array) -> tuple[Verdict, Array]:

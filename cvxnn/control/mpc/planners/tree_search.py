@@ -3,7 +3,7 @@
 import numpy as np
 
 from cvxnn._core.arrays import Array
-from cvxnn.control.mpc.planners.convex import Request
+from cvxnn.control.mpc.planners.convex import CUT_SHORT, Request
 from cvxnn.program.checker.kernel import FAILED
 from cvxnn.program.program import Instance, Program
 from cvxnn.solve.solvers.answers import Answer
@@ -25,7 +25,7 @@ def node_budget(program: Program, request: Request) -> float:
         return request.node_limit
     size = len(program.leaks) + _SQUARE * len(program.curvatures)
     usual = min(_WORK / (len(program.lower) * size), _MOST_NODES)
-    if not request.hurried:
+    if request.search != CUT_SHORT:
         return 1 + int(usual * (1 if request.last is None else _WARM))
     if len(program.integers) < len(program.lower):
         return 1 + int(usual * _HURRIED)
