@@ -14,6 +14,7 @@ from cvxnn.control.identification.networks.gains import responses
 from cvxnn.control.identification.networks.monotone import kept_monotone
 from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.training import Criterion, Fit, started, train
+from cvxnn.control.identification.rivals import Rivals
 from cvxnn.control.identification.split import SEARCH_ROWS, RunSplit
 
 
@@ -32,6 +33,7 @@ class Final(NamedTuple):
     taps: Taps
     criterion: Criterion
     signs: Array
+    rivals: Rivals
 
     def dynamics(self, network: Network, horizon: int) -> Dynamics:
         return freeze(self._refit(network, horizon), self.taps, self.split, self.scaled)
@@ -43,6 +45,7 @@ class Final(NamedTuple):
         runs, units = self.split.runs(self.split.whole, self.taps), spread[-ny:, None] / spread[:-ny]
         with np.errstate(all="ignore"):
             values, errors = responses(self._refit(network, 1), runs, self.taps, leads)
+            errors = np.hypot(errors, self.rivals.spread(self.taps, leads))
             # If `linear` was trained on free runs and differs, both lie within two standard errors.
             errors = np.hypot(errors * units, (values * units - steps[leads]) / 2)
         return StandardErrors(leads, np.nan_to_num(errors, nan=1e30).clip(0, 1e30).tolist())

@@ -11,13 +11,16 @@ from cvxnn._core.errors import NoSolutionError
 from cvxnn.control.identification.diagnosis.dead_times import Tap, Taps
 from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.starts import Subspace, from_lags
-from cvxnn.control.identification.networks.training import Criterion, Fit, filtered, started, train
+from cvxnn.control.identification.networks.training import FLOOR, Criterion, Fit, filtered, started, train
+from cvxnn.control.identification.rivals import Rivals
 from cvxnn.control.identification.split import SEARCH_ROWS, RunSplit, count_rows
 
-# In −2 log likelihood: what the log must say for a dead time at all, for a change of one, and for a
-# growing pole.
+# In −2 log likelihood: what the log must say for each factor of e in a dead time, for a change of one, and
+# for a growing pole.
 _DELAY_COST, _SHIFT_COST, _INSTABILITY_COST = 2.0, 1.0, 15.0
-_MOST_SHIFTS = 30
+# Likewise: how near the best a structure must come to be worth more search, and to count in the errors.
+_DOUBT, _RIVALRY = 25.0, 10.0
+_MOST_SHIFTS, _SHORT_DELAY, _MOST_KALMAN_STATES = 30, 10, 12
 SHORT = 1_000
 """Up to this many rows, training is cheap and local minima are common, so more effort is spent."""
 _PLAIN = 1.1
@@ -33,9 +36,11 @@ class LinearSearch:
     """Trains candidates on a sample of the whole log, and ranks them by the Bayesian
     information criterion."""
 
-    def __init__(self, split: RunSplit, outputs: int, criterion: Criterion, most_delay: int) -> None:
+    def __init__(
+        self, split: RunSplit, outputs: int, criterion: Criterion, most_delay: int, fed_back: bool
+    ) -> None:
         self._split, self._outputs, self._criterion, self._most_delay = split, outputs, criterion, most_delay
-        self._rows = count_rows(split.sample)
+        self._rows, self._fed_back = count_rows(split.sample), fed_back
         self._tried: list[LinearFit] = []
 
     def run(self, guess: Taps, orders: list[int]) -> tuple[LinearFit, LinearFit]:
@@ -49,9 +54,12 @@ class LinearSearch:
         taps = min(map(self._best_taps, [best, *sorted(smaller, key=self._cost)[:1]]), key=self._cost).taps
         if taps != best.taps:
             self._best_order(taps, [count for count in orders if count <= order][-3:])
+        if self._fed_back:
+            taps = self._under_feedback(orders)
         same = [one for one in self._tried if one.taps == taps]
         best = min(same, key=self._cost)
-        reach = best.fit.loss + 2 * self._rows * self._outputs * np.log(_PLAIN)
+        same = [one for one in same if one.fit.network.sensors is None]
+        reach = min(one.fit.loss for one in same) + 2 * self._rows * self._outputs * np.log(_PLAIN)
         plain = min(
             (one for one in same if one.fit.loss <= reach),
             key=lambda one: (one.fit.network.freedom, one.fit.loss),
@@ -59,8 +67,14 @@ class LinearSearch:
         stable = self._stable(best)
         return stable, stable if plain is best else self._stable(plain)
 
+    def rivals(self) -> Rivals:
+        """The structures that the log can hardly tell from the best, with their posterior probabilities."""
+        near = self._near(_RIVALRY)
+        weights = np.exp((self._cost(near[0]) - np.array(list(map(self._cost, near)))) / 2)
+        return Rivals([one.fit.network for one in near], [one.taps for one in near], weights / weights.sum())
+
     def _cost(self, candidate: LinearFit) -> float:
-        delays = sum(tap.delay > 0 for tap in candidate.taps)
+        delays = sum(np.log1p(tap.delay) for tap in candidate.taps)
         # A gain of under a percent of the error is not worth a state, however long the log is.
         price = max(np.log(self._rows), self._rows / 300)
         return candidate.fit.cost(price) + _DELAY_COST * delays
@@ -104,6 +118,34 @@ class LinearSearch:
                 break
         return best
 
+    def _under_feedback(self, orders: list[int]) -> Taps:
+        """Tries every short dead time where the best one is in doubt, and then simpler noise models."""
+        best = min(self._tried, key=self._cost)
+        doubtful = {tap for one in self._near(_DOUBT) for tap in best.taps if tap not in one.taps}
+        for tap in sorted(doubtful)[:2]:
+            for delay in range(min(_SHORT_DELAY, self._most_delay) + 1):
+                taps, mixing = _moved(best.taps, best.taps.index(tap), delay)
+                start = from_lags(self._split.runs(self._split.sample, taps), self._outputs, orders[0], 40)
+                self._trained(start.with_drifts().quickened(), taps, 15)
+        for one in self._near(_DOUBT, True)[: 4 * (best.fit.network.n_states <= _MOST_KALMAN_STATES)]:
+            errors = filtered(one.fit, self._split.runs(self._split.sample, one.taps))[1].std(axis=0) + FLOOR
+            for on_states in (True, False):
+                self._trained(one.fit.network.with_loads(on_states, errors), one.taps)
+        taps = self.rivals().safest_taps()
+        if taps != best.taps:
+            self._best_order(taps, orders[:2])
+        return taps
+
+    def _near(self, within: float, drifting: bool = False) -> list[LinearFit]:
+        """The best model of each structure whose cost is `within` so much of the least, best first."""
+        kinds: dict[tuple[Taps, bytes], LinearFit] = {}
+        ranked = sorted(self._tried, key=self._cost)
+        for one in ranked:
+            network = one.fit.network
+            if self._cost(one) < self._cost(ranked[0]) + within and (network.drifts or not drifting):
+                kinds.setdefault((one.taps, network.signs.flat().tobytes()), one)
+        return list(kinds.values())
+
     def _neighbours(self, taps: Taps) -> Iterator[tuple[Taps, Array]]:
         """Other taps, with the matrix that hands the weights over to them."""
         for i in sorted(range(len(taps)), key=lambda i: not taps[i].delay):
@@ -111,9 +153,7 @@ class LinearSearch:
             siblings = [tap.delay for tap in taps if tap.drive == drive]
             for later in (*siblings, delay + 1, delay - 1, delay + 2, 0 if delay else 4, 0 if delay else 8):
                 if later != delay and 0 <= later <= self._most_delay and (delay or len(taps) <= 4):
-                    moved = [*taps[:i], Tap(drive, later), *taps[i + 1 :]]
-                    new = tuple(sorted(set(moved)))
-                    yield new, np.eye(len(new))[[new.index(tap) for tap in moved]]
+                    yield _moved(taps, i, later)
 
     def _stable(self, candidate: LinearFit) -> LinearFit:
         """The model with no growing pole, unless the log insists on one."""
@@ -123,6 +163,13 @@ class LinearSearch:
         other = self._trained(network, candidate.taps)
         allowance = _INSTABILITY_COST + 0.02 * self._rows
         return other if other.fit.loss < candidate.fit.loss + allowance else candidate
+
+
+def _moved(taps: Taps, i: int, delay: int) -> tuple[Taps, Array]:
+    """With tap i at another delay, and the matrix that hands the weights over."""
+    moved = [*taps[:i], Tap(taps[i].drive, delay), *taps[i + 1 :]]
+    new = tuple(sorted(set(moved)))
+    return new, np.eye(len(new))[[new.index(tap) for tap in moved]]
 
 
 def from_guesses(

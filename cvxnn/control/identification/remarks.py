@@ -9,7 +9,12 @@ from cvxnn.control.identification.split import RunSplit, count_rows
 
 
 def remarks(
-    dynamics: Dynamics, scaled: Scaled, split: RunSplit, signs: Array, tried_curves: bool
+    dynamics: Dynamics,
+    scaled: Scaled,
+    split: RunSplit,
+    signs: Array,
+    tried_curves: bool,
+    dead_times: list[tuple[int, int] | None],
 ) -> list[str]:
     log, report, response = scaled.log, dynamics.report, dynamics.response()
     assert report is not None and response.errors is not None
@@ -23,7 +28,10 @@ def remarks(
         )
     for name, (low, high) in dynamics.kinds.running.items():
         on = f"at {low:.6g}" if low == high else f"between {low:.4g} and {high:.4g}"
-        notes.append(f"{name!r} was either off or {on}, so plans switch it in the same way.")
+        notes.append(
+            f"{name!r} was either off or {on}, so plans switch it in the same way, unless it is named in "
+            "continuous (--continuous)."
+        )
     if report.feedback:
         notes.append(
             "The inputs answer the outputs, as under a controller, so the model was trained one step ahead. "
@@ -45,6 +53,12 @@ def remarks(
             f"The log hardly shows where the answer to {_picked(log.input_names, vague)} ends. Before "
             "controlling by it, run a test with longer steps (`cvxnn excite`), or impose the sign."
         )
+    for name, ends, shown in zip(log.input_names, dead_times, response.shown, strict=False):
+        if shown and ends and ends[1] - ends[0] > 1:
+            notes.append(
+                f"The dead time of {name!r} could be from {ends[0]} to {ends[1]} steps. Larger moves would "
+                "settle it (`cvxnn excite`); until then, weigh its moves heavily."
+            )
     sizes = abs(response.steps[-1]) * scaled.spread[:-ny] / scaled.spread[-ny:, None]
     for o, j in np.argwhere((signs != 0) & (sizes < 0.02)):
         notes.append(

@@ -125,10 +125,12 @@ def fit_dynamics(
         *final.standard_errors(best, linear),
     )
     dynamics = replace(dynamics, report=report)
+    dead_times = [final.rivals.dead_times(j) for j in range(nu)]
     if check_excitation:
-        require_plant(past, dynamics.response())
+        require_plant(past, dynamics.response(), dead_times)
     tried = form == "auto" and bool(forms)
-    return replace(dynamics, report=replace(report, notes=remarks(dynamics, scaled, split, imposed, tried)))
+    notes = remarks(dynamics, scaled, split, imposed, tried, dead_times)
+    return replace(dynamics, report=replace(report, notes=notes))
 
 
 def _timed(log: Log, same_row: Sequence[str] | None) -> tuple[Scaled, Past]:
@@ -149,12 +151,17 @@ def _linear(scaled: Scaled, past: Past, orders: list[int], signs: Array) -> tupl
     most_delay = min(max(10, *(tap.delay + 3 for tap in taps)), past.reach)
     split = RunSplit(scaled.runs, ny, most_delay)
     criterion = Criterion(1, max(1, min(100, split.rows // 4)))
-    best, plain = LinearSearch(split, ny, criterion, most_delay).run(taps, orders)
+    search = LinearSearch(split, ny, criterion, most_delay, bool(fed_back(past).any()))
+    best, plain = search.run(taps, orders)
     if signs.any():
         steps = min(_lasting(best.fit.network), 3 * criterion.memory)
         criterion = criterion._replace(rules=sign_rules(signs, best.taps, steps))
     split = RunSplit(scaled.runs, ny, max(tap.delay for tap in best.taps))
-    return Final(scaled, split, best.taps, criterion, signs), best.fit.network, plain.fit.network
+    return (
+        Final(scaled, split, best.taps, criterion, signs, search.rivals()),
+        best.fit.network,
+        plain.fit.network,
+    )
 
 
 def _lasting(network: Network) -> int:

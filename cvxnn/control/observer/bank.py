@@ -27,8 +27,9 @@ class Tuning(NamedTuple):
 
 
 TUNINGS = (Tuning(0.1, 0, 0), Tuning(1, 0, -2), Tuning(4, 0, -3), Tuning(20, 0, -4), Tuning(0.6, 2, -4))
-_QUIET = Tuning(0.1, 0, 1, 0.15)
-"""For times when the plant is less disturbed than it was in its log."""
+_AFTER_DISTURBED = (*TUNINGS[:3], Tuning(0.6, 2, 0), Tuning(0.1, 0, 1, 0.15))
+"""For a noise model that is quick itself. The quickest filter on top of it would turn a small error of the
+dead time into ringing. The last one serves when the plant is less disturbed than it was in its log."""
 _MEMORY = 0.9
 """The share of the evidence that is kept at each step."""
 _PRIOR_COUNT = 20.0
@@ -72,7 +73,7 @@ class Bank:
         self._hidden = np.pad(layers.hidden, ((0, ny), (0, 0)))
         tunings: tuple[Tuning, ...] = TUNINGS if offset_gain else TUNINGS[:1]
         if offset_gain and _can_be_quiet(slopes[:, :nx], plant.readout, noise.gain):
-            tunings = (*TUNINGS, _QUIET)
+            tunings = _AFTER_DISTURBED
         self.readout, self._whitening = np.hstack((plant.readout, self.shift)), np.linalg.inv(root)
         self._gains = np.array([tuning.gain * np.pad(noise.gain, ((0, ny), (0, 0))) for tuning in tunings])
         self._whitened = self._whitening @ self.readout, self._gains @ root
@@ -166,7 +167,7 @@ class Bank:
 
 def _can_be_quiet(moves: Array, readout: Array, gain: Array) -> bool:
     """Whether the noise model's filter passes much noise on, and stays stable with far less of its gain."""
-    quiet = moves - _QUIET.gain * moves @ gain @ readout
+    quiet = moves - _AFTER_DISTURBED[-1].gain * moves @ gain @ readout
     return bool(
         abs(np.linalg.eigvals(readout @ gain)).max() > 0.3 and abs(np.linalg.eigvals(quiet)).max() < 0.995
     )

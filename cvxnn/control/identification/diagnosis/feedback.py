@@ -15,6 +15,8 @@ from cvxnn.control.response import Response
 _FOLLOWS, _ONLY_FOLLOWS = 0.7, 0.25
 _ON_A_CURVE = 0.12
 """The share of its spread within which an input counts as a curve of the other drives."""
+_OPEN_DEAD_TIME = 5
+"""A dead time is wide open if it is unknown within this many steps, and within half a time constant."""
 _SIGNIFICANT = 4.5
 """A t-value that chance hardly reaches at any of 60 leads."""
 
@@ -83,11 +85,12 @@ def require_excitation(past: Past, names: Sequence[str]) -> None:
             raise _cannot_show(names[j], [names[k] for k in leaders], leaders[-1] in past.outputs)
 
 
-def require_plant(past: Past, response: Response) -> None:
+def require_plant(past: Past, response: Response, dead_times: Sequence[tuple[int, int] | None]) -> None:
     """Refuse a model of a log under feedback that shows nothing, or that is the controller turned round.
 
     That one goes the way in which the controller reacts, which would be positive feedback. Or it has no gain,
-    as the inverse of integral action has none.
+    as the inverse of integral action has none. Nor can a controller be built on `dead_times` that are wide
+    open.
     """
     for j in np.flatnonzero(fed_back(past)).tolist():
         rule, steps = _Rule.of(past, j), response.steps[:, :, j]
@@ -95,6 +98,21 @@ def require_plant(past: Past, response: Response) -> None:
         inverted = (rule.reactions * steps[-1] > 0) | (abs(steps[-1]) < 0.1 * peaks)
         if not response.shown[j] or (held.any() and inverted[held].all() and not rule.stepped):
             raise _cannot_show(response.causes[j], response.output_names, True)
+        low, high = dead_times[j] or (0, 0)
+        if high - low >= max(_OPEN_DEAD_TIME, np.nan_to_num(response.time_constants[:, j]).max() / 2):
+            raise InputError(
+                f"This log cannot show how soon {response.causes[j]!r} acts: dead times of {low} and of "
+                f"{high} "
+                "steps explain it about as well, and a controller built on the wrong one may swing. "
+                + _test_for("its controller's set point or output")
+            )
+
+
+def _test_for(moved: str) -> str:
+    return (
+        "A step test would settle it: write one with `cvxnn excite` (control.excite), apply its moves to "
+        f"{moved}, and log the plant meanwhile."
+    )
 
 
 def _cannot_show(name: str, leaders: Sequence[str], controlled: bool) -> InputError:
@@ -102,10 +120,9 @@ def _cannot_show(name: str, leaders: Sequence[str], controlled: bool) -> InputEr
     remedy = "that controller's set point or output" if controlled else repr(name)
     return InputError(
         f"This log cannot show what {name!r} does: it only follows {list_names(leaders)}{cause}, so a fit "
-        "would find that rule and not the plant. A step test would settle it: write one with `cvxnn excite` "
-        f"(control.excite), apply its moves to {remedy}, and log the plant meanwhile."
-        + " If instead an output answers within its own row, name it in same_row (--same-row)."
-        * controlled
+        "would find that rule and not the plant. "
+        + _test_for(remedy)
+        + " If instead an output answers within its own row, name it in same_row (--same-row)." * controlled
     )
 
 

@@ -40,7 +40,8 @@ def responses(fit: Fit, runs: list[Array], taps: Taps, leads: Sequence[int]) -> 
 
     The weights' covariance is H⁻¹ for Gauss–Newton's H. If the model is not quite the plant, its errors are
     neither independent nor even, and H⁻¹ (Σ g gᵀ) H⁻¹ holds instead, over the gradients g of long blocks of
-    rows. The larger is taken.
+    rows. The larger is taken. A gain also grows faster than linearly as a pole nears 1, so the weights are
+    moved by one standard error that way, and the change that results counts if it is larger.
     """
     network, nx = fit.network, fit.network.n_states
     free, errors = network.parameters[0], filtered(fit, runs)[1]
@@ -54,15 +55,31 @@ def responses(fit: Fit, runs: list[Array], taps: Taps, leads: Sequence[int]) -> 
         hessian += slopes.T @ slopes
         pulls = slopes * (found.errors * scales).reshape(-1, 1)
         gradients.append(np.add.reduceat(pulls, np.arange(0, len(pulls), block)))
+    tangent = (
+        np.eye(len(free)) if network.sensors is None else network.tangent()[:, : -network.weights.gain.size]
+    )
+    hessian = tangent.T @ hessian @ tangent
     hessian += 1e-12 * np.diag(hessian.diagonal())
-    pulls, values, variances = np.concatenate(gradients), [], []
+    pulls, values, deviations = np.concatenate(gradients), [], []
     for drive in range(taps[-1].drive + 1):
         response, slopes = (part[list(leads)] for part in step_response(network, taps, drive, max(leads)))
         slopes = slopes[..., free]
-        moved = np.linalg.solve(hessian, slopes.reshape(-1, len(free)).T).T.reshape(slopes.shape)
+        moved = (np.linalg.solve(hessian, (slopes.reshape(-1, len(free)) @ tangent).T).T @ tangent.T).reshape(
+            slopes.shape
+        )
+        own = np.sqrt(np.maximum((moved * slopes).sum(axis=2), ((moved @ pulls.T) ** 2).sum(axis=2)))
+        for o, (way, slope) in enumerate(zip(moved[-1], slopes[-1], strict=True)):
+            flat = network.weights.flat()
+            flat[free] += way * np.copysign(own[-1, o], response[-1, o]) / (way @ slope + 1e-300)
+            farther = step_response(
+                replace(network, weights=network.weights.shaped(flat)), taps, drive, max(leads)
+            )
+            own[:, o] = np.fmax(
+                own[:, o], np.minimum(abs(farther[0][list(leads)] - response)[:, o], 2 * own[:, o])
+            )
         values.append(response)
-        variances.append(np.maximum((moved * slopes).sum(axis=2), ((moved @ pulls.T) ** 2).sum(axis=2)))
-    return np.stack(values, axis=2), np.sqrt(np.stack(variances, axis=2))
+        deviations.append(own)
+    return np.stack(values, axis=2), np.stack(deviations, axis=2)
 
 
 def read_signs(signs: Signs | None, outputs: Sequence[str], drives: Sequence[str]) -> Array:

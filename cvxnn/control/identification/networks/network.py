@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array
+from cvxnn.control.identification.networks.loads import LOAD_STEP, gain_slopes, kalman_gain
 
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -75,6 +76,7 @@ class Network:
         order: How many of the first states are the plant's own. The `drifts`, then curved states, follow.
         stable: Whether poles outside the unit circle are penalised.
         fed_back: The curved states that the units read under the sign rules.
+        sensors: If given, the gain is not trained but is Kalman's for these variances; see `loads.py`.
     """
 
     weights: Parts
@@ -86,6 +88,7 @@ class Network:
     drifts: int = 0
     stable: bool = False
     fed_back: tuple[int, ...] = ()
+    sensors: Array | None = None
 
     @classmethod
     def linear(cls, update: Array, readout: Array, gain: Array) -> Self:
@@ -115,6 +118,8 @@ class Network:
         """The number of parameters, less those that a change of the states' basis or a unit's
         scale takes up."""
         basis = self.order**2 + self.drifts * (self.order + 1)
+        if self.sensors is not None:
+            basis = self.order**2 + self.weights.gain.size
         return int(self.parameters[1].max()) + 1 - basis - len(self.weights.units)
 
     def grown(self, states: int = 0, units: int = 0) -> Self:
@@ -159,6 +164,32 @@ class Network:
         weights.update[own, own], weights.readout[:, own] = 0.98 * identity, identity
         weights.gain[:nx], weights.gain[own] = 0, 0.5 * identity
         return replace(self, weights=weights)
+
+    def with_loads(self, on_states: bool, errors: Array) -> Self:
+        """A linear network whose drifts are its only noise but the sensors', which is about `errors` in size.
+
+        The drifts push the plant's states, as a load on its inputs does, or else add to its outputs.
+        """
+        weights, signs, ridges = (one.shaped(one.flat()) for one in (self.weights, self.signs, self.ridges))
+        nx, own, size = self.order, slice(self.order, self.n_states), np.diag(errors / LOAD_STEP / 2)
+        weights.update[own, own], ridges.gain[:] = 0.97 * np.eye(self.drifts), 0
+        if on_states:
+            weights.update[:nx, own] = np.linalg.pinv(weights.readout[:, :nx]) @ size
+            weights.readout[:, own], signs.readout[:, own] = 0, FIXED
+        else:
+            weights.readout[:, own], weights.update[:nx, own], signs.update[:nx, own] = size, 0, FIXED
+        return replace(self, signs=signs, ridges=ridges, sensors=errors**2).with_weights(weights.flat())
+
+    def tangent(self) -> Array:
+        """With `sensors`: how the trained weights (rows) move with each of them, since the gain follows."""
+        assert self.sensors is not None
+        (_, update, readout, gain), free, nx = self.weights, self.parameters[0], self.n_states
+        changes = np.split(np.eye(self.weights.size)[free], [update.size, -gain.size], axis=1)
+        d_update, d_readout = changes[0].reshape(-1, *update.shape), changes[1].reshape(-1, *readout.shape)
+        slopes = gain_slopes(
+            update[:, :nx], readout[:, :nx], self.sensors, d_update[..., :nx], d_readout[..., :nx]
+        )
+        return np.vstack((np.eye(len(free))[: -gain.size], slopes.reshape(len(free), -1).T))
 
     def with_taps(self, mixing: Array) -> Self:
         """A linear network on other taps. Row i of `mixing` says which of those stand in for the
@@ -214,8 +245,12 @@ class Network:
         return Penalties(np.array(excesses), np.array(slopes).reshape(len(excesses), weights.size))
 
     def with_weights(self, flat: Array) -> Self:
-        """New weights, with any feedback among the curved states scaled down until it is a contraction."""
+        """New weights, with any feedback among the curved states scaled down until it is a contraction,
+        and with Kalman's gain if that is due."""
         weights, curved = self.weights.shaped(flat), list(self.fed_back)
+        if self.sensors is not None:
+            nx = self.n_states
+            weights.gain[:] = kalman_gain(weights.update[:, :nx], weights.readout[:, :nx], self.sensors)[0]
         if curved:
             among = np.ix_(curved, curved)
             through = abs(weights.update[curved, weights.units.shape[1] :]) @ abs(weights.units[:, curved])

@@ -178,6 +178,10 @@ def train(fit: Fit, runs: list[Array], criterion: Criterion, rounds: int, tolera
                 blocks[k], pulls[k] = products[:nx, :-1], products[:nx, -1] + _START_RIDGE * starts[k]
             if not (np.isfinite(hessian).all() and np.isfinite(blocks).all()):
                 break
+            if network.sensors is not None:
+                tangent = network.tangent()
+                hessian, gradient = tangent.T @ hessian @ tangent, gradient @ tangent
+                blocks[..., nx:] = blocks[..., nx:] @ tangent
             before, first_try = loss, damping
             while damping < 1e6:
                 step, moves = _step(hessian, gradient, blocks, pulls, damping, signs * values, signs)

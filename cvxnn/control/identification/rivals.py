@@ -1,0 +1,50 @@
+"""The linear models that a log can hardly tell apart, and the doubt that follows from choosing one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxnn._core.arrays import Array
+from cvxnn.control.identification.diagnosis.dead_times import Taps, delay_lengths
+from cvxnn.control.identification.networks.gains import step_response
+from cvxnn.control.identification.networks.network import Network
+
+
+class Rivals(NamedTuple):
+    """Models of different orders, dead times and noises, best first, with their probabilities."""
+
+    networks: list[Network]
+    taps: list[Taps]
+    weights: Array
+
+    def spread(self, chosen: Taps, leads: Sequence[int]) -> Array:
+        """The RMS distance of the step responses from the best ones on the `chosen` taps.
+
+        Its shape is (leads, outputs, drives). It adds to the standard errors as in model averaging (Buckland,
+        Burnham and Augustin, 1997).
+        """
+        steps = np.array(
+            [
+                [step_response(network, taps, j, max(leads))[0][list(leads)] for j in delay_lengths(taps)]
+                for network, taps in zip(self.networks, self.taps, strict=True)
+            ]
+        )
+        steps -= steps[self.taps.index(chosen) if chosen in self.taps else 0]
+        return np.sqrt(np.tensordot(self.weights, steps**2, 1)).transpose(1, 2, 0)
+
+    def safest_taps(self) -> Taps:
+        """Those whose dead times are least wrong on average. One that is too short counts twice, since a
+        controller then pushes again before the answer is due, and rings."""
+        delays = np.array([list(delay_lengths(taps).values()) for taps in self.taps])
+        shortfalls = delays - delays[:, None]
+        return self.taps[int((np.maximum(2 * shortfalls, -shortfalls).sum(axis=2) @ self.weights).argmin())]
+
+    def dead_times(self, drive: int) -> tuple[int, int] | None:
+        """The shortest and the longest that are likely, with a tenth of the probability beyond each. None
+        for a drive with several taps."""
+        if any(sum(tap.drive == drive for tap in taps) > 1 for taps in self.taps):
+            return None
+        delays = np.array([delay_lengths(taps)[drive] for taps in self.taps])
+        low, high = np.quantile(delays, [0.1, 0.9], weights=self.weights, method="inverted_cdf")
+        return int(low), int(high)
