@@ -151,12 +151,15 @@ def settled_gain(moves: Array, readout: Array, process: Array, noise: Array) -> 
     """A Kalman filter's gain, by its Riccati recursion. That also ends for states which the outputs
     do not show."""
     covariance, gain = 1e3 * process, np.zeros(readout.T.shape)
-    for _ in range(2_000):
+    for step in range(2_000):
         shared, before = covariance @ readout.T, gain
         gain = np.linalg.solve(readout @ shared + noise, shared.T).T.astype(float)
         covariance = moves @ (covariance - gain @ shared.T) @ moves.T + process
         covariance = (covariance + covariance.T) / 2
-        if abs(gain - before).max() <= 1e-9 * abs(gain).max() or not abs(covariance).max() < 1e100:
+        arrived = step > len(moves)  # noise can take that long to reach an output
+        if (arrived and abs(gain - before).max() <= 1e-9 * abs(gain).max()) or not abs(
+            covariance
+        ).max() < 1e100:
             break
     return gain
 

@@ -191,3 +191,65 @@ def test_a_flat_end_never_slopes_back_but_a_true_peak_stays(seed):
         for level in np.linspace(-1, 1, 21)
     ]
     assert np.argmax(ends) in (13, 14, 15) if peaked else np.diff(ends).min() > 0
+
+
+def metered(log, share, seed=0):
+    heat = log[0]["heat"]
+    return {"heat": heat + share * heat.std() * np.random.default_rng(seed + 9).normal(size=len(heat))}, *log[
+        1:
+    ]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 1.5])
+def test_a_meters_noise_does_not_pass_for_a_test(share):
+    for seed in range(3):
+        with pytest.raises(cvxnn.InputError, match=r"cannot show what 'heat' does.*cvxnn excite"):
+            control.fit_dynamics(*metered(room(pi_loop(lambda k: 20), seed=seed), share, seed), form="linear")
+
+
+def test_a_noisy_reading_of_a_moved_loop_is_cleaned_or_refused():
+    dynamics = control.fit_dynamics(*metered(moved(0), 0.15), form="linear")
+    response = dynamics.response()
+    assert "taken as a meter's" in str(dynamics.report)
+    assert response.steps[1, 0, 0] == pytest.approx(0.5, rel=0.07)
+    assert abs(response.gains[0, 0] - 5) < min(0.5, 3 * response.gain_errors[0, 0])
+    with pytest.raises(cvxnn.InputError, match="of its spread is noise"):
+        control.fit_dynamics(*metered(moved(0), 1), form="linear")
+
+
+def test_dither_that_was_applied_is_kept():
+    rule, dither = pi_loop(lambda k: 20), np.random.default_rng(1).normal(0, 0.3, 600)
+    dynamics = control.fit_dynamics(*room(lambda k, *seen: rule(k, *seen) + dither[k]), form="linear")
+    assert "meter" not in str(dynamics.report)
+    assert dynamics.response().steps[1, 0, 0] == pytest.approx(0.5, rel=0.05)
+
+
+def delayed_loop(seed, delay, keep, aims, load=0.06):
+    """A lag with a gain of 2 under PI control, against a wandering load on its input."""
+    rng, rate = np.random.default_rng(seed), 0.8 / (1 + delay)
+    loads, (u, y) = lfilter([load], [1, -0.98], rng.normal(size=500)), rng.normal(0, 0.02, (2, 500))
+    state = integral = 0.0
+    for k, aim in enumerate(np.repeat(aims, 500 // len(aims))):
+        y[k] += state
+        integral += rate / 4 * (aim - y[k])
+        u[k] = integral + rate / 4 / (1 - keep) * (aim - y[k])
+        state = keep * state + 2 * (1 - keep) * (u[k - delay] * (k >= delay) + loads[k])
+    return u, y
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_moves_against_a_load_give_the_dead_time_and_the_gain(seed):
+    response = control.fit_dynamics(
+        *delayed_loop(seed, 2, 0.9, [0, 0.5, -0.3, 0.3]), form="linear"
+    ).response()
+    assert response.dead_times.item() == 2 and response.steps[3].item() == pytest.approx(0.2, rel=0.3)
+    assert abs(response.gains - 2) < 2.5 * response.gain_errors
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.3])
+def test_applied_jitter_that_shows_within_its_row_is_no_meters(noise):
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=500) + 3 * held(rng, 500, 40)
+    y = lfilter([0.2], [1, -0.8], u) + rng.normal(0, noise, 500)
+    dynamics = control.fit_dynamics(u, y, form="linear", order=1)
+    assert dynamics.same_row == ("y",) and dynamics.response().gains.item() == pytest.approx(1, abs=0.02)

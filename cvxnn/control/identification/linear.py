@@ -124,7 +124,7 @@ class LinearSearch:
         doubtful = {tap for one in self._near(_DOUBT) for tap in best.taps if tap not in one.taps}
         for tap in sorted(doubtful)[:2]:
             for delay in range(min(_SHORT_DELAY, self._most_delay) + 1):
-                taps, mixing = _moved(best.taps, best.taps.index(tap), delay)
+                taps = _moved(best.taps, best.taps.index(tap), delay)[0]
                 start = from_lags(self._split.runs(self._split.sample, taps), self._outputs, orders[0], 40)
                 self._trained(start.with_drifts().quickened(), taps, 15)
         for one in self._near(_DOUBT, True)[: 4 * (best.fit.network.n_states <= _MOST_KALMAN_STATES)]:

@@ -11,6 +11,7 @@ from cvxnn._core.errors import InputError
 from cvxnn._core.marks import describe_marks, find_marks
 from cvxnn._core.switching import running_range
 from cvxnn.control.clock import as_seconds, breaks, check_order, holds_times, usual_step
+from cvxnn.control.identification.diagnosis.readings import with_column
 from cvxnn.model.convex import default_names
 from cvxnn.model.kinds import Kinds
 
@@ -63,6 +64,20 @@ class Scaled(NamedTuple):
         moved = np.isin(np.arange(len(self.center)), np.array(outputs) + len(self.center) - len(names))
         runs = [np.where(moved, run[:-1], run[1:]) for run in self.runs]
         return self._replace(runs=runs, same_row=tuple(names[o] for o in outputs))
+
+    def with_command(self, j: int, columns: list[Array], noise: float) -> "Scaled":
+        """With input j's reading replaced by the command behind it."""
+        note = (
+            f"{self.log.names[j]!r} holds noise of about {noise * self.spread[j]:.2g} that the outputs do "
+            "not "
+            "answer, so it was taken as a meter's and removed. Log the command itself if you can."
+        )
+        own = [
+            np.pad(column, (len(run) - len(column), 0), "edge") * self.spread[j] + self.center[j]
+            for column, run in zip(columns, self.log.runs, strict=True)
+        ]
+        log = self.log._replace(runs=with_column(self.log.runs, j, own), notes=[*self.log.notes, note])
+        return self._replace(log=log, runs=with_column(self.runs, j, columns))
 
 
 def read_log(inputs: Any, outputs: Any, disturbances: Any, times: Any) -> Log:

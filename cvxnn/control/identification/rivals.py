@@ -19,7 +19,8 @@ class Rivals(NamedTuple):
     weights: Array
 
     def spread(self, chosen: Taps, leads: Sequence[int]) -> Array:
-        """The RMS distance of the step responses from the best ones on the `chosen` taps.
+        """Half the distance from the best step responses on the `chosen` taps within which nine tenths of
+        the probability lies.
 
         Its shape is (leads, outputs, drives). It adds to the standard errors as in model averaging (Buckland,
         Burnham and Augustin, 1997).
@@ -31,7 +32,12 @@ class Rivals(NamedTuple):
             ]
         )
         steps -= steps[self.taps.index(chosen) if chosen in self.taps else 0]
-        return np.sqrt(np.tensordot(self.weights, steps**2, 1)).transpose(1, 2, 0)
+        return (
+            np.quantile(abs(steps), 0.9, axis=0, weights=self.weights, method="inverted_cdf").transpose(
+                1, 2, 0
+            )
+            / 2
+        )
 
     def safest_taps(self) -> Taps:
         """Those whose dead times are least wrong on average. One that is too short counts twice, since a

@@ -12,6 +12,7 @@ from cvxnn.control.dynamics import Dynamics
 from cvxnn.control.identification.curved import CurvedSearch, Judge, Judged
 from cvxnn.control.identification.diagnosis.dead_times import find_taps
 from cvxnn.control.identification.diagnosis.feedback import fed_back, require_excitation, require_plant
+from cvxnn.control.identification.diagnosis.readings import Command, command_behind, mimics_same_row
 from cvxnn.control.identification.diagnosis.regressions import Past
 from cvxnn.control.identification.diagnosis.same_row import same_row_outputs
 from cvxnn.control.identification.final import Final
@@ -86,9 +87,9 @@ def fit_dynamics(
     _check_size(log)
 
     with progress_bar("Identifying", len(forms) + 2, progress, "model") as bar:
-        scaled, past = _timed(log, same_row)
+        scaled, past, commands = _cleaned(*_timed(log, same_row))
         if check_excitation:
-            require_excitation(past, log.names)
+            require_excitation(past, log.names, commands)
         final, best, plain = _linear(scaled, past, orders, imposed)
         split, criterion, controlled = final.split, final.criterion, bool(fed_back(past).any())
         horizon = max(1, min(horizon or min(criterion.memory, _lasting(best)), split.longest - 1))
@@ -127,7 +128,7 @@ def fit_dynamics(
     dynamics = replace(dynamics, report=report)
     dead_times = [final.rivals.dead_times(j) for j in range(nu)]
     if check_excitation:
-        require_plant(past, dynamics.response(), dead_times)
+        require_plant(past, dynamics.response(), dead_times, commands)
     tried = form == "auto" and bool(forms)
     notes = remarks(dynamics, scaled, split, imposed, tried, dead_times)
     return replace(dynamics, report=replace(report, notes=notes))
@@ -137,12 +138,22 @@ def _timed(log: Log, same_row: Sequence[str] | None) -> tuple[Scaled, Past]:
     """The log with every output depending on earlier rows alone."""
     scaled, sizes = Scaled.of(log), (len(log.input_names), len(log.output_names))
     if same_row is None:
-        early = same_row_outputs(Past(scaled.runs, *sizes))
+        early = same_row_outputs(past := Past(scaled.runs, *sizes))
+        early = [] if early and mimics_same_row(past, Past(scaled.moved_down(early).runs, *sizes)) else early
     else:
         names = [same_row] if isinstance(same_row, str) else same_row
         early = sorted({find_name(str(name), log.output_names, "output") for name in names})
     scaled = scaled.moved_down(early) if early else scaled
     return scaled, Past(scaled.runs, *sizes)
+
+
+def _cleaned(scaled: Scaled, past: Past) -> tuple[Scaled, Past, dict[int, Command]]:
+    """The log with the commands in place of the inputs that are noisy readings."""
+    found = {j: command_behind(scaled.runs, past, j) for j in past.inputs.tolist()}
+    commands = {j: command for j, command in found.items() if command}
+    for j, command in commands.items():
+        scaled = scaled.with_command(j, command.runs, command.noise)
+    return scaled, Past(scaled.runs, len(past.inputs), len(past.outputs)), commands
 
 
 def _linear(scaled: Scaled, past: Past, orders: list[int], signs: Array) -> tuple[Final, Network, Network]:

@@ -40,7 +40,7 @@ def find_taps(past: Past) -> Taps:
     if past.reach < 2 or rows.sum() < 20 * count + 15 * len(past.outputs):
         return undelayed(count)
     faded = [past.faded(column) for column in range(past.table.shape[1])]
-    own = np.hstack([past.lagged(past.outputs, 2, 3), *(past.back(faded[o], 1) for o in past.outputs)])
+    own = _own_past(past, faded)
     evidence: dict[Tap, float] = {}
     for output in past.table.T[past.outputs]:
         delays, worth = [0] * count, [0.0] * count
@@ -61,6 +61,18 @@ def find_taps(past: Past) -> Taps:
         if evidence[tap] > 20 and sum(delay_lengths((*taps, tap)).values()) <= MOST_DELAY_STATES:
             taps += (tap,)
     return tuple(sorted([*taps, *(tap for tap in undelayed(count) if tap.drive not in delay_lengths(taps))]))
+
+
+def worth(past: Past, j: int) -> float:
+    """Twice the log likelihood that drive j adds to the prediction of the outputs, at its best delays."""
+    faded = [past.faded(column) for column in range(past.table.shape[1])]
+    others = [past.back(faded[k], 1) for k in range(past.outputs[0]) if k != j]
+    rest = LeastSquares(np.hstack([_own_past(past, faded), *others]), past.age > past.reach)
+    return sum(_gains(past, rest, faded[j], output).max() for output in past.table.T[past.outputs])
+
+
+def _own_past(past: Past, faded: list[Array]) -> Array:
+    return np.hstack([past.lagged(past.outputs, 2, 3), *(past.back(faded[o], 1) for o in past.outputs)])
 
 
 def _best_delay(

@@ -1,12 +1,13 @@
 """Whether a log was recorded under feedback, and whether it can show what each input does."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask, list_names
 from cvxnn._core.errors import InputError
+from cvxnn.control.identification.diagnosis.readings import Command
 from cvxnn.control.identification.diagnosis.regressions import LeastSquares, Past, answers
 from cvxnn.control.response import Response
 
@@ -78,14 +79,30 @@ class _Rule(NamedTuple):
         return cls(signal, own, others, regression, stepped, np.sign(t_values) * (abs(t_values) > 3.5))
 
 
-def require_excitation(past: Past, names: Sequence[str]) -> None:
-    """Refuse a log in which an input only follows other columns. Any gain would then explain it as well."""
+def require_excitation(past: Past, names: Sequence[str], commands: Mapping[int, Command]) -> None:
+    """Refuse a log in which an input only follows other columns. Any gain would then explain it as well.
+
+    `commands` are those that were found behind noisy readings.
+    """
     for j in past.inputs:
         if np.ptp(past.table[:, j]) and (leaders := _curve_of(past, j) or _leaders(past, _Rule.of(past, j))):
             raise _cannot_show(names[j], [names[k] for k in leaders], leaders[-1] in past.outputs)
+    for j, command in commands.items():
+        if command.ruled > 0.5 and not command.moves and not command.blurred:
+            raise _cannot_show(names[j], [names[k] for k in past.outputs], True)
+        if command.blurred:
+            raise InputError(
+                f"This log cannot show what {names[j]!r} does: {command.noise:.0%} of its spread is noise "
+                "that "
+                "the outputs do not answer, as from a meter, and a fit would make its gains too small. Log "
+                "the command that it was given, or make its moves larger. "
+                + _test_for(f"{names[j]!r} or its controller's set point")
+            )
 
 
-def require_plant(past: Past, response: Response, dead_times: Sequence[tuple[int, int] | None]) -> None:
+def require_plant(
+    past: Past, response: Response, dead_times: Sequence[tuple[int, int] | None], noisy: Container[int]
+) -> None:
     """Refuse a model of a log under feedback that shows nothing, or that is the controller turned round.
 
     That one goes the way in which the controller reacts, which would be positive feedback. Or it has no gain,
@@ -96,7 +113,9 @@ def require_plant(past: Past, response: Response, dead_times: Sequence[tuple[int
         rule, steps = _Rule.of(past, j), response.steps[:, :, j]
         held, peaks = rule.reactions != 0, abs(steps).max(axis=0)
         inverted = (rule.reactions * steps[-1] > 0) | (abs(steps[-1]) < 0.1 * peaks)
-        if not response.shown[j] or (held.any() and inverted[held].all() and not rule.stepped):
+        if not response.shown[j] or (
+            held.any() and inverted[held].all() and (j in noisy or not rule.stepped)
+        ):
             raise _cannot_show(response.causes[j], response.output_names, True)
         low, high = dead_times[j] or (0, 0)
         if high - low >= max(_OPEN_DEAD_TIME, np.nan_to_num(response.time_constants[:, j]).max() / 2):

@@ -26,7 +26,7 @@ class Past:
         ]
         if (rows := sum(map(len, pieces))) > _MOST_ROWS:
             runs = pieces[:: -(-rows // _MOST_ROWS)]
-        self._runs, self.table = runs, np.concatenate(runs)
+        self.runs, self.table = runs, np.concatenate(runs)
         self.age = np.concatenate([np.arange(len(run)) for run in runs])
         self.left = np.concatenate([np.arange(len(run))[::-1] for run in runs])
         rows, width = self.table.shape
@@ -45,7 +45,7 @@ class Past:
 
     def faded(self, column: int) -> Array:
         """A column, and its running means over about 2, 5 and 20 rows."""
-        own = [run[:, column] for run in self._runs]
+        own = [run[:, column] for run in self.runs]
         means = [np.concatenate([run[0] + running_mean(run - run[0], a) for run in own]) for a in _FADING]
         return np.column_stack((self.table[:, column], *means))
 

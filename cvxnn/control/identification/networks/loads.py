@@ -20,7 +20,7 @@ def kalman_gain(moves: Array, readout: Array, sensors: Array) -> tuple[Array, Ar
     """K and P, which are NaN if no filter settles."""
     loads = np.diag(LOAD_STEP**2 * (np.arange(len(moves)) >= len(moves) - len(sensors)))
     try:
-        covariance = solve_discrete_are(moves.T, readout.T, loads, np.diag(sensors))
+        covariance = solve_discrete_are(moves.T, readout.T, loads, np.diag(sensors), balanced=False)
     except ValueError:
         return np.full(readout.T.shape, np.nan), np.full(moves.shape, np.nan)
     shared = readout @ covariance
@@ -30,13 +30,13 @@ def kalman_gain(moves: Array, readout: Array, sensors: Array) -> tuple[Array, Ar
 def gain_slopes(moves: Array, readout: Array, sensors: Array, d_moves: Array, d_readout: Array) -> Array:
     """dK for each of a stack of changes dA and dC. With F = A (I − K C), and since K minimises P:
 
-    dP = F dP Fᵀ + G + Gᵀ,    G = (dA (I − K C) − A K dC) P Fᵀ
+    dP = F dP Fᵀ + G + Gᵀ,    G = dA (I − K C) P Aᵀ − A K dC P Fᵀ
     dK = ((I − K C) (dP Cᵀ + P dCᵀ) − K dC P Cᵀ) S⁻¹
     """
     (gain, covariance), nx = kalman_gain(moves, readout, sensors), len(moves)
     kept, shared = np.eye(nx) - gain @ readout, covariance @ readout.T
     loop = moves @ kept
-    pushes = (d_moves @ kept - moves @ gain @ d_readout) @ covariance @ loop.T
+    pushes = d_moves @ kept @ covariance @ moves.T - moves @ gain @ d_readout @ covariance @ loop.T
     sources = (pushes + pushes.swapaxes(1, 2)).reshape(len(pushes), -1)
     d_covariance = np.linalg.solve(np.eye(nx**2) - np.kron(loop, loop), sources.T).T.reshape(pushes.shape)
     d_shared = d_covariance @ readout.T + covariance @ d_readout.swapaxes(1, 2)
