@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def costs(arguments, baseline):
     for name in arguments.plants:
         plant = getattr(plants, name)()
         best = baseline(f"oracle {name}", lambda plant=plant: plant.cost(plants.oracle(plant)))
-        for rows in (500, 3000):
+        for rows in arguments.rows:
             fits = [control.fit_dynamics(*plant.log(rows, seed)) for seed in arguments.seeds]
             excesses = [
                 f"{plant.cost(default_controller(plant, one)) / best - 1:+.1%} {one.report.chosen}"
@@ -82,26 +83,36 @@ def feedback(arguments, baseline):
             "PI with preview", lambda: min(tuned_pi(plant, [[0.8], [0.08]], early) for early in range(7))
         ),
     )
-    for rows in (500, 3000):
+    for rows in arguments.rows:
         fits = [control.fit_dynamics(*plant.log(rows, seed)) for seed in arguments.seeds]
         ours = ", ".join(f"{plant.cost(default_controller(plant, one)):.2f}" for one in fits)
         print(f"under PI control, {rows} rows: {ours}; tuned PI {pi:.2f}; oracle {best:.2f}", flush=True)
-        for moves in (0, 0.5):
-            answers = [_gain(plants.under_feedback(moves).log(rows, seed)) for seed in range(200, 220)]
-            fitted = [answer for answer in answers if answer]
-            covered = sum(abs(gain - 2) <= 2 * error for gain, error in fitted)
+        for moves, noise in product((0, 0.5), (0, 0.1, 0.5)):
+            seeds = range(300, 300 + arguments.logs)
+            fitted = list(
+                filter(None, (_fitted(plants.under_feedback(moves), rows, seed, noise) for seed in seeds))
+            )
+            covered = sum(
+                (abs(one.gains - 2) <= 2 * one.gain_errors).item()
+                for one in (fit.response() for fit in fitted)
+            )
+            spent = np.sort([plant.cost(default_controller(plant, one)) for one in fitted])
             print(
-                f"  set point within ±{moves}: {20 - len(fitted)} of 20 refused; {covered} hold the true "
-                "gain within 2 s.e."
+                f"  set point within ±{moves}, meter noise {noise}: {len(seeds) - len(fitted)} of "
+                f"{len(seeds)} "
+                f"refused; {covered} hold the true gain within 2 s.e.; costs {spent.round(2).tolist()}",
+                flush=True,
             )
 
 
-def _gain(log):
+def _fitted(plant, rows, seed, noise):
+    """With the input read by a meter, whose noise is that share of its spread. None if the log is refused."""
+    inputs, outputs, _ = plant.log(rows, seed)
+    inputs += noise * inputs.std() * np.random.default_rng([seed, 1]).normal(size=inputs.shape)
     try:
-        response = control.fit_dynamics(*log, form="linear").response()
+        return control.fit_dynamics(inputs, outputs, form="linear")
     except InputError:
         return None
-    return response.gains.item(), response.gain_errors.item()
 
 
 def loads(arguments, baseline):
@@ -133,6 +144,10 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--plants", nargs="+", choices=(*COMPARED, "level"), default=COMPARED)
     parser.add_argument("--seeds", nargs="+", type=int, default=[30, 31, 32])
+    parser.add_argument("--rows", nargs="+", type=int, default=[500, 3000])
+    parser.add_argument(
+        "--logs", type=int, default=20, help="how many further logs of each kind under feedback"
+    )
     parser.add_argument(
         "--cache", type=Path, help="a JSON file that keeps the costs of the oracles and PI loops"
     )
