@@ -211,7 +211,7 @@ def _union(groups: Iterable[Sequence[str]]) -> tuple[str, ...]:
     names: list[str] = []
     for group in groups:
         known = set(map(fold_name, names))
-        names += [name for name in group if not known or fold_name(name) not in known]
+        names += [name for name in group if fold_name(name) not in known] if known else group
     return tuple(names)
 
 

@@ -130,6 +130,8 @@ def standing_notes(statement: Statement) -> tuple[str, ...]:
 
 def _without_evidence(statement: Statement) -> Iterator[str]:
     columns, first, without = statement.columns, 0, []
+    if not any(model.uncertainty for model in columns.models):
+        return
     for model, switch in zip(columns.models[: columns.count], columns.switches, strict=False):
         for k in np.flatnonzero(statement.objective[first : (first := first + model.n_outputs)]):
             if (known := model.uncertainty) is None or switch is not None:

@@ -40,12 +40,17 @@ def input_ranges(
 ) -> InputRanges:
     """Check those arguments of `Problem`."""
     ends = _given_ends(columns, bounds)
-    whole, declared = _mask(columns, integers, "integers"), _mask(columns, switchable, "switchable")
-    heeded = ~_mask(columns, continuous, "continuous")
-    if not ((whole | declared).any() or any(model.kinds for model in columns.models)):
+    plain = not any(model.kinds for model in columns.models) and all(
+        type(given) in (tuple, list, dict) and not given for given in (switchable, integers)
+    )
+    if plain and not _listed(continuous):
+        if not any(model.region for model in columns.models) and not np.isnan(ends).any():
+            return InputRanges(columns, ends, ends[0], ends[1], None)
         box = _box(columns, ends, _data_ranges(columns, within_data), within_data)
         return InputRanges(columns, ends, *box, None)
 
+    whole, declared = _mask(columns, integers, "integers"), _mask(columns, switchable, "switchable")
+    heeded = ~_mask(columns, continuous, "continuous")
     logged = np.full(ends.shape, np.nan)  # the running ranges
     for model, inputs in zip(columns.models, columns.inputs_of, strict=True):
         for name, i in zip(model.input_names, inputs, strict=True):

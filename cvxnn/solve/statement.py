@@ -1,5 +1,6 @@
 """What a user asks of some models, in plain arrays: its convexity rules, and the program it becomes."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -83,7 +84,7 @@ class Statement:
                 f"The bounds of {columns.input_names[i]!r} cross: the lower, {self.lower[i]:g}, is above the "
                 f"upper, {self.upper[i]:g}. Give bounds as (lower, upper)."
             )
-        for row, output in np.argwhere(self._wrong_limits) if self.method != GLOBAL else ():
+        for row, output in self._wrong_limits if self.method != GLOBAL else ():
             shape, other = _shapes(columns.bends[output])
             raise NotConvexError(
                 f"The limit {columns.describe(self.terms[row], self.sides[row])} is not convex: "
@@ -93,12 +94,19 @@ class Statement:
                 f"as {other}.{self._try_global}"
             )
 
-    @property
-    def _wrong_limits(self) -> Mask:
-        return self.terms[:, self.columns.outputs] * self.columns.bends < 0
+    @cached_property
+    def _wrong_limits(self) -> list[list[int]]:
+        """Each limit and output where that bends the wrong way."""
+        if not len(self.sides):
+            return []
+        return np.argwhere(self.terms[:, self.columns.outputs] * self.columns.bends < 0).tolist()
 
-    def _wrong_outputs(self, sign: int) -> Mask:
-        return sign * self.objective * self.columns.bends[: len(self.objective)] < 0
+    @cached_property
+    def _bends(self) -> list[float]:
+        return self.columns.bends.tolist()
+
+    def _wrong_outputs(self, sign: int) -> list[int]:
+        return [k for k, weight in enumerate(self.objective.tolist()) if sign * weight * self._bends[k] < 0]
 
     @property
     def _try_global(self) -> str:
@@ -113,8 +121,8 @@ class Statement:
 
     def is_convex(self, sign: int) -> bool:
         """Whether the networks, as they are weighed and limited, keep to the sign rules."""
-        free = np.isnan(self.columns.bends).any()
-        return not (free or self._wrong_limits.any() or self._wrong_outputs(sign).any())
+        free = any(map(math.isnan, self._bends))
+        return not (free or self._wrong_limits or self._wrong_outputs(sign))
 
     def needs_tree(self, sign: int) -> bool:
         """Whether it takes branch and bound to minimise (`sign` 1) or maximise (−1)."""
@@ -122,7 +130,7 @@ class Statement:
 
     def allows(self, sign: int) -> bool:
         """Whether the objective may be minimised (`sign` 1) or maximised (−1)."""
-        return self.method == GLOBAL or not self._wrong_outputs(sign).any()
+        return self.method == GLOBAL or not self._wrong_outputs(sign)
 
     @cached_property
     def user_limits(self) -> PlantLimits:
@@ -299,7 +307,7 @@ class Statement:
 
     def _require_solvable(self, sign: int) -> None:
         columns = self.columns
-        for output in np.flatnonzero(self._wrong_outputs(sign)) if self.method != GLOBAL else ():
+        for output in self._wrong_outputs(sign) if self.method != GLOBAL else ():
             shape, other = _shapes(columns.bends[output])
             asked, allowed = ("maximise", "minimise") if shape == "convex" else ("minimise", "maximise")
             raise NotConvexError(

@@ -9,7 +9,6 @@ import numpy as np
 
 from cvxnn._core.arrays import Array
 from cvxnn._core.threads import Workers, thread_count
-from cvxnn.program.checker.tree import check_tree
 from cvxnn.program.program import Instance, Program
 from cvxnn.solve.solvers.answers import Answer, Answers
 from cvxnn.solve.solvers.branch_bound.solver import BranchBound
@@ -47,8 +46,9 @@ class GlobalSearch:
         self._hurry = np.inf
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process prepares its own search."""
-        return {name: value for name, value in vars(self).items() if name != "_search"} | {"_options": {}}
+        """A copy starts cold."""
+        kept = {name: value for name, value in vars(self).items() if name != "_search"}
+        return kept | {"_options": {}, "_start": None}
 
     @cached_property
     def _search(self) -> BranchBound:
@@ -61,7 +61,11 @@ class GlobalSearch:
     def begin(self, threads: int | None, executor: Workers, progress: bool | None) -> None:
         """What follows is one solve of the user's, which may share its work out and which Ctrl-C may end.
         Its margins may take several searches; once one is cut short, the others are brief."""
-        self._options = {"threads": thread_count(threads), "executor": executor, "progress": progress}
+        self._options = {
+            "threads": None if threads is None else thread_count(threads),
+            "executor": executor,
+            "progress": progress,
+        }
         self._hurry = np.inf
 
     def solve_table(
@@ -93,16 +97,6 @@ class GlobalSearch:
             share = Deadline(_GENERAL_SHARE * deadline.left())
             start, _ = general_start(self.program, instance, solver, self.tolerance, share)
             name = None if start is None else "HIGHS" if solver == "cvxpy" else solver.upper()
-        answer = self._search.solve(instance, deadline, start=start, **self._options)
-        if answer.point is not None:
-            self._start = answer.point
-            answer = self._tidied(instance, answer, answer.point)
+        answer = self._search.solve(instance, deadline, start=start, tidy=self._tidy, **self._options)
+        self._start = self._start if answer.point is None else answer.point
         return answer._replace(solver=f"{name}, then {answer.solver}") if name else answer
-
-    def _tidied(self, instance: Instance, answer: Answer, found: Array) -> Answer:
-        if self._tidy is None or answer.tree is None or ((point := self._tidy(found)) == found).all():
-            return answer
-        status, value, bound, _ = check_tree(self.program, instance, point, answer.tree, self.tolerance)
-        return answer._replace(
-            status=status, value=value, bound=bound, proof=answer.proof._replace(point=point)
-        )
