@@ -131,7 +131,7 @@ class Result:
             "solver": self.solver,
             "message": self.message,
             "notes": list(self.notes),
-        }
+        } | ({"off": list(self.off)} if self.off else {})
 
 
 @dataclass(frozen=True)

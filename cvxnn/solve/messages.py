@@ -79,7 +79,7 @@ def _discrete_conflict(program: Program, certificate: Certificate) -> str:
     parts = [*map(certificate.spell_limit, needed), *ranges[:_MOST_RANGES]]
     parts += ["the other bounds"] * (len(ranges) > _MOST_RANGES)
     parts += ["the region of the training data"] * statement.within_data
-    if statement.switching and (barred := statement.switching.unavailable(certificate.context)):
+    if statement.switching and (barred := statement.switching.availability.barred(certificate.context)):
         names = list_names([name for k in barred for name in columns.models[k].output_names])
         parts[-1] += f", which in this context keeps the models of {names} off"
     cautious = certificate.margins is not None and bool(certificate.margins[needed].any())
@@ -164,7 +164,7 @@ def _never_off(statement: Statement) -> Iterator[str]:
 def kept_off(statement: Statement, context: Array) -> tuple[str, ...]:
     """A note for each machine that may not run, since its log has no such context."""
     columns, notes = statement.columns, []
-    for k in statement.switching.unavailable(context) if statement.switching else ():
+    for k in statement.switching.availability.barred(context) if statement.switching else ():
         model, switch = columns.models[k], columns.switches[k]
         assert switch is not None
         why = _out_of_range(columns, [model], None, context) or _UNSEEN
@@ -203,7 +203,7 @@ def batch_notes(
         first = results[rows[0]]
         yield f"No solution in {len(rows):,} of {len(points):,} rows. In the first: {first.message}"
     if statement.switching and len(
-        rows := np.flatnonzero(~statement.switching.available(contexts).all(axis=1))
+        rows := np.flatnonzero(~statement.switching.availability(contexts).all(axis=1))
     ):
         first_note = kept_off(statement, contexts[rows[0]])[0]
         yield f"In {len(rows):,} of {len(points):,} rows a machine may not run. In the first: {first_note}"

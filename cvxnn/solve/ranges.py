@@ -64,7 +64,8 @@ def input_ranges(
     switched = declared | (~np.isnan(logged[0]) & ~(ends[0] > 0) & ~(ends[1] < 0))
     for pair in [list(pair) for pair in columns.off_with.items() if heeded[list(pair)].all()] * 2:
         switched[pair] = switched[pair].all() | declared[pair]  # if one must run, so must the other
-    columns = replace(columns, switches=_switches(columns, switched, switchable))
+    loads = declared | (switched & (logged[0] < logged[1]))
+    columns = replace(columns, switches=_switches(columns, switched, loads, switchable))
     for k, (model, switch) in enumerate(zip(columns.models, columns.switches, strict=True)):
         if (
             switch is None and model.kinds.switch is not None
@@ -131,8 +132,11 @@ def _given_ends(columns: ProblemColumns, bounds: Any) -> Array:
     return ends
 
 
-def _switches(columns: ProblemColumns, switched: Mask, switchable: Switchable) -> tuple[int | None, ...]:
-    """For each model, the input with which it goes off."""
+def _switches(
+    columns: ProblemColumns, switched: Mask, loads: Mask, switchable: Switchable
+) -> tuple[int | None, ...]:
+    """For each model, the input with which it goes off. `loads` are the switched inputs but for 0/1
+    columns."""
     outputs = [(name, k) for k, model in enumerate(columns.models) for name in model.output_names]
     chosen, settled = dict[int, int](), set[int]()
     for name, machines in switchable.items() if isinstance(switchable, Mapping) else ():
@@ -151,7 +155,7 @@ def _switches(columns: ProblemColumns, switched: Mask, switchable: Switchable) -
             if chosen.setdefault(k, i) != i:
                 raise InputError(f"{what} and with {columns.names[chosen[k]]!r} too. Choose one.")
     for k, (model, inputs) in enumerate(zip(columns.models, columns.inputs_of, strict=True)):
-        own = np.flatnonzero(switched[inputs]).tolist()
+        own = np.flatnonzero((loads if model.kinds.switch is None else switched)[inputs]).tolist()
         if model.kinds.switch is not None:
             own = [j for j in own if model.input_names[j] == model.kinds.switch]
         elif len(own) == 1 and _runs_at_zero(model, own[0]):

@@ -16,39 +16,21 @@ becomes `normals·w ≤ sides(context)·z`. A context that the region leaves out
 import math
 from collections.abc import Mapping
 from itertools import compress
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from cvxnn._core.arrays import Array, Mask
-from cvxnn.model import ContextPath, Region
+from cvxnn.model import Region
 from cvxnn.model.columns import ProblemColumns
 from cvxnn.model.domains import Domains
 from cvxnn.program.builder import ProgramBuilder
-from cvxnn.program.fractions import as_fractions, exact_path, exact_tuning
+from cvxnn.program.fractions import as_fractions, exact_tuning
 from cvxnn.program.program import Indices
+from cvxnn.solve.machine_regions import Availability, MovingSides
 
-_EDGE = 1e-9  # of a region's width: how far past it a context may lie by rounding
 _FAR = 8  # widths from zero, beyond which a copy is centred
 _IDLING = 1e-12  # of its range: the input of a machine that runs with no load, since 0 means off
-
-
-class _MovingSides(NamedTuple):
-    """Rows of a machine's region: `normals·w ≤ (sides − shifts·context + moves·rule(context))·z`."""
-
-    normals: list[dict[int, float]]
-    sides: Array
-    shifts: Array
-    moves: Array
-    rule: ContextPath | None
-
-    def at(self, contexts: Array, exact: bool = False) -> Array:
-        """The factors of z, for rows of the machine's own context."""
-        sides, shifts, moves = map(as_fractions, self[1:4]) if exact else self[1:4]
-        sides = sides - contexts.dot(shifts.T)
-        if self.rule is None:
-            return sides
-        return sides + (exact_path(self.rule) if exact else self.rule)(contexts).dot(moves.T)
 
 
 class Switching:
@@ -57,6 +39,7 @@ class Switching:
 
     Attributes:
         names: Of all those variables.
+        availability: Which machines a context lets run.
     """
 
     @classmethod
@@ -72,8 +55,8 @@ class Switching:
         self._switch_of: dict[int, int] = {}
         self._copy_of: dict[tuple[int, int], int] = {}
         self._origins = np.zeros(len(self._box))
-        self._moving: dict[int, _MovingSides] = {}
-        self._contexts: dict[int, tuple[Array, Array]] = {}
+        self._moving: dict[int, MovingSides] = {}
+        self.availability = Availability(columns, within_data)
         self._usual, self._places = np.zeros(0), list[tuple[Indices, Indices]]()
 
         whole, leaders = (domains.integers & (domains.box[0] < domains.box[1])).tolist(), self._leaders()
@@ -100,11 +83,6 @@ class Switching:
         self._copied = np.array([(j, self._switch_of[i]) for i, j in self._copy_of], np.int64).reshape(-1, 2)
         self._running = low, high = domains.running[:, self._switched]
         self._idling = _IDLING * np.where(high > -low, high, low)
-        self._machines = list(self._contexts)
-        normals = [np.zeros((0, len(columns.context_names))), *(own for own, _ in self._contexts.values())]
-        self._context_normals = np.ascontiguousarray(np.vstack(normals).T)
-        self._context_sides = np.concatenate([np.zeros(0), *(sides for _, sides in self._contexts.values())])
-        self._context_owners = np.eye(len(self._machines)).repeat([*map(len, normals[1:])], axis=0)
 
     def _leaders(self) -> dict[int, int]:
         """For each switchable input that a log shows starting and stopping with another, that other one. A
@@ -196,13 +174,9 @@ class Switching:
         for row in np.flatnonzero(needed & ~moving):
             self._rows.append((rows[row] | {z: rows[row].get(z, 0.0) - sides[row]}, 0.0))
         if (own := moving & reads).any():
-            self._moving[k] = _MovingSides(
+            self._moving[k] = MovingSides(
                 list(compress(rows, own)), sides[own], shifts[own], moves[own], region.rule
             )
-        if (own := moving & ~reads).any():
-            placed = np.zeros((own.sum(), len(columns.context_names)))
-            placed[:, columns.context_of[k]] = shifts[own]
-            self._contexts[k] = placed, (sides + _EDGE * region.widths)[own]
 
     def _input(self, i: int, j: int) -> tuple[int | None, float]:
         """Input j as a machine with switch i reads it: a variable, if any, plus some multiple of z."""
@@ -248,30 +222,19 @@ class Switching:
             rows += [(weights | {side: -1.0}, self._unit(weights)) for weights, side in pairs]
         rows += [
             ({self._switch_of[i]: 1.0}, 1.0)
-            for k in self._machines
+            for k in self.availability.machines
             if (i := self._columns.switches[k]) is not None
         ]
         for weights, unit in rows:
             nodes, entries = _pairs(weights, float)
             builder.add_limits(self, nodes, entries[None] / unit, [""])
 
-    def available(self, contexts: Array) -> Mask:
-        """For each row of context, whether it lies in the region of each machine whose region minds."""
-        return (contexts.dot(self._context_normals) > self._context_sides).dot(self._context_owners) == 0
-
-    def unavailable(self, context: Array) -> list[int]:
-        """The models that one context keeps off."""
-        return [k for k, ok in zip(self._machines, self.available(context).tolist(), strict=True) if not ok]
-
     def extend_limits(self, limits: Array, contexts: Array) -> Array:
         """Rows of the statement's limits, followed by those of `add_rows`."""
         first, last = limits.shape[1], limits.shape[1] + len(self._sides)
-        table = np.empty((len(contexts), last + len(self._machines)), limits.dtype)
-        table[:, :first], table[:, first:last], table[:, last:] = (
-            limits,
-            self._sides,
-            1 * self.available(contexts),
-        )
+        table = np.empty((len(contexts), last + len(self.availability.machines)), limits.dtype)
+        table[:, :first], table[:, first:last] = limits, self._sides
+        table[:, last:] = 1 * self.availability(contexts)
         return table
 
     def tunings(self, contexts: Array, exact: bool = False) -> Array:
@@ -299,9 +262,8 @@ class Switching:
         point = np.empty(len(self._box))
         point[: len(x)] = x
         point[self._lifted[1]] = x[self._lifted[0]] != 0
-        point[len(point) - len(self._copied) :] = (x - self._origins)[self._copied[:, 0]] * point[
-            self._copied[:, 1]
-        ]
+        inputs, switches = self._copied.T
+        point[len(point) - len(inputs) :] = (x - self._origins)[inputs] * point[switches]
         return point
 
     def tidy(self, point: Array) -> Array:

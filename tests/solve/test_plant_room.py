@@ -60,6 +60,7 @@ def test_staging_is_the_cheapest_of_all(room, machines, demand, air):
     assert (result.status, result.names) == ("optimal", ("q1", "water", "q2", "q3"))
     assert result.value == pytest.approx(cheapest(machines, demand, air), rel=1e-5)
     assert set(result.off) == {name for name in ("q1", "q2", "q3") if result.settings[name] == 0}
+    assert result.to_dict().get("off", []) == list(result.off)
     assert any("'q2' is kept off" in note and "air is 35" in note for note in result.notes) == (air > 30)
     assert result.value == pytest.approx(sum(result.certificate.outputs(result.x).values()))
 
@@ -150,6 +151,8 @@ def test_which_models_go_off(vee):
     assert solve("a").value == 0 and solve({"a": None}, (2.5, 3)).value == 4
     assert solve(["a", "b"], (2.5, 3)).value == pytest.approx(4)
     assert solve({"a": "y", "b": None}).value == solve({"a": vee, "b": True}).value == 0
+    flagged = replace(vee, kinds=Kinds(("b",), {"b": (1, 1)}))
+    assert cvxnn.minimize(flagged, {"a": (2, 3)}, switchable="a").value == 0
     logged = replace(vee, kinds=Kinds(running={"a": (2.5, 3)}))
     assert solve((), (0, 3), logged).value == pytest.approx(4)
     # With a minimum load of zero, a machine that pays for running is not reported as off.
@@ -220,6 +223,7 @@ def test_a_search_that_is_cut_short_keeps_its_point_and_bound():
     ("options", "message"),
     [
         ({"bounds": (0, np.inf), "integers": "a"}, "finite bounds. Give them for 'a', 'b'"),
+        ({"bounds": (1, np.inf), "switchable": "a"}, "finite bounds"),
         ({"bounds": (0.2, 0.8), "integers": "a"}, "none from 0.2 to 0.8"),
         ({"bounds": (3, 1), "switchable": "a"}, "cross"),
         ({"integers": [0]}, "names of inputs"),
