@@ -87,7 +87,7 @@ def input_ranges(
     if not (whole | switched).any():
         return InputRanges(columns, ends, lower, upper, None)
     domains = Domains(whole, switched & (lower <= upper), np.array((lower, upper)))
-    return InputRanges(columns, ends, *domains.box, domains)
+    return InputRanges(columns, ends, domains.box[0], domains.box[1], domains)
 
 
 def _listed(given: Any) -> list[Any]:
@@ -120,7 +120,7 @@ def _given_ends(columns: ProblemColumns, bounds: Any) -> Array:
         for name in columns.choices:
             for key in [key for key in bounds if fold_name(str(key)) == fold_name(name)]:
                 levels = columns.categories[name]
-                allowed = one_hot(_listed(bounds.pop(key)), levels, f"The bound on {name!r}").any(axis=0)
+                allowed = one_hot(_listed(bounds.pop(key)), levels, f"The bound on {name!r}").sum(axis=0) > 0
                 bounds |= {
                     own: (0, 1 * ok) for own, ok in zip(level_columns(name, levels), allowed, strict=True)
                 }
@@ -195,7 +195,8 @@ def _data_ranges(columns: ProblemColumns, within_data: bool, running: Array | No
             f"and another begins at {shared[0, i]:g}. Inputs of one name are one setting, so if these are "
             "not, fit each model with a name of its own."
         )
-    return np.where(shared[0] <= shared[1], shared, either)
+    np.copyto(either, shared, where=shared[0] <= shared[1])
+    return either
 
 
 def _box(columns: ProblemColumns, ends: Array, data: Array, within_data: bool) -> tuple[Array, Array]:
@@ -229,9 +230,8 @@ def _whole_ends(
             f"{columns.names[i]!r} takes whole numbers, but there is none from {lower[i]:g} to {upper[i]:g}. "
             "Widen its bounds, or name it as continuous."
         )
-    for i in {
-        own for own in columns.switches if own is not None and whole[own] and low[own] <= 0 <= high[own]
-    }:
+    switches = np.isin(np.arange(len(low)), [own for own in columns.switches if own is not None])
+    for i in np.flatnonzero(switches & whole & (low <= 0) & (high >= 0)):
         if low[i] < 0 < high[i]:
             raise InputError(
                 f"{columns.names[i]!r} takes whole numbers on both sides of 0, so a model cannot go off "

@@ -15,10 +15,10 @@ becomes `normals·w ≤ sides(context)·z`. A context that the region leaves out
 
 import math
 from collections.abc import Mapping
-from itertools import compress
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cvxnn._core.arrays import Array, Mask
 from cvxnn.model import Region
@@ -89,9 +89,9 @@ class Switching:
         machine's companions count only if nothing else reads them."""
         columns, leaders = self._columns, dict(self._columns.off_with)
         for k, i in enumerate(columns.switches):
-            for j in columns.companions(k).tolist() if i is not None else ():
+            for j in columns.companions(k).tolist():
                 pairs = zip(columns.switches, columns.inputs_of, strict=True)
-                if j != i and {own for own, inputs in pairs if j in inputs} == {i}:
+                if i is not None and j != i and {own for own, inputs in pairs if j in inputs} == {i}:
                     leaders[j] = i
         switchable = self._domains.switchable
         return {j: i for j, i in leaders.items() if switchable[j] and switchable[i] and i not in leaders}
@@ -175,7 +175,7 @@ class Switching:
             self._rows.append((rows[row] | {z: rows[row].get(z, 0.0) - sides[row]}, 0.0))
         if (own := moving & reads).any():
             self._moving[k] = MovingSides(
-                list(compress(rows, own)), sides[own], shifts[own], moves[own], region.rule
+                [rows[row] for row in np.flatnonzero(own)], sides[own], shifts[own], moves[own], region.rule
             )
 
     def _input(self, i: int, j: int) -> tuple[int | None, float]:
@@ -186,7 +186,8 @@ class Switching:
 
     def add_networks(self, builder: ProgramBuilder) -> list[Indices]:
         """Add the variables and every model to an empty builder, and return each model's outputs."""
-        builder.add_variables("inputs", *np.array(self._box).T.copy(), self._whole)
+        lower, upper = np.array(self._box).T
+        builder.add_variables("inputs", lower, upper, self._whole)
         columns, outputs = self._columns, []
         for k, (model, inputs, i) in enumerate(
             zip(columns.models, columns.inputs_of, columns.switches, strict=True)
@@ -277,7 +278,7 @@ class Switching:
     def allows(self, points: Array, contexts: Array) -> Mask:
         """For each row of inputs, whether it makes valid choices, and keeps running machines in their
         regions."""
-        columns, allowed = self._columns, self._domains.contains(points).all(axis=1)
+        columns, allowed = self._columns, np.asarray(self._domains.contains(points).all(axis=1))
         for places in columns.choices.values():
             allowed &= points[:, places].sum(axis=1) == 1
         parts = zip(columns.models, columns.inputs_of, columns.context_of, columns.switches, strict=True)
@@ -288,5 +289,5 @@ class Switching:
         return allowed
 
 
-def _pairs(mapping: Mapping[int, float], kind: type = np.int64) -> tuple[Indices, Array]:
+def _pairs(mapping: Mapping[int, float], kind: type = np.int64) -> tuple[Indices, NDArray[Any]]:
     return np.array(list(mapping), np.int64), np.array(list(mapping.values()), kind)
