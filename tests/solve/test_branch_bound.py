@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from cvxnn import ConvexModel
+from cvxnn import ConvexModel, minimize
 from cvxnn.program.builder import ProgramBuilder, blank_instance
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.tree import check_tree
@@ -221,6 +221,14 @@ def test_no_tree_bounds_above_the_optimum(seed):
         }
         if answer.status == OPTIMAL:
             assert check_tree(program, instance, None, tree._replace(**changed)).bound <= answer.value + 1e-7
+
+
+@pytest.mark.parametrize("reach", [1e9, 1e20])
+def test_a_vast_box_changes_nothing(reach):
+    model = network(np.random.default_rng(0), 3, (24, 24))
+    near, far = (minimize(model, (-end, end), quadratic_cost=0.1, threads=1) for end in (100, reach))
+    assert near.status == far.status == "optimal" and far.iterations < 5000
+    assert far.value == pytest.approx(near.value, abs=1e-4)
 
 
 def test_a_fraction_is_no_integer():

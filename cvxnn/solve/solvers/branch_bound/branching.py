@@ -87,15 +87,23 @@ def choose_unit(
 
 
 @lean_subroutine
+def far_end(point: Array, ratio: float, low: Array, high: Array) -> tuple[int, float]:
+    """A variable whose range reaches more than `ratio` times as far as a point, or LEAF; and a level that
+    splits most of that range off. An LP resolves only a share of its box."""
+    chosen, level = LEAF, 0.0
+    for i in range(len(point)):
+        x = min(max(point[i], low[i]), high[i])
+        far = (high[i] if high[i] - x > x - low[i] else low[i]) - x
+        if abs(far) > ratio * (1 + abs(x)):
+            chosen, level, ratio = i, x + far / 100, abs(far) / (1 + abs(x))
+    return chosen, level
+
+
+@lean_subroutine
 def last_resort(program: Program, search: Search, walk: Walk, low: Array, high: Array) -> tuple[int, float]:
     """A split and its level, where the LP's point breaks nothing and rounding keeps the branch open: of the
     far end of a wide box, or of anything that is still undecided; or LEAF."""
-    chosen, level, widest = LEAF, 0.0, 1e3
-    for i in range(len(search.x)):
-        x = search.x[i]
-        far = (high[i] if high[i] - x > x - low[i] else low[i]) - x
-        if abs(far) > widest * (1 + abs(x)):
-            chosen, level, widest = i, x + far / 100, abs(far) / (1 + abs(x))
+    chosen, level = far_end(search.x, 1e3, low, high)
     for node in range(len(low) if chosen == LEAF else 0):
         if walk.whole[node] and low[node] < high[node]:
             return node, min(max(search.x[node], low[node]), high[node] - 1)

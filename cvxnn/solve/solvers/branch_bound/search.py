@@ -18,6 +18,7 @@ from cvxnn.solve.solvers.branch_bound.branching import (
     choose_integer,
     choose_unit,
     choose_variable,
+    far_end,
     is_fractional,
     last_resort,
     learn,
@@ -49,6 +50,7 @@ from cvxnn.solve.solvers.branch_bound.subproblem import offer, polish, solve_lp
 _STOP, _CLOSE, _TRIM = 0.4, 0.5, 1e-3
 _DIVE, _BLIND_DIVE = 64, 1000  # branches between jumps, where a jump costs ranges or no point is known
 _HALVINGS = 30  # for each variable: the depth from which only units are split
+_VAST = 1e6  # times the best point: a range so wide is split before any unit
 _REFRESH = 5000  # pivots, after which the tableau is laid out afresh
 
 
@@ -170,6 +172,9 @@ def _process(
         node, level = last_resort(program, search, walk, low, high)
     else:
         level = 0.0 if node >= d else x[node] if fraction else (low[node] + high[node]) / 2
+    if anchor == depth and not fraction:
+        far, near = far_end(search.best if search.figures[BEST] < np.inf else x, _VAST, low, high)
+        node, level = (node, level) if far == LEAF else (far, near)
     if node != LEAF:
         level = np.floor(level) if walk.whole[node] else level
         upward = work.adjoints[node] < 0
