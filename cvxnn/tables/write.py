@@ -18,6 +18,8 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from cvxnn._core.arrays import fold_name
@@ -29,6 +31,8 @@ from cvxnn.tables.table import Table
 
 Column = ArrayLike | Sequence[object]
 _SHEET = (1_048_575, 16_384, 32_767)  # the most rows, columns, and characters in a cell
+_LIKE_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"  # such a number gets a 0: nobody takes 1.2340 for thousands
+_LONG = 1000  # rows
 _TIME_FORMATS = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
     datetime.date: "yyyy-mm-dd",
@@ -65,8 +69,7 @@ def write_table(
         raise InputError(f"Columns to write need one value for each row; got shapes {shapes or 'none'}.")
     origin = beside.origins[0] if beside else None
     mark = None if suffix == ".xlsx" else origin.decimal if origin else "."
-    # A Series gives NumPy's dates as dates, where `tolist` would give integers.
-    cells = [map(partial(_spell, mark=mark), pd.Series(a) if a.dtype != object else a) for a in arrays]
+    cells = [_spell_column(array, mark) for array in arrays]
     rows: Iterator[Sequence[Any]] = zip(*cells, strict=True) if cells else repeat((), shape[0])
     own, rows = _beside(beside, rows, len(cells), mark) if beside else ([], rows)
     names = _free_names([str(name) for name, _ in pairs], [*own, *(beside.header if beside else ())])
@@ -114,9 +117,24 @@ def _spell(value: object, mark: str | None) -> object:
     if not isinstance(value, float | np.floating):
         return guard(str(value))
     text = repr(float(value))
-    if len(text) < 9 and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
-        text += "0"  # nobody takes 1.2340 for thousands
+    if len(text) < 9 and re.match(_LIKE_THOUSANDS, text):
+        text += "0"
     return text.replace(".", mark)
+
+
+def _spell_column(column: np.ndarray, mark: str | None) -> Iterator[object]:
+    """`_spell` of each value. Arrow spells a long column of floats, with the same digits."""
+    if mark is None or column.dtype != np.float64 or len(column) < _LONG:
+        # A Series gives NumPy's dates as dates, where `tolist` would give integers.
+        return map(partial(_spell, mark=mark), column if column.dtype == object else pd.Series(column))
+
+    def spelt(start: int) -> list[str]:
+        text = pa.array(column[start : start + 16 * _LONG], from_pandas=True).cast(pa.string())
+        for pattern, longer in ((r"^-?\d+$", r"\0.0"), (_LIKE_THOUSANDS, r"\00")):
+            text = pc.replace_substring_regex(text, pattern, longer)
+        return pc.replace_substring(text, ".", mark).fill_null("").to_numpy(zero_copy_only=False).tolist()
+
+    return chain.from_iterable(map(spelt, range(0, len(column), 16 * _LONG)))
 
 
 def _beside(

@@ -153,3 +153,13 @@ def test_numpy_dates_are_written_as_dates(tmp_path):
     assert cells(tmp_path / "out.csv")[1:] == [["2024-01-31 08:30:00", "1"], ["", "2"]]
     write_table(tmp_path / "out.xlsx", column)
     assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].value == dt.datetime(2024, 1, 31, 8, 30)
+
+
+def test_a_long_column_reads_back_to_the_last_digit(tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=20_000) * 10.0 ** rng.integers(-20, 20, 20_000)
+    values[:5] = 3, 1.234, np.nan, -np.inf, 1e-7
+    write_table(tmp_path / "long.csv", {"a": values, "b": np.arange(len(values))})
+    cells = [row[0] for row in csv.reader((tmp_path / "long.csv").read_text().splitlines()[1:])]
+    assert cells[:3] == ["3.0", "1.2340", ""]
+    np.testing.assert_array_equal([float(cell or "nan") for cell in cells], values)
