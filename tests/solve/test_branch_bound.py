@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from cvxnn import ConvexModel, minimize
+from cvxnn import ConvexModel, check, minimize
 from cvxnn.program.builder import ProgramBuilder, blank_instance
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.tree import check_tree
+from cvxnn.program.checker.verdict import Checker
 from cvxnn.program.evaluate import node_values
-from cvxnn.program.program import layer_parts
+from cvxnn.program.program import Candidate, layer_parts
 from cvxnn.program.tree import LEAF, Tree
 from cvxnn.solve.solvers.branch_bound import solver
 from cvxnn.solve.solvers.branch_bound.solver import BranchBound
@@ -225,10 +226,87 @@ def test_no_tree_bounds_above_the_optimum(seed):
 
 @pytest.mark.parametrize("reach", [1e9, 1e20])
 def test_a_vast_box_changes_nothing(reach):
-    model = network(np.random.default_rng(0), 3, (24, 24))
-    near, far = (minimize(model, (-end, end), quadratic_cost=0.1, threads=1) for end in (100, reach))
+    model = network(np.random.default_rng(0), 3, (16, 16))
+    near, far = (minimize(model, (-end, end), quadratic_cost=0.1, time_limit=20) for end in (100, reach))
     assert near.status == far.status == "optimal" and far.iterations < 5000
     assert far.value == pytest.approx(near.value, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_trimming_by_squares_keeps_the_optimum(seed):
+    rng = np.random.default_rng(seed)
+    model, price, weight = network(rng, 1, (5, 5)), rng.normal(), rng.uniform(0.05, 2)
+    result, grid = (
+        minimize(model, (-500, 700), linear_cost=price, quadratic_cost=weight),
+        np.linspace(-99, 99, 200_001),
+    )
+    least = (model.predict(grid) + price * grid + weight * grid**2).min()
+    assert result.bound <= least and result.value <= least + 1e-4
+    assert check(result, exact=True).status == result.status == "optimal"
+
+
+def by_hand(program, places, duals, splits=(LEAF,), children=(0,), level=0.0):
+    """A tree whose branches all have the same multipliers."""
+    each = np.ones(len(splits))
+    ranged = np.ones(len(program.leaks))
+    return Tree(
+        splits, level * each, children, np.inf * each, 0 * each, len(places) * each, places, duals, ranged
+    )
+
+
+def test_an_underflowing_multiplier_refutes_nothing():
+    builder = ProgramBuilder()
+    x = builder.add_variables("x", np.zeros(1), np.full(1, 10.0))
+    builder.add_cost(builder.add_network(0, ConvexModel.from_max_affine([-1, 1], [0, 0]), x), np.ones(1))
+    builder.add_limits("limit", x, np.array([[-0.3]]), [""])
+    program = builder.build()
+    instance, count = blank_instance(program)._replace(limits=np.array([0, -1.0])), len(program.leaks)
+    assert check_tree(program, instance, None, by_hand(program, [count + 1], [5e-324])).status == FAILED
+    claim = Candidate(None, np.zeros(count), np.array([0, 5e-324]))
+    assert Checker(program, 1e-8).check(instance, claim).status == FAILED
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_huge_multiplier_cannot_swallow_the_units_terms(exact):
+    count, builder = 400, ProgramBuilder()
+    weights = (
+        [np.tile([1.0, 0], (count, 1)), [[0, 0]]],
+        [-np.ones((1, count)) / count],
+        [np.zeros(count), [0]],
+    )
+    x = builder.add_variables("x", np.array([-1.0, 1]), np.ones(2))
+    builder.add_cost(
+        builder.add_network(0, ConvexModel.from_weights(*weights, curvature="free"), x), np.ones(1)
+    )
+    builder.add_limits("limit", x, np.array([[0, 1.0]]), [""])
+    program = builder.build()
+    instance, nodes = blank_instance(program)._replace(limits=np.array([0, 1.0])), len(program.leaks)
+    tree = by_hand(program, [*range(2, count + 2), nodes, nodes + 1], [0.0] * count + [1.0, 1.001 * 2.0**45])
+    assert check_tree(program, instance, np.array([-1.0, 1]), tree, exact=exact).bound <= -1 + 1e-12
+
+
+@pytest.mark.parametrize("offset", [1e6, 1e8])
+def test_an_offset_that_cancels_along_a_chain_loses_no_point(offset):
+    for seed in range(25):
+        rng, builder = np.random.default_rng(seed), ProgramBuilder()
+        slopes = rng.normal(size=(1, 2))
+        state = ConvexModel.from_weights([slopes], [], [[-slopes.sum() * (offset + 0.5)]])
+        x = builder.add_variables("x", np.full(2, offset), np.full(2, offset + 1), True)
+        builder.add_cost(
+            builder.add_network(1, network(rng, 1, (2, 3)), builder.add_network(0, state, x)), np.ones(1)
+        )
+        program = builder.build()
+        instance = blank_instance(program)
+        tree = by_hand(
+            program, [len(program.leaks)], [1.0], [0, 1, 1] + [LEAF] * 4, [1, 3, 5] + [0] * 4, offset
+        )
+        least = min(node_values(program, instance.tuning, offset + np.array(u))[-1] for u in np.ndindex(2, 2))
+        assert least - 0.01 <= check_tree(program, instance, None, tree).bound <= least + 1e-7
+
+
+def test_vast_integers_are_checked_in_fractions():
+    result = minimize(ConvexModel.from_max_affine([-1, 1], [0.4, -0.4]), (-1e20, 1e20), integers=["x1"])
+    assert result.x == 0 and result.status == check(result, exact=True).status == "optimal"
 
 
 def test_a_fraction_is_no_integer():

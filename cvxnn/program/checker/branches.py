@@ -12,6 +12,7 @@ Where the objective's y is 0, a bound above zero shows that the branch holds no 
 As plain Python this also runs on fractions, so it holds no float constants.
 """
 
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -22,7 +23,7 @@ from cvxnn._compiled.vectors import clear, copy
 from cvxnn._core.arrays import Array
 from cvxnn.program.checker.ranges import Walk, lines, measure_sizes, range_upstream, rounded, tighten
 from cvxnn.program.checker.tolerances import row_size
-from cvxnn.program.evaluate import Work, add_row, forward, layer_at, pull_back
+from cvxnn.program.evaluate import Work, add_row, forward, layer_at, pull_back, row_at
 from cvxnn.program.program import OBJECTIVE, Indices, Instance, Program
 from cvxnn.program.tree import LEAF, Tree
 
@@ -47,6 +48,7 @@ def begin(program: Program, instance: Instance, walk: Walk, work: Work) -> None:
     middle = span(walk.losses, 0, d)
     for j in range(len(low)):
         low[j], high[j], walk.sizes[j], walk.caps[j] = -np.inf, np.inf, -1, np.inf
+        walk.touched[j] = 0
     for i in range(d):
         low[i], high[i] = program.lower[i], program.upper[i]
         if walk.whole[i]:
@@ -84,7 +86,7 @@ def step_down(
     copy(span(walk.states, depth * size, size), span(walk.states, (depth - 1) * size, size))
     if branch:
         side = branch - tree.children[parent]
-        level = tree.levels[parent] // 1 + side if walk.whole[node] else tree.levels[parent]
+        level = tree.levels[parent] // 1 + int(side) if walk.whole[node] else tree.levels[parent]
         if side:
             low[node] = max(low[node], level)
         else:
@@ -95,6 +97,13 @@ def step_down(
     if walk.rounding[0]:
         measure_sizes(program, instance.tuning, low, high, walk)
     return (branch != 0 and node >= d) or tighten(program, instance.tuning, low, high, walk)
+
+
+@inline_subroutine
+def _lost(term: float, level: float, walk: Walk) -> float:
+    """What adding a term to the running `level` may have lost, as a size: an eighth of ROUNDING is half the
+    last digit."""
+    return abs(level) / 8 if walk.rounding[0] and term != 0 else 0 * walk.rounding[0]
 
 
 @lean_subroutine
@@ -125,6 +134,7 @@ def _load_rows(program: Program, instance: Instance, walk: Walk, adjoints: Array
             add_row(program, row, duals[row], adjoints)
             level -= duals[row] * limits[row]
             size += duals[row] * (row_size(program, row, sizes) + abs(limits[row]))
+            size += _lost(limits[row], level, walk)
     return level, size
 
 
@@ -157,7 +167,7 @@ def branch_bound(program: Program, instance: Instance, depth: int, walk: Walk, w
                     term = min(term, 0 * pull)
                 out[j], walk.losses[node + j] = dual, -term
                 level += term
-                size += abs(dual) * own_sizes[j]
+                size += abs(dual) * own_sizes[j] + _lost(term, level, walk)
         elif leak < 1:
             broken = False
             for j in range(width):
@@ -167,10 +177,14 @@ def branch_bound(program: Program, instance: Instance, depth: int, walk: Walk, w
                 broken |= pull < 0
             if broken:
                 return -np.inf
-        level += pull_back(program, index, instance.tuning, given[:0], work)
+        term = pull_back(program, index, instance.tuning, given[:0], work)
+        level += term
+        size += _lost(term, level, walk)
     priced = walk.duals[len(sizes)] > 0
     for i in range(len(program.lower)):
-        level += adjoints[i] * (low[i] if adjoints[i] > 0 else high[i])
+        term = adjoints[i] * (low[i] if adjoints[i] > 0 else high[i])
+        level += term
+        size += _lost(term, level, walk)
     for i in range(len(program.split_errors) if priced else 0):
         level -= program.split_errors[i] * max(-low[i], high[i]) ** 2
     if walk.rounding[0]:
@@ -180,10 +194,21 @@ def branch_bound(program: Program, instance: Instance, depth: int, walk: Walk, w
     return level if priced else np.inf if level > 0 else -np.inf
 
 
+@partial(inline_subroutine, body=lambda number: np.sqrt(number))
+def _root(number: float) -> float:
+    """The square root, rounded, in the number's own type."""
+    return type(number)(float(min(number, 10**300)) ** 0.5)
+
+
 @lean_subroutine
-def trim(program: Program, depth: int, bound: float, cutoff: float, walk: Walk, work: Work) -> float:
+def trim(
+    program: Program, instance: Instance, depth: int, bound: float, cutoff: float, walk: Walk, work: Work
+) -> float:
     """After `branch_bound`: cut from each variable's range the end where the bound would pass `cutoff`.
-    Returns a bound on all that was cut."""
+    Returns a bound on all that was cut.
+
+    The objective lies above the bound by slope·Δx, and by c·(t − t*)² for a square with its tangent at t*.
+    """
     (low, high), floor = state_at(walk, depth), np.inf
     if not -np.inf < bound < cutoff < np.inf:
         return floor
@@ -194,8 +219,19 @@ def trim(program: Program, depth: int, bound: float, cutoff: float, walk: Walk, 
             start, step = (low[i], 1) if slope > 0 else (high[i], -1)
             end = start + step * (reach // 1) if walk.whole[i] else rounded(start + step * reach)
             if low[i] <= end <= high[i]:
-                floor = min(floor, bound + slope * (end + step * walk.whole[i] - start))
+                floor = min(floor, bound + slope * (end + step * int(walk.whole[i]) - start))
                 low[i], high[i] = (low[i], end) if slope > 0 else (end, high[i])
+    for k in range(len(instance.targets)):
+        row, curvature = len(instance.limits) + k, program.curvatures[k]
+        nodes, weights = row_at(program, row)
+        if len(nodes) == 1 and nodes[0] < len(program.lower) and not walk.whole[nodes[0]] and curvature > 0:
+            i, steepness = nodes[0], curvature * weights[0] * weights[0]
+            middle = (instance.targets[k] + walk.duals[len(low) + row] / (2 * curvature)) / weights[0]
+            error = walk.rounding[0] * (abs(middle) + abs(instance.targets[k] / weights[0]))
+            reach = _root((cutoff - bound) / steepness)
+            floor = min(floor, bound + steepness * reach * reach)
+            low[i] = max(low[i], min(middle - reach - error, high[i]))
+            high[i] = min(high[i], max(middle + reach + error, low[i]))
     return floor
 
 
@@ -221,7 +257,7 @@ def visit(
     bound = branch_bound(program, instance, depth, walk, work)
     if tree.splits[branch] == LEAF:
         return bound, np.inf
-    return bound, trim(program, depth, bound, tree.cutoffs[branch], walk, work)
+    return bound, trim(program, instance, depth, bound, tree.cutoffs[branch], walk, work)
 
 
 def tree_bound(

@@ -199,6 +199,13 @@ def _pull_back(
                 falling = min(lanes[c], 0 * lift)
                 constants[c] += falling * lift
                 lanes[c] = under * lanes[c] + (over - under) * falling
+        elif leak == 1:  # an output's rounding counts by its adjoint, since sizes past it are capped
+            pad, lanes = (
+                _PAD * walk.rounding[0] * walk.sizes[node + j],
+                span(walk.lanes, (node + j) * count, count),
+            )
+            for c in range(count):
+                constants[c] -= pad * abs(lanes[c])
         walk.live[live], walk.offsets[live] = j, tuning[tune + sources + j]
         live += 1
     if not live:

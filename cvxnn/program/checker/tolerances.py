@@ -39,7 +39,7 @@ def objective_spread(program: Program, cost: Array) -> float:
 @inline_subroutine
 def row_size(program: Program, row: int, sizes: Array) -> float:
     """The absolute values of a row's weights times some sizes of the nodes."""
-    (nodes, weights), total = row_at(program, row), 0.0
+    (nodes, weights), total = row_at(program, row), 0
     for k in range(len(nodes)):
         total += abs(weights[k]) * sizes[np.uint64(nodes[k])]
     return total

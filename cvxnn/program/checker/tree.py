@@ -11,7 +11,7 @@ from cvxnn.program.checker.branches import compiled_tree_bound, tree_bound
 from cvxnn.program.checker.kernel import FAILED, FEASIBLE, INFEASIBLE, OPTIMAL
 from cvxnn.program.checker.ranges import new_walk
 from cvxnn.program.checker.tolerances import ROUNDING
-from cvxnn.program.checker.verdict import REJECTED, TOLERANCE, Checker, Verdict
+from cvxnn.program.checker.verdict import REJECTED, TOLERANCE, Checker, Verdict, flushed
 from cvxnn.program.evaluate import forward, new_work, row_value
 from cvxnn.program.fractions import as_floats, as_fractions
 from cvxnn.program.program import Candidate, Instance, Program, dual_zeros
@@ -97,7 +97,9 @@ def check_tree(
     fits = point is None or (point.shape == program.lower.shape and np.isfinite(point).all())
     if not (fits and _is_well_formed(program, tree)):
         return REJECTED
-    return TreeChecker(program, tolerance).check(instance, point, tree, exact)
+    return TreeChecker(program, tolerance).check(
+        instance, point, tree._replace(duals=flushed(tree.duals)), exact
+    )
 
 
 def _is_well_formed(program: Program, tree: Tree) -> bool:

@@ -44,6 +44,11 @@ def as_tolerance(tolerance: float | None) -> float:
     return TOLERANCE if tolerance is None else float(tolerance)
 
 
+def flushed(multipliers: Array) -> Array:
+    """Less those so small that their products could underflow, which no allowance for rounding covers."""
+    return np.where(abs(multipliers) < 1e-150, 0.0, multipliers)
+
+
 class Checker:
     """Judges candidates for one program, one thread at a time. `work.values` holds the last forward pass.
 
@@ -92,7 +97,10 @@ class Checker:
                 return REJECTED
         if node_duals is None or row_duals is None:
             return REJECTED
-        candidate, rounded = Candidate(point, node_duals, row_duals), Instance(*map(as_floats, instance))
+        candidate, rounded = (
+            Candidate(point, flushed(node_duals), flushed(row_duals)),
+            Instance(*map(as_floats, instance)),
+        )
         verdict = self.quick(rounded, candidate)
         if exact or verdict.status not in PROVEN:
             with np.errstate(all="ignore"):

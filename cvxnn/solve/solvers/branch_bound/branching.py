@@ -87,6 +87,15 @@ def choose_unit(
 
 
 @lean_subroutine
+def much_narrowed(lp: Relaxation, tableau: Tableau, low: Array, high: Array) -> int:
+    """A variable that has lost most of the range that it had in the last LP, or LEAF."""
+    for i in range(len(lp.origins)):
+        if 8 * (high[i] - low[i]) < lp.units[i + 1] * (tableau.upper[i + 1] - tableau.lower[i + 1]):
+            return i
+    return LEAF
+
+
+@lean_subroutine
 def far_end(point: Array, ratio: float, low: Array, high: Array) -> tuple[int, float]:
     """A variable whose range reaches more than `ratio` times as far as a point, or LEAF; and a level that
     splits most of that range off. An LP resolves only a share of its box."""

@@ -10,7 +10,6 @@ from cvxnn._compiled.jit import deferred_lean_kernel, lean_subroutine
 from cvxnn._compiled.vectors import copy
 from cvxnn.program.checker.branches import begin, branch_bound, forget_duals, state_at, step_down, trim, visit
 from cvxnn.program.checker.ranges import Walk
-from cvxnn.program.checker.tolerances import objective_spread
 from cvxnn.program.evaluate import Work
 from cvxnn.program.program import Instance, Program
 from cvxnn.program.tree import LEAF, Tree
@@ -22,6 +21,7 @@ from cvxnn.solve.solvers.branch_bound.branching import (
     is_fractional,
     last_resort,
     learn,
+    much_narrowed,
 )
 from cvxnn.solve.solvers.branch_bound.relaxation import Relaxation
 from cvxnn.solve.solvers.branch_bound.simplex import CUT_OFF, PIVOTS, SOLVED, Tableau
@@ -39,7 +39,6 @@ from cvxnn.solve.solvers.branch_bound.state import (
     PLAIN,
     RANGED,
     SINCE_JUMP,
-    SLACK,
     TO_POLISH,
     Search,
     below_best,
@@ -94,7 +93,6 @@ def _split(
     """Open a branch's children, with the upper one on top if the search is to go `upward`. `fraction` is that
     of a split integer at the branch's point, or 0."""
     counts, first = search.counts, search.counts[BRANCHES]
-    tree.splits[branch], tree.levels[branch], tree.children[branch] = node, level, first
     for side in range(2):
         child = first + side
         tree.splits[child], tree.levels[child], tree.children[child] = LEAF, 0.0, 0
@@ -104,6 +102,8 @@ def _split(
         search.opens[counts[OPEN] + (side == upward)] = child
     counts[BRANCHES] += 2
     counts[OPEN] += 2
+    # The split comes last, so that Ctrl-C in plain Python never leaves one without its children.
+    tree.levels[branch], tree.children[branch], tree.splits[branch] = level, first, node
 
 
 @lean_subroutine
@@ -165,14 +165,18 @@ def _process(
     if search.bounds[branch] >= below_best(search, _CLOSE) or depth + 3 > len(path):
         return
     tree.cutoffs[branch] = below_best(search, _TRIM)
-    trim(program, depth, bound, tree.cutoffs[branch], walk, work)
-    for i in range(0 if solved else d):
+    trim(program, instance, depth, bound, tree.cutoffs[branch], walk, work)
+    for i in range(0 if needs_lp else d):
         x[i] = (low[i] + high[i]) / 2
-    if node == LEAF:
+    level = 0.0 if node >= d else x[node] if fraction else (low[node] + high[node]) / 2
+    # Where trimming left the LP's box far too wide, a split with an empty side has all derived afresh.
+    stale = needs_lp and not fraction and (node == LEAF or len(instance.targets) > 0)
+    narrowed = much_narrowed(lp, tableau, low, high) if stale else LEAF
+    if narrowed != LEAF:
+        node, level = narrowed, high[narrowed] + abs(high[narrowed]) + 1
+    elif node == LEAF:
         node, level = last_resort(program, search, walk, low, high)
-    else:
-        level = 0.0 if node >= d else x[node] if fraction else (low[node] + high[node]) / 2
-    if anchor == depth and not fraction:
+    elif anchor == depth and not fraction:
         far, near = far_end(search.best if search.figures[BEST] < np.inf else x, _VAST, low, high)
         node, level = (node, level) if far == LEAF else (far, near)
     if node != LEAF:
@@ -202,7 +206,6 @@ def explore(
     if not resume:
         begin(program, instance, walk, work)
         counts[DEPTH], counts[BUILT_AT], path[0] = 0, -1, 0
-        search.figures[SLACK] = 1e-14 * objective_spread(program, instance.cost)
     for step in range(budget + 1):
         while counts[OPEN] and bounds[opens[counts[OPEN] - 1]] >= below_best(search, _CLOSE):
             counts[OPEN] -= 1

@@ -12,7 +12,7 @@ from cvxnn._core.arrays import Array
 from cvxnn._core.progress import progress_bar
 from cvxnn._core.threads import Workers, worker_count, workers
 from cvxnn.program.checker.kernel import FEASIBLE
-from cvxnn.program.checker.tree import TreeChecker
+from cvxnn.program.checker.tree import TreeChecker, check_tree
 from cvxnn.program.checker.verdict import PROVEN
 from cvxnn.program.program import Candidate, Instance, Program
 from cvxnn.program.tree import GAP
@@ -106,7 +106,12 @@ class BranchBound:
             search, tree, done = searcher.search, searcher.proof(), done + searcher.done
             start = search.best.copy() if search.figures[BEST] < np.inf else None
             point = start if start is None or tidy is None else tidy(start)
-            status, value, bound, allowed = self.checker.check(instance, point, tree)
+            if self.interrupted:  # the tree may be half written
+                status, value, bound, allowed = check_tree(
+                    self.program, instance, point, tree, self.tolerance
+                )
+            else:
+                status, value, bound, allowed = self.checker.check(instance, point, tree)
             if stopped or status != FEASIBLE or value - bound > 1e3 * allowed:
                 break
         proof = Candidate(point, search.zeros[: len(self.program.leaks)], search.prices.copy())

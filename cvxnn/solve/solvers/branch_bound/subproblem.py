@@ -8,6 +8,7 @@ from cvxnn._compiled.vectors import copy
 from cvxnn.program.checker.branches import BOX, state_at
 from cvxnn.program.checker.kernel import FAILED, judge
 from cvxnn.program.checker.ranges import Walk
+from cvxnn.program.checker.tolerances import objective_spread
 from cvxnn.program.checker.verdict import TOLERANCE
 from cvxnn.program.evaluate import Work, forward, row_value
 from cvxnn.program.program import OBJECTIVE, Instance, Program
@@ -15,8 +16,8 @@ from cvxnn.solve.solvers.branch_bound import simplex
 from cvxnn.solve.solvers.branch_bound.branching import is_fractional
 from cvxnn.solve.solvers.branch_bound.cuts import separate
 from cvxnn.solve.solvers.branch_bound.layout import build
-from cvxnn.solve.solvers.branch_bound.relaxation import Relaxation, narrow, read_duals, read_point
-from cvxnn.solve.solvers.branch_bound.simplex import SOLVED, Tableau
+from cvxnn.solve.solvers.branch_bound.relaxation import Relaxation, length, narrow, read_duals, read_point
+from cvxnn.solve.solvers.branch_bound.simplex import COLUMNS, SOLVED, Tableau
 from cvxnn.solve.solvers.branch_bound.state import (
     ALLOWED,
     BEST,
@@ -32,6 +33,7 @@ from cvxnn.solve.solvers.branch_bound.state import (
 )
 
 _ROUNDS = 300
+_NO_COST = 1e-14
 _TAILING = 0.1  # the share of the way to the cutoff that a round of cuts must gain
 
 
@@ -89,6 +91,9 @@ def solve_lp(
             forward(program, instance.tuning, x, work)
         build(program, instance, anchor, lp, tableau, walk, work)
         counts[BUILT_AT], counts[BUILT_FOR] = anchor, search.path[anchor]
+        # The spread counts a huge penalty for little, and the costs follow a box that has shrunk.
+        spread = min(objective_spread(program, instance.cost), length(tableau.table, tableau.counts[COLUMNS]))
+        search.figures[SLACK] = _NO_COST * spread
     narrow(program, depth, lp, tableau, walk)
     simplex.settle(tableau, search.figures[SLACK])
     before = first = -np.inf

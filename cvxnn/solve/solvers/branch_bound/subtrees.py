@@ -18,6 +18,7 @@ from cvxnn.solve.solvers.branch_bound.state import (
     GAP,
     NEXT_TRY,
     OPEN,
+    SLACK,
     TO_POLISH,
 )
 
@@ -104,6 +105,10 @@ def _graft(searcher: Searcher, part: Part, places: Indices, given: Indices, entr
     search.opens[counts[OPEN] :][: len(part.opens)] = places[part.opens]
     counts[OPEN] += len(part.opens)
     if part.figures[BEST] < search.figures[BEST]:
-        search.best[:], search.prices[:], search.figures[:] = part.best, part.prices, part.figures
+        search.best[:], search.prices[:], search.figures[:SLACK] = (
+            part.best,
+            part.prices,
+            part.figures[:SLACK],
+        )
         counts[TO_POLISH] = 1
     np.maximum(search.pseudocosts, part.pseudocosts, out=search.pseudocosts)
