@@ -274,8 +274,6 @@ class Dynamics:
         """The reverse of `to_archive`, for every version of the format."""
         arrays = {_FORMAT_1_NAMES.get(name, name): array for name, array in arrays.items()}
         noise, logged = _within("noise/", arrays), _within("logged/", arrays)
-        kinds = header.get("kinds", {"integers": (), "running": {}})
-        running = {str(name): (float(low), float(high)) for name, (low, high) in kinds["running"].items()}
         return cls(
             ConvexModel.from_archive(header["model"], _within("model/", arrays)),
             as_count(header["n_inputs"], "n_inputs", 1, 10_000),
@@ -288,7 +286,7 @@ class Dynamics:
             header["linear"] and cls.from_archive(header["linear"], _within("linear/", arrays)),
             Ranges(*(as_array(logged[name], name) for name in Ranges._fields)) if logged else None,
             tuple(map(str, header.get("same_row", ()))),
-            Kinds(tuple(map(str, kinds["integers"])), running),
+            Kinds(**header.get("kinds", {})),
         )
 
     def save(self, path: FilePath) -> None:
