@@ -16,6 +16,7 @@ def answers():
     results = {
         "narrow": cvxnn.minimize(narrow, (-1, 1)),
         "wide": cvxnn.minimize(wide, (-1, 1)),
+        "integers": cvxnn.minimize(narrow, (-2, 2), integers=["x1", "x2"]),
         "squares": cvxnn.minimize(narrow, (-np.inf, np.inf), quadratic_cost=0.1),
         "infeasible": cvxnn.minimize(narrow, (-1, 1), limits=cvxnn.Limit("y", at_most=-1e3)),
     }

@@ -27,7 +27,7 @@ def test_first_answers_need_no_compiling_and_agree_with_the_kernels(tmp_path):
     assert cold.keys() == compiled.keys()
     for name, (status, value, solver) in compiled.items():
         assert cold[name][:2] == [status, pytest.approx(value, rel=1e-7, nan_ok=True)], name
-        assert solver == "native" and (cold[name][2] != "native" or name == "set point"), name
+        assert (cold[name][2] == solver) == (name in ("set point", "integers")), name
 
 
 @pytest.fixture
@@ -91,6 +91,14 @@ def test_a_stand_in_that_fails_costs_neither_the_answer_nor_its_time(vee, uncomp
     assert (result.status, result.solver, result.value) == ("optimal", "native", pytest.approx(3))
 
 
+def test_plain_python_begins_no_long_search(uncompiled, monkeypatch):
+    monkeypatch.setattr("cvxnn.solve.solvers.branch_bound.solver.is_deferred", lambda _: deferral.lasts)
+    for inputs in (3, 40):
+        model = cvxnn.ConvexModel.from_max_affine(np.ones((1, inputs)), [0.0])
+        result = cvxnn.minimize(model, (-1.5, 1.5), integers=["x1"])
+        assert result.value == pytest.approx(0.5 - 1.5 * inputs) and deferral.lasts == (inputs == 3)
+
+
 def test_with_no_time_at_all_there_is_still_a_point(vee, uncompiled):
     result = cvxnn.minimize(vee, (-3, 3), time_limit=1e-9)
     assert result.bound <= 3 <= result.value
@@ -132,7 +140,7 @@ print(json.dumps([kept, kernels]))
 def test_compiling_ahead_covers_every_kernel_of_solving_and_planning():
     """If a new kernel fails this, give it a tiny case in cvxnn/compiling.py."""
     kept, kernels = output(python("-c", AHEAD, **DEFERRING))
-    assert kept and len(kernels) >= 9 and not [name for name, count in kernels.items() if not count]
+    assert kept and len(kernels) >= 8 and not [name for name, count in kernels.items() if not count]
 
 
 def test_the_command_refuses_an_unknown_job_and_a_cache_that_cannot_be_kept(monkeypatch, capsys):

@@ -4,6 +4,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from cvxnn._compiled.deferral import deferral
+from cvxnn._compiled.jit import is_deferred
 from cvxnn._core.arrays import Array
 from cvxnn._core.errors import InputError
 from cvxnn.model.curves import require_piecewise_linear
@@ -16,6 +18,8 @@ from cvxnn.program.evaluate import forward, new_work, row_value
 from cvxnn.program.fractions import as_floats, as_fractions
 from cvxnn.program.program import Candidate, Instance, Program, dual_zeros
 from cvxnn.program.tree import GAP, LEAF, TYPES, Tree
+
+_PLAIN_WORK = 50_000  # branches times nodes, up to which plain Python may stand in for the kernel
 
 
 class TreeChecker:
@@ -36,6 +40,8 @@ class TreeChecker:
     def bound(self, instance: Instance, tree: Tree, exact: bool = False) -> float:
         """What a well-formed tree proves: ∞ if there is no point. With `exact`, it is a fraction."""
         if not exact:
+            if len(tree.splits) * len(self.program.leaks) > _PLAIN_WORK and is_deferred(compiled_tree_bound):
+                deferral.end()
             return compiled_tree_bound(
                 self.program, instance, tree, self._walk, self.points.work, self._path, self._bounds
             )

@@ -44,12 +44,18 @@ class Searcher:
         self._curved = (program.leaks < 1).astype(np.int64)
         self._tolerance, self._units, self._resume = tolerance, -1, False
 
+    def columns(self, instance: Instance) -> int:
+        """Find which units are not convex. Each is a column of the LP, as are the variables and squares."""
+        program = self.program
+        find_signs(program, instance, *self._signs, self.walk.ranged)
+        return int(self._curved.dot(self.walk.ranged)) + len(program.lower) + len(program.curvatures)
+
     def start(self, instance: Instance, guess: Array | None = None) -> None:
         """Forget the last search, and open the root."""
         program, tree, search, counts = self.program, self.tree, self.search, self.search.counts
-        find_signs(program, instance, *self._signs, self.walk.ranged)
+        columns = self.columns(instance)
         if (units := self._curved.dot(self.walk.ranged)) > self._units:
-            if (columns := units + len(program.lower) + len(program.curvatures)) > MAX_COLUMNS:
+            if columns > MAX_COLUMNS:
                 raise InputError(
                     f"A global search takes at most {MAX_COLUMNS:,} inputs, squares and units that are not "
                     f"convex; this problem has {columns:,}. Use a smaller network or a shorter horizon."

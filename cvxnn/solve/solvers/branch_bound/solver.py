@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cvxnn._compiled.deferral import deferral
 from cvxnn._compiled.jit import is_deferred
 from cvxnn._core.arrays import Array
 from cvxnn._core.progress import progress_bar
@@ -32,7 +33,8 @@ _OUT_OF_TIME = "The time limit ended the search."
 _SLICE, _TASK = 0.03, 0.25  # seconds between two looks at the clock, and for a worker's task
 _ALONE = 0.1  # seconds before workers or a progress bar are worth starting
 _FIRST_SLICE = 30_000  # branches times nodes
-_PLAIN_NODES = 1500  # up to which plain Python may stand in for kernels that are not yet compiled
+# Up to these, plain Python may stand in for kernels that are not yet compiled. It cannot stop within an LP.
+_PLAIN_NODES, _PLAIN_COLUMNS = 1500, 32
 
 
 class _Options(NamedTuple):
@@ -80,7 +82,11 @@ class BranchBound:
         size, most = len(self.program.leaks), np.inf if nodes is None else nodes
         options = _Options(most, threads, executor, progress, 1 + _FIRST_SLICE // size)
         usual = partial(self._attempt, instance, start, tidy, options)
-        if size > _PLAIN_NODES or not is_deferred(explore):
+        if is_deferred(explore) and (
+            size > _PLAIN_NODES or self._searcher.columns(instance) > _PLAIN_COLUMNS
+        ):
+            deferral.end()
+        if not is_deferred(explore):
             return usual(deadline)
         plain = partial(self._attempt, instance, start, tidy, _Options(most, 1, None, False, 1))
         return stand_in_first(plain, usual, deadline, lambda answer: answer.trouble != _OUT_OF_TIME)
