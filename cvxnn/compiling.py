@@ -56,10 +56,12 @@ def _solve() -> None:
 
 
 def _search() -> None:
+    from cvxnn.control import MPC, Dynamics
     from cvxnn.entry import check
     from cvxnn.solve import minimize
 
     check(minimize(_ramp(2), (-1.5, 1.5), integers=["x1"]))
+    MPC(Dynamics.from_state_space([[0.5]], [[1.0]]), 4, (0, 1), set_points=0.5, levels=[0, 1]).step([0.0])
 
 
 def _plan() -> None:
@@ -68,7 +70,7 @@ def _plan() -> None:
     noise = {"process_noise": 0.1, "measurement_noise": 0.1}
     dynamics = Dynamics.from_state_space(0.5 * np.eye(2), np.ones((2, 1)), np.ones((1, 2)), **noise)  # type: ignore[arg-type]
     dynamics.estimate_state(np.zeros(300), np.zeros(300))  # long enough for the filters to settle
-    for cost in ({"input_cost": 1.0}, {"set_points": 1.0}, {"set_points": 0.5, "levels": [0, 1]}):
+    for cost in ({"input_cost": 1.0}, {"set_points": 1.0}):
         mpc = MPC(dynamics, 4, (0, 1), **cost)
         for _ in range(2):  # the second step starts from the first one's plan
             mpc.step(measured=0.0)
