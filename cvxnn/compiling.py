@@ -78,10 +78,12 @@ def _plan() -> None:
 
 def _identify() -> None:
     from cvxnn.control import fit_dynamics
+    from cvxnn.control.identification.diagnosis.segments import partition
 
     heat, noise = np.random.default_rng(0).normal(size=(2, 60))
     level = np.convolve(heat, [0, 1, 0.5, 0.25])[:60] + 0.1 * noise
     fit_dynamics(heat, level, order=1, horizon=3, form="linear", curvature="affine")
+    partition(heat, level, 1.0, np.empty(60, np.int64), np.empty(60, np.int64), np.empty(61))
 
 
 def _landscape() -> None:
