@@ -71,7 +71,7 @@ def _plan() -> None:
     dynamics = Dynamics.from_state_space(0.5 * np.eye(2), np.ones((2, 1)), np.ones((1, 2)), **noise)  # type: ignore[arg-type]
     dynamics.estimate_state(np.zeros(300), np.zeros(300))  # long enough for the filters to settle
     for cost in ({"input_cost": 1.0}, {"set_points": 1.0}):
-        mpc = MPC(dynamics, 4, (0, 1), **cost)
+        mpc = MPC(dynamics, 4, (0, 1), **cost)  # type: ignore[arg-type]
         for _ in range(2):  # the second step starts from the first one's plan
             mpc.step(measured=0.0)
 
