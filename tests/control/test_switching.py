@@ -300,3 +300,54 @@ def test_the_command_has_the_flags_and_a_resumed_job_remembers_its_run(tmp_path,
     for end in range(4, 9):  # two rows of history do not show when the run began
         owed = plan(slice(end - 2, end), "--price a=1 --min-run a=5 --resume state")["x"]["a"]
         assert owed == [0.5] * (8 - end) + [0] * (end - 4)
+
+
+def steps_of(*values):
+    return np.array(values, float)[:, None]
+
+
+QUARTERS, LATER = [0, 0.25, 0.5, 1], (0, steps_of(0, 1))
+RAMPED = {"rate_limits": 0.1, "input_cost": 1}
+
+
+@pytest.mark.parametrize(
+    ("goal", "previous", "expected"),
+    [
+        ({"input_bounds": (0.5, 1), "switchable": "u", "levels": QUARTERS, "set_points": 0.26}, 0, [0.5]),
+        (
+            {"input_bounds": (0, 1), "switchable": {"u": 0.5}, "levels": QUARTERS, "set_points": 0.26},
+            0,
+            [0.5],
+        ),
+        ({"switchable": "u", "levels": [1, 2], "input_cost": 1}, 0, [0]),
+        ({"input_bounds": LATER, "switchable": {"u": 0.5}} | RAMPED, 1, [0, 0]),
+        ({"input_bounds": (0.5, 1), "levels": [0, 0.5, 1]} | RAMPED, 0, [0.5]),
+        ({"input_bounds": (0.3, 1), "levels": [0, 0.5, 1], "rate_limits": 0.1, "input_cost": -1}, 0, [0.5]),
+        (
+            {
+                "input_bounds": LATER,
+                "switchable": {"u": 0.5},
+                "rate_limits": steps_of(0.1, 0.5),
+                "input_cost": -1,
+            },
+            0,
+            [0, 0.5],
+        ),
+        (
+            {"input_bounds": LATER, "switchable": {"u": [0.3, 0.6]}, "rate_limits": 0.1, "input_cost": -1},
+            0,
+            [0, 0.6],
+        ),
+        ({"levels": [-1, 0, 1], "rate_limits": 0.5, "input_cost": -1}, -1, [0, 1]),
+        ({"input_bounds": (-2, 2), "integers": "u", "rate_limits": 0.5, "input_cost": 1}, 1, [0, -1, -1]),
+    ],
+)
+def test_least_values_levels_and_rates_together(goal, previous, expected):
+    plan = control.MPC(linear(0.0, 1.0, ["u"]), len(expected), **goal).step([0], previous_input=[previous])
+    assert plan.status == cvxnn.check(plan, exact=True).status == "optimal"
+    assert plan.x[:, 0] == pytest.approx(expected)
+
+
+def test_a_least_value_needs_one_side_of_zero():
+    with pytest.raises(cvxnn.InputError, match="both sides"):
+        control.MPC(ROOM, 2, (-1, 1), switchable={"heater": 0.3})

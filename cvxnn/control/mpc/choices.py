@@ -106,9 +106,16 @@ def read_choices(
     for i, name in enumerate(names):
         low, high = lower[:, i], upper[:, i]
         if i in switched:  # its bounds are its range when on
+            if (least[:, i] != 0).any() and low.min() < 0 < high.max() and name not in dynamics.kinds.running:
+                raise InputError(
+                    f"{name!r} has a least running value, but bounds on both sides of 0. Give it bounds on "
+                    "one side, or levels, or use two exclusive inputs."
+                )
             own = np.clip(0.0, low, high)
             least[:, i] = np.where(abs(own) > abs(least[:, i]), own, least[:, i])
             low[:], high[:] = np.minimum(low, 0), np.maximum(high, 0)
+            if i in levels:
+                levels[i] = _running_levels(name, levels[i], least[:, i])
         logged = not (i in free or i in levels or least[:, i].any())
         whole[i] = i in integers or (logged and name in dynamics.kinds.integers)
         if logged and name in dynamics.kinds.running:
@@ -120,6 +127,17 @@ def read_choices(
             whole[i] = least[:, i] = 0
     table = np.array([(i, level) for i in sorted(levels) for level in levels[i]]).reshape(-1, 2)
     return Choices(whole, least, table), lower, upper
+
+
+def _running_levels(name: str, levels: Array, least: Array) -> Array:
+    """A switchable input's levels: 0, and those that reach its least running value."""
+    reached = abs(levels) >= abs(least[:, None])
+    if (reached != reached[0])[:, levels != 0].any():
+        raise InputError(
+            f"{name!r} has levels, and a least running value that bars some of them at only some steps. Give "
+            "one least value for all steps."
+        )
+    return np.union1d(levels[reached[0]], 0.0)
 
 
 def _narrow(
@@ -146,5 +164,6 @@ def _narrow(
         levels[i] = np.union1d(ends, 0.0)
     if i in levels and len(levels[i]) < 2:
         raise InputError(
-            f"{name!r} is whole, but fewer than two of its levels are. Leave it out of integers."
+            f"{name!r} is left with fewer than two levels that are whole, or that reach its least running "
+            "value. Change its levels, or leave it out of integers."
         )

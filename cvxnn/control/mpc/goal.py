@@ -63,12 +63,30 @@ class Goal:
         return np.searchsorted(self.starts, np.arange(self.horizon), "right") - 1
 
     @cached_property
-    def start_up_allowance(self) -> Array:
-        """By how much a start or a stop may exceed each input's rise and fall limit, so that it can reach its
-        least running value. It is negative for an input that runs below 0. Shape (2, inputs)."""
-        signs = 1.0 * (self.lower >= 0).all(axis=0) - (self.upper <= 0).all(axis=0)
-        rates = self.settings["rates"].min(axis=0).reshape(2, -1)
-        return signs * np.maximum(self.choices.smallest() - rates, 0)
+    def gaps(self) -> Array:
+        """How far from 0 each input's nearest running value lies at each step, above and then below; 0 where
+        it runs down to 0, or never on that side. Shape (2, steps, inputs)."""
+        choices, gaps = self.choices, np.zeros((2, *self.box[0].shape))
+        for own, sign, (low, high) in zip(
+            gaps, (1, -1), (self.box, (-self.box[1], -self.box[0])), strict=True
+        ):
+            least = np.maximum.reduceat(sign * choices.least, self.starts).clip(0)
+            least = np.maximum(least, choices.whole * (high > 0).any(axis=0))
+            own[:] = np.where(least > 0, np.maximum(least, low), 0)
+            for i in range(own.shape[1]):
+                if len(levels := np.sort(sign * choices.levels_of(i))) and levels[-1] > 0:
+                    levels = levels[levels > 0]
+                    own[:, i] = levels[levels.searchsorted(low[:, i]).clip(max=len(levels) - 1)]
+        return gaps[:, self.blocks]
+
+    @cached_property
+    def switch_allowances(self) -> Array:
+        """By how much a start, and then a stop, may exceed each rise and fall limit, so that it can span the
+        gap. Shape (2, steps, 2 · inputs)."""
+        above, below = self.gaps
+        before = np.maximum(np.arange(self.horizon) - 1, 0)
+        jumps = np.array((np.hstack((above, below)), np.hstack((below, above))[before]))
+        return np.maximum(jumps - self.settings["rates"], 0)
 
     @cached_property
     def timed(self) -> Mask:
@@ -77,7 +95,8 @@ class Goal:
 
     @cached_property
     def encoding(self) -> Encoding:
-        watched = self.timed | self.settings["exclusive"].any(axis=0) | self.start_up_allowance.any(axis=0)
+        jumping = self.switch_allowances.reshape(-1, len(self.timed)).any(axis=0)
+        watched = self.timed | self.settings["exclusive"].any(axis=0) | jumping
         return Encoding(self.choices, self.box, self.starts, watched, self.dynamics.input_names)
 
     @cached_property

@@ -69,18 +69,24 @@ def new_walk(program: Program, rounding: float, influence: bool = False) -> Walk
     whole = np.zeros(count, np.int64)
     whole[program.integers] = 1
     return Walk(
-        np.empty((depths, 2, count), kind),
-        np.zeros(count, np.int64),
-        whole,
-        np.array([rounding], kind),
-        *np.zeros((2, count), kind),
-        np.zeros(count + len(program.row_starts) - 1, kind),
-        *np.zeros((2, count), kind),
-        np.empty((count * influence, d), kind),
-        np.empty(2 * count * int(program.layers[:, 4].max()), kind),
-        *np.zeros((3, 2 * widest), kind),
-        *np.zeros((3, widest + 1), np.int64),
-        np.zeros(count, np.int64),
+        states=np.empty((depths, 2, count), kind),
+        ranged=np.zeros(count, np.int64),
+        whole=whole,
+        rounding=np.array([rounding], kind),
+        sizes=np.zeros(count, kind),
+        caps=np.zeros(count, kind),
+        duals=np.zeros(count + len(program.row_starts) - 1, kind),
+        shifts=np.zeros(count, kind),
+        losses=np.zeros(count, kind),
+        influence=np.empty((count * influence, d), kind),
+        lanes=np.empty(2 * count * int(program.layers[:, 4].max()), kind),
+        constants=np.zeros(2 * widest, kind),
+        offsets=np.zeros(widest, kind),
+        amounts=np.zeros(widest, kind),
+        picks=np.zeros(widest, np.int64),
+        units=np.zeros(widest + 1, np.int64),
+        live=np.zeros(widest + 1, np.int64),
+        touched=np.zeros(count, np.int64),
     )
 
 
@@ -241,7 +247,7 @@ def tighten(program: Program, tuning: Array, low: Array, high: Array, walk: Walk
         _, _, _, node, width, _ = layer_at(program, index)
         if program.leaks[node] == 1 or not walk.ranged[node]:
             continue
-        half = np.int64(0)
+        half = 0 * width  # not a Python int, for which numba would compile callees again
         for j in range(width):
             walk.units[half] = j
             half += (low[node + j] < 0) & (high[node + j] > 0)

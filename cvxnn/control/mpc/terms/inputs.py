@@ -107,11 +107,16 @@ class MoveEffort(Squares, PlanTerm):
 
 class RateLimits(Limits, PlanTerm):
     """`rate_limits`, `rise_limits` and `fall_limits`: the most that each input may rise, and then fall.
-    A start or a stop may always span the gap between 0 and the least running value."""
+    A start or a stop may always span the gap between 0 and the least running value:
+
+        ±move ≤ limit + start allowance · (1 − was on) + stop allowance · (1 − on)
+    """
 
     setting = "rates"
     _goal: Goal
     _picks: Indices
+    _flags: Array
+    _allowances: Array
 
     @staticmethod
     def read(given: Mapping[str, Any], dynamics: Dynamics, steps: int) -> Array:
@@ -124,27 +129,34 @@ class RateLimits(Limits, PlanTerm):
     @classmethod
     def of(cls, frame: StageView) -> Self | None:
         picks, moves = np.flatnonzero(used(frame.goal.settings[cls.setting])), frame.inputs - frame.previous
-        rises, falls = moves - frame.goal.start_up_allowance[:, :, None] * (frame.on - frame.was_on)
-        term = cls(
-            np.vstack((rises, -falls))[picks],
-            side_labels(frame.goal.dynamics.input_names, picks, "the rate limit of {1!r}"),
-        )
+        labels = side_labels(frame.goal.dynamics.input_names, picks, "the rate limit of {1!r}")
+        term = cls(np.vstack((moves, -moves))[picks], labels)
         term._goal, term._picks = frame.goal, picks
+        term._flags = np.array([np.vstack((flag, flag))[picks] for flag in (frame.was_on, frame.on)])
+        term._allowances = frame.goal.switch_allowances[:, :, picks]
         return term if len(picks) else None
+
+    def emit(self, builder: ProgramBuilder, nodes: Indices, stage: int = 0) -> None:
+        jumps = (self._allowances[:, stage, :, None] * self._flags).sum(axis=0)
+        builder.add_limits(self, nodes, self._weights + jumps, self._labels)
 
     def numbers(self, step: Step) -> Array:
         goal, previous = self._goal, step.now.previous
         rates = step.lift(goal.settings[self.setting].take(self._picks, 1))
+        if len(goal.encoding.switched):
+            rates += step.lift(self._allowances).sum(axis=0)
         if previous is None:
             rates[0] = np.inf
         else:  # an input that is out of its bounds counts as being on them, or no plan could exist
-            counted = previous
+            counted, (lower, upper) = previous, (step.lift(goal.lower[0]), step.lift(goal.upper[0]))
             if step.now.ages is not None:  # and one that switches as being off, or within its range
                 switched, least = goal.encoding.switched, step.lift(goal.encoding.smallest)
                 running = np.where(previous < 0, -1, 1) * np.maximum(abs(previous), least)
                 counted = previous.copy()
                 counted[switched] = np.where(step.now.ages > 0, running, 0)[switched]
-            lower, upper = step.lift(goal.lower[0]), step.lift(goal.upper[0])
+                starts = np.zeros(len(previous), bool)  # one that is off has its allowance instead
+                starts[switched] = ((step.now.ages < 0) & goal.gaps[:, 0].any(axis=0))[switched]
+                lower, upper = np.where(starts, 0, lower), np.where(starts, 0, upper)
             excess = np.minimum(np.maximum(counted, lower), upper) - previous
             rates[0] += np.concatenate((excess, -excess))[self._picks]
         return rates
