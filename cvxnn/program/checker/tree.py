@@ -20,6 +20,8 @@ from cvxnn.program.program import Candidate, Instance, Program, dual_zeros
 from cvxnn.program.tree import GAP, LEAF, TYPES, Tree
 
 _PLAIN_WORK = 50_000  # branches times nodes, up to which plain Python may stand in for the kernel
+_NEAR_ZERO = 1000
+_EXACT_WORK = 100_000  # weights times branches, up to which fractions are quick enough to try unasked
 
 
 class TreeChecker:
@@ -67,6 +69,11 @@ class TreeChecker:
         # A point may beat the bound, since it meets the limits only to their tolerance.
         bound = min(bound, value)
         allowed *= self.tolerance / TOLERANCE
+        # An optimum of zero allows a gap so small that rounding may be all that is in the way.
+        if not exact and allowed < value - bound and max(abs(value), abs(bound)) < _NEAR_ZERO * allowed:
+            weights = self.program.layers[:, 2].dot(self.program.layers[:, 4])
+            if weights * len(tree.splits) <= _EXACT_WORK:
+                return self.check(instance, point, tree, exact=True)
         return Verdict(
             OPTIMAL if value - bound <= allowed else FEASIBLE, float(value), _floor(bound), allowed
         )
