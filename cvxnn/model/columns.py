@@ -119,13 +119,13 @@ class ProblemColumns:
         return np.concatenate([model.bends for model in self.models])
 
     @cached_property
-    def off_with(self) -> dict[int, int]:
-        """For each input that some log had off in just the same rows as another, that other one."""
-        return {
-            int(inputs[model.input_names.index(follower)]): int(inputs[model.input_names.index(leader)])
+    def off_with(self) -> list[tuple[int, int]]:
+        """The pairs of inputs that some log had off together, each with its follower first."""
+        return [
+            (int(inputs[model.input_names.index(follower)]), int(inputs[model.input_names.index(leader)]))
             for model, inputs in zip(self.models, self.inputs_of, strict=True)
             for follower, leader in model.kinds.off_with.items()
-        }
+        ]
 
     def companions(self, k: int) -> Indices:
         """The inputs that were 0 whenever model k's machine was off in its log, and never while it ran."""

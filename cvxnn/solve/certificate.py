@@ -117,7 +117,11 @@ class Certificate(NamedTuple):
         if not statement.needs_tree(sign):
             candidate = Candidate(point, self.node_duals, self.row_duals, self.ray)
             verdict = Checker(program, as_tolerance(tolerance)).check(instance, candidate, exact)
-        elif self.tree is None or (point is not None and np.shape(point) != statement.lower.shape):
+        elif (
+            self.tree is None
+            or (point is not None and np.shape(point) != statement.lower.shape)
+            or (point is not None and statement.domains and not statement.domains.contains(point).all())
+        ):
             verdict = REJECTED
         else:
             from cvxnn.program.checker.tree import check_tree

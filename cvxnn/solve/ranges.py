@@ -62,7 +62,8 @@ def input_ranges(
         whole[places] = True
     # Bounds that leave zero out keep a machine on, unless the user calls it switchable.
     switched = declared | (~np.isnan(logged[0]) & ~(ends[0] > 0) & ~(ends[1] < 0))
-    for pair in [list(pair) for pair in columns.off_with.items() if heeded[list(pair)].all()] * 2:
+    pairs = [list(pair) for pair in columns.off_with if heeded[list(pair)].all()]
+    for pair in pairs * len(pairs):
         switched[pair] = switched[pair].all() | declared[pair]  # if one must run, so must the other
     loads = declared | (switched & (logged[0] < logged[1]))
     columns = replace(columns, switches=_switches(columns, switched, loads, switchable))

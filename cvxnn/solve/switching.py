@@ -85,16 +85,19 @@ class Switching:
         self._idling = _IDLING * np.where(high > -low, high, low)
 
     def _leaders(self) -> dict[int, int]:
-        """For each switchable input that a log shows starting and stopping with another, that other one. A
-        machine's companions count only if nothing else reads them."""
-        columns, leaders = self._columns, dict(self._columns.off_with)
+        """For each switchable input that a log shows starting and stopping with others, the one that leads
+        them all. A machine's companions count only if nothing else reads them."""
+        columns, ties, leaders = self._columns, list(self._columns.off_with), dict[int, int]()
         for k, i in enumerate(columns.switches):
             for j in columns.companions(k).tolist():
                 pairs = zip(columns.switches, columns.inputs_of, strict=True)
                 if i is not None and j != i and {own for own, inputs in pairs if j in inputs} == {i}:
-                    leaders[j] = i
-        switchable = self._domains.switchable
-        return {j: i for j, i in leaders.items() if switchable[j] and switchable[i] and i not in leaders}
+                    ties.append((j, i))
+        for tie in ties:
+            j, i = (leaders.get(own, own) for own in tie)
+            if j != i and self._domains.switchable[list(tie)].all():
+                leaders = {own: i if leader == j else leader for own, leader in leaders.items()} | {j: i}
+        return leaders
 
     def _stops_with(self, i: int, j: int) -> bool:
         """Whether input j is 0 wherever switch i is, and so needs no copy."""

@@ -178,6 +178,27 @@ def test_a_status_and_its_load_are_off_together(vee):
     assert solve({"a": 0}) == solve({"b": 0}) == [0, 0]
 
 
+@pytest.mark.parametrize("other", ["a", "c"])
+def test_ties_from_several_logs_all_hold(other):
+    def logged(follower, leader, output, slopes):
+        model = ConvexModel.from_weights(
+            [[slopes]], [], [[0]], input_names=[follower, leader], output_names=[output]
+        )
+        return replace(
+            model, kinds=Kinds(running={follower: (1, 2), leader: (1, 2)}, off_with={follower: leader})
+        )
+
+    models = [logged("a", "b", "y", [-1, 3]), logged("b", other, "z", [0, 0])]
+    assert not Problem(models, objective={"y": 1, "z": 1}).minimize().x.any()
+
+
+def test_check_rejects_a_load_in_the_gap_however_wide_the_range():
+    model = ConvexModel.from_weights([[[1]]], [], [[0]], input_names=["q"])
+    result = cvxnn.minimize(model, (1, 1e13), switchable={"q": None}, limits=Limit("q", at_least=0.1))
+    assert result.x == 1 and cvxnn.check(result)
+    assert not cvxnn.check(replace(result, point=np.array([0.2]), value=0.2, bound=0.2))
+
+
 def test_categories_and_whole_numbers(modal):
     assert cvxnn.minimize(modal, (0, 6)).settings == {"x": 5, "mode": "b"}
     assert cvxnn.minimize(modal, {"x": (0, 4)}).settings == {"x": 2, "mode": "a"}
