@@ -26,6 +26,7 @@ class Kinds:
             all among its inputs or all in its context. They are not listed in `integers`.
         off_with: For a running input that was off in just the same rows as another, such as a machine's
             status beside its load, that other one.
+        also_stops: The other inputs that were 0 whenever the switch was, but could be 0 while it ran too.
     """
 
     integers: tuple[str, ...] = ()
@@ -33,12 +34,14 @@ class Kinds:
     switch: str | None = None
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     off_with: Mapping[str, str] = field(default_factory=dict)
+    also_stops: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         try:
             running = {str(name): (float(low), float(high)) for name, (low, high) in self.running.items()}
             categories = {str(name): tuple(map(str, levels)) for name, levels in self.categories.items()}
             integers = (self.integers,) if isinstance(self.integers, str) else tuple(self.integers)
+            object.__setattr__(self, "also_stops", tuple(self.also_stops))
             object.__setattr__(self, "off_with", dict(self.off_with))
         except (AttributeError, TypeError, ValueError):
             raise InputError(

@@ -120,7 +120,9 @@ def _check_parts(model: ConvexModel) -> None:
 
 def _check_kinds(model: ConvexModel) -> None:
     kinds = model.kinds
-    if unknown := [name for name in (*kinds.integers, *kinds.running) if name not in model.input_names]:
+    if unknown := [
+        name for name in (*kinds.integers, *kinds.running, *kinds.also_stops) if name not in model.input_names
+    ]:
         raise InputError(
             f"The model's kinds name {list_names(unknown)}, but its inputs are "
             f"{list_names(model.input_names)}."
@@ -137,8 +139,7 @@ def _check_kinds(model: ConvexModel) -> None:
         if not {name, leader} <= {*kinds.running} or leader in kinds.off_with:
             raise InputError(
                 f"{name!r} cannot go off with {leader!r}. Both need a running range, and the second may "
-                "follow "
-                "no other."
+                "follow no other."
             )
     names = (*model.input_names, *model.context_names, *model.output_names)
     for name, levels in kinds.categories.items():

@@ -131,13 +131,15 @@ class Switching:
 
     def _add_machine(self, k: int, i: int) -> None:
         columns, z = self._columns, self._switch_of[i]
-        inputs = columns.inputs_of[k].tolist()
-        region = columns.models[k].region if self._within_data else None
+        model, inputs = columns.models[k], columns.inputs_of[k].tolist()
+        region = model.region if self._within_data else None
         ranges = np.array(
             [self._domains.running[:, j] if self._stops_with(i, j) else self._box[j] for j in inputs]
         )
         for place, j in enumerate(inputs):
             low, high = self._box[j]
+            if model.input_names[place] in model.kinds.also_stops:
+                self._add_range(j, z, low, high)
             if self._stops_with(i, j) or low == high or (i, j) in self._copy_of:
                 continue
             if region and max(low, region.lower[place]) <= min(high, region.upper[place]):

@@ -297,3 +297,18 @@ def test_the_command_line(machines, modal, tmp_path, monkeypatch, capsys):
         "mode=c",
     )
     assert ["mode", "c", "->", "b"] in [line.split() for line in text.splitlines()] and "y: 1.5" in text
+
+
+@pytest.mark.parametrize("least", [-5, 0.5])
+def test_a_machine_that_is_off_serves_no_load(least, tmp_path):
+    rng = np.random.default_rng(0)
+    status = 1.0 * (rng.random(300) < 0.7)
+    load = status * rng.uniform(least, 100, 300).clip(0)
+    power = status * (20 + 0.4 * load) * rng.normal(1, 0.01, 300)
+    cvxnn.fit({"status": status, "q": load}, {"kw": power}, steps=50, uncertainty=False).save(
+        tmp_path / "model"
+    )
+    problem = Problem(cvxnn.load(tmp_path / "model"), limits=Limit("q", at_least="demand"))
+    idle, busy = problem.minimize([0]), problem.minimize([50])
+    assert idle.settings == {"status": 0, "q": 0} and busy.settings == pytest.approx({"status": 1, "q": 50})
+    assert busy.value == pytest.approx(40, rel=0.05) and cvxnn.check(busy, exact=True)

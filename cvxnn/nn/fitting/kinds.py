@@ -58,8 +58,20 @@ def with_kinds(
         key=lambda name: off[name].sum(),
         default=None,
     )
+    also_stops = []
+    if switch is not None:
+        others = {
+            name: rows.points[:, names.index(name)] for name in columns if name not in (switch, *off_with)
+        }
+        for name, low, high in _at_rest(others, off[switch], columns[switch] >= running[switch][0]):
+            if low <= 0 <= high:
+                also_stops.append(name)
+            else:
+                running[name], off[name] = (low, high), off[switch]
+                off_with = {own: switch if leader == name else leader for own, leader in off_with.items()}
+                off_with[name] = switch
     whole = [name for name in numeric if name in whole or running.get(name) == (1, 1)]
-    kinds = Kinds(tuple(whole), running, switch, categories, off_with)
+    kinds = Kinds(tuple(whole), running, switch, categories, off_with, tuple(also_stops))
     rows = replace(rows, kinds=kinds, notes=(*rows.notes, *_notes(rows, kinds, off)))
     if not running:
         return rows
@@ -110,6 +122,13 @@ def _followers(off: dict[str, Mask]) -> dict[str, str]:
     return followers
 
 
+def _at_rest(columns: dict[str, Array], off: Mask, on: Mask) -> Iterator[tuple[str, float, float]]:
+    """The columns that are about 0 whenever a machine is off, with their ranges while it is on."""
+    for name, own in columns.items():
+        if own[on].any() and (abs(own[off]) > _NOISE * abs(own).max()).mean() <= _STARTS:
+            yield name, float(own[on].min()), float(own[on].max())
+
+
 def _stops_outputs(rows: Rows, off: Mask, on: Mask) -> bool:
     """Whether all outputs are about 0 in the `off` rows, and the `on` rows are enough to fit."""
     if on.sum() < MIN_ROWS or not row_groups(rows.points[on]).any():
@@ -134,6 +153,7 @@ def _notes(rows: Rows, kinds: Kinds, off: dict[str, Mask]) -> Iterator[str]:
             means = zip(rows.output_names, rows.targets[off[name]].mean(axis=0), strict=True)
             idle = ", ".join(f"{output!r} averages {mean:.3g}" for output, mean in means)
             fact += f" While it is off {idle}, which the model takes as 0. Only the running rows were fitted."
+            fact += f" It also stops {list_names(kinds.also_stops)}." if kinds.also_stops else ""
         yield fact
     if kinds.running:
         yield "If an input can also take the values in between, fit with continuous= (--continuous)."
