@@ -88,7 +88,7 @@ def feedback(arguments, baseline):
         ours = ", ".join(f"{plant.cost(default_controller(plant, one)):.2f}" for one in fits)
         print(f"under PI control, {rows} rows: {ours}; tuned PI {pi:.2f}; oracle {best:.2f}", flush=True)
         for moves, noise in product((0, 0.5), (0, 0.1, 0.5)):
-            seeds = range(300, 300 + arguments.logs)
+            seeds = range(600, 600 + arguments.logs)
             fitted = list(
                 filter(None, (_fitted(plants.under_feedback(moves), rows, seed, noise) for seed in seeds))
             )

@@ -52,6 +52,30 @@ def test_a_log_under_feedback_gives_the_plant_within_its_stated_error(seed):
     assert response.time_constants[0, 0] == pytest.approx(-1 / np.log(0.9), rel=0.25)
 
 
+def loaded_lag(seed, rows=500):
+    """A lag of 10 steps with a gain of 2, after 2 of dead time, under PI control against a wandering load."""
+    rng, keep = np.random.default_rng(seed), np.exp(-0.1)
+    aims, load = (
+        rng.uniform(-0.5, 0.5, 4).repeat(rows // 4),
+        lfilter([0.06], [1, -0.98], rng.normal(size=rows)),
+    )
+    u, y, true, integral = np.zeros(rows), rng.normal(0, 0.02, rows), 0.0, 0.0
+    for k in range(rows):
+        y[k] += true
+        integral += 0.08 * (aims[k] - y[k])
+        u[k] = integral + 0.8 * (aims[k] - y[k])
+        true = keep * true + 2 * (1 - keep) * (u[k - 2] + load[k])
+    return u, y
+
+
+def test_of_models_that_fit_about_as_well_the_one_with_a_weak_early_answer_is_passed_over():
+    """This log also fits a longer dead time with an answer that is 40% too weak."""
+    response = control.fit_dynamics(*loaded_lag(114), form="linear").response()
+    true = 2 * (1 - np.exp(-0.4))  # four steps after the dead time
+    assert response.dead_times.item() == 2
+    assert abs(response.steps[6].item() - true) < min(0.25 * true, 2 * response.errors[6].item())
+
+
 @pytest.mark.parametrize(
     ("rule", "leader"),
     [

@@ -45,7 +45,7 @@ class Final(NamedTuple):
         runs, units = self.split.runs(self.split.whole, self.taps), spread[-ny:, None] / spread[:-ny]
         with np.errstate(all="ignore"):
             values, errors = responses(self._refit(network, 1), runs, self.taps, leads)
-            errors = np.hypot(errors, self.rivals.spread(self.taps, leads))
+            errors = np.hypot(errors, self.rivals.spread(network, self.taps, leads))
             # If `linear` was trained on free runs and differs, both lie within two standard errors.
             errors = np.hypot(errors * units, (values * units - steps[leads]) / 2)
         return StandardErrors(leads, np.nan_to_num(errors, nan=1e30).clip(0, 1e30).tolist())

@@ -1,7 +1,8 @@
 """The search for a linear model's order, dead times and noise model, by its errors one step ahead."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from cvxnn.control.identification.diagnosis.dead_times import Tap, Taps
 from cvxnn.control.identification.networks.network import Network
 from cvxnn.control.identification.networks.starts import Subspace, from_lags
 from cvxnn.control.identification.networks.training import FLOOR, Criterion, Fit, filtered, started, train
-from cvxnn.control.identification.rivals import Rivals
+from cvxnn.control.identification.rivals import Rivals, caution
 from cvxnn.control.identification.split import SEARCH_ROWS, RunSplit, count_rows
 
 # In −2 log likelihood: what the log must say for each factor of e in a dead time, for a change of one, and
@@ -20,7 +21,7 @@ from cvxnn.control.identification.split import SEARCH_ROWS, RunSplit, count_rows
 _DELAY_COST, _SHIFT_COST, _INSTABILITY_COST = 2.0, 1.0, 15.0
 # Likewise: how near the best a structure must come to be worth more search, and to count in the errors.
 _DOUBT, _RIVALRY = 25.0, 10.0
-_MOST_SHIFTS, _SHORT_DELAY, _MOST_KALMAN_STATES = 30, 10, 12
+_MOST_SHIFTS, _SHORT_DELAY, _MOST_KALMAN_STATES, _MOST_RESTARTS = 30, 10, 12, 8
 SHORT = 1_000
 """Up to this many rows, training is cheap and local minima are common, so more effort is spent."""
 _PLAIN = 1.1
@@ -34,10 +35,10 @@ class LinearFit(NamedTuple):
 
 class LinearSearch:
     """Trains candidates on a sample of the whole log, and ranks them by the Bayesian
-    information criterion."""
+    information criterion. `fed_back` lists the inputs that answer the outputs."""
 
     def __init__(
-        self, split: RunSplit, outputs: int, criterion: Criterion, most_delay: int, fed_back: bool
+        self, split: RunSplit, outputs: int, criterion: Criterion, most_delay: int, fed_back: list[int]
     ) -> None:
         self._split, self._outputs, self._criterion, self._most_delay = split, outputs, criterion, most_delay
         self._rows, self._fed_back = count_rows(split.sample), fed_back
@@ -57,7 +58,7 @@ class LinearSearch:
         if self._fed_back:
             taps = self._under_feedback(orders)
         same = [one for one in self._tried if one.taps == taps]
-        best = min(same, key=self._cost)
+        best = min(same, key=self._cautious_cost)
         same = [one for one in same if one.fit.network.sensors is None]
         reach = min(one.fit.loss for one in same) + 2 * self._rows * self._outputs * np.log(_PLAIN)
         plain = min(
@@ -69,8 +70,11 @@ class LinearSearch:
 
     def rivals(self) -> Rivals:
         """The structures that the log can hardly tell from the best, with their posterior probabilities."""
-        near = self._near(_RIVALRY)
-        weights = np.exp((self._cost(near[0]) - np.array(list(map(self._cost, near)))) / 2)
+        return self._rivals(self._cost)
+
+    def _rivals(self, cost: Callable[[LinearFit], float]) -> Rivals:
+        near = self._near(_RIVALRY, cost=cost)
+        weights = np.exp((cost(near[0]) - np.array(list(map(cost, near)))) / 2)
         return Rivals([one.fit.network for one in near], [one.taps for one in near], weights / weights.sum())
 
     def _cost(self, candidate: LinearFit) -> float:
@@ -78,6 +82,14 @@ class LinearSearch:
         # A gain of under a percent of the error is not worth a state, however long the log is.
         price = max(np.log(self._rows), self._rows / 300)
         return candidate.fit.cost(price) + _DELAY_COST * delays
+
+    def _cautious_cost(self, candidate: LinearFit) -> float:
+        """For the choice among trained models only, so the one that is kept is still a maximum of the
+        likelihood."""
+        cost = self._cost(candidate)
+        return (
+            cost + caution(candidate.fit.network, candidate.taps, self._fed_back) if cost < np.inf else cost
+        )
 
     def _trained(self, network: Network, taps: Taps, rounds: int = 25) -> LinearFit:
         runs = self._split.runs(self._split.sample, taps)
@@ -127,22 +139,42 @@ class LinearSearch:
                 taps = _moved(best.taps, best.taps.index(tap), delay)[0]
                 start = from_lags(self._split.runs(self._split.sample, taps), self._outputs, orders[0], 40)
                 self._trained(start.with_drifts().quickened(), taps, 15)
-        for one in self._near(_DOUBT, True)[: 4 * (best.fit.network.n_states <= _MOST_KALMAN_STATES)]:
-            errors = filtered(one.fit, self._split.runs(self._split.sample, one.taps))[1].std(axis=0) + FLOOR
-            for on_states in (True, False):
-                self._trained(one.fit.network.with_loads(on_states, errors), one.taps)
-        taps = self.rivals().safest_taps()
+        if best.fit.network.n_states <= _MOST_KALMAN_STATES:
+            self._try_loads()
+        taps = self._rivals(self._cautious_cost).safest_taps()
         if taps != best.taps:
             self._best_order(taps, orders[:2])
         return taps
 
-    def _near(self, within: float, drifting: bool = False) -> list[LinearFit]:
+    def _try_loads(self) -> None:
+        """Noise models of loads alone. A load on the inputs passes through the plant, so the two can trade
+        poles, and the likelihood has several maxima. A quicker and a stronger plant are started from too."""
+
+        def add(one: LinearFit, start: Network, on_states: bool) -> None:
+            errors = filtered(one.fit, self._split.runs(self._split.sample, one.taps))[1].std(axis=0) + FLOOR
+            self._trained(start.with_loads(on_states, errors), one.taps)
+
+        for one in self._near(_DOUBT, True)[:4]:
+            for on_states in (True, False):
+                add(one, one.fit.network, on_states)
+        leaders: dict[Taps, LinearFit] = {}
+        for one in self._near(_DOUBT, True):
+            leaders.setdefault(one.taps, one)
+        for one in list(leaders.values())[:_MOST_RESTARTS]:
+            for start in (one.fit.network.quickened(), one.fit.network.with_taps(2 * np.eye(len(one.taps)))):
+                add(one, start, True)
+
+    def _near(
+        self, within: float, drifting: bool = False, cost: Callable[[LinearFit], float] | None = None
+    ) -> list[LinearFit]:
         """The best model of each structure whose cost is `within` so much of the least, best first."""
         kinds: dict[tuple[Taps, bytes], LinearFit] = {}
-        ranked = sorted(self._tried, key=self._cost)
-        for one in ranked:
+        ranked = sorted(
+            zip(map(cost or self._cost, self._tried), self._tried, strict=True), key=itemgetter(0)
+        )
+        for own, one in ranked:
             network = one.fit.network
-            if self._cost(one) < self._cost(ranked[0]) + within and (network.drifts or not drifting):
+            if own < ranked[0][0] + within and (network.drifts or not drifting):
                 kinds.setdefault((one.taps, network.signs.flat().tobytes()), one)
         return list(kinds.values())
 

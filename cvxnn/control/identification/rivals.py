@@ -10,6 +10,20 @@ from cvxnn.control.identification.diagnosis.dead_times import Taps, delay_length
 from cvxnn.control.identification.networks.gains import step_response
 from cvxnn.control.identification.networks.network import Network
 
+_EARLY, _CAUTION = 4, 3.0
+
+
+def caution(network: Network, taps: Taps, drives: Sequence[int]) -> float:
+    """What counts against a model whose early answer to the `drives` is weak, in −2 log likelihood.
+
+    A controller that underrates that answer overshoots and rings, while one that overrates it is only slow.
+    So the odds of two models are weighed by the cube of the ratio of their step responses, four steps after
+    the dead time.
+    """
+    delays = delay_lengths(taps)
+    answers = [step_response(network, taps, j, delays[j] + _EARLY)[0][-1] for j in drives]
+    return float(-2 * _CAUTION * sum(np.log(np.linalg.norm(answer) + 1e-9) for answer in answers))
+
 
 class Rivals(NamedTuple):
     """Models of different orders, dead times and noises, best first, with their probabilities."""
@@ -18,9 +32,9 @@ class Rivals(NamedTuple):
     taps: list[Taps]
     weights: Array
 
-    def spread(self, chosen: Taps, leads: Sequence[int]) -> Array:
-        """Half the distance from the best step responses on the `chosen` taps within which nine tenths of
-        the probability lies.
+    def spread(self, kept: Network, chosen: Taps, leads: Sequence[int]) -> Array:
+        """Half the distance from the step responses of the `kept` model, on the `chosen` taps, within which
+        nine tenths of the probability lies.
 
         Its shape is (leads, outputs, drives). It adds to the standard errors as in model averaging (Buckland,
         Burnham and Augustin, 1997).
@@ -28,10 +42,10 @@ class Rivals(NamedTuple):
         steps = np.array(
             [
                 [step_response(network, taps, j, max(leads))[0][list(leads)] for j in delay_lengths(taps)]
-                for network, taps in zip(self.networks, self.taps, strict=True)
+                for network, taps in zip([kept, *self.networks], [chosen, *self.taps], strict=True)
             ]
         )
-        steps -= steps[self.taps.index(chosen) if chosen in self.taps else 0]
+        steps = steps[1:] - steps[0]
         return (
             np.quantile(abs(steps), 0.9, axis=0, weights=self.weights, method="inverted_cdf").transpose(
                 1, 2, 0

@@ -162,7 +162,7 @@ def _linear(scaled: Scaled, past: Past, orders: list[int], signs: Array) -> tupl
     most_delay = min(max(10, *(tap.delay + 3 for tap in taps)), past.reach)
     split = RunSplit(scaled.runs, ny, most_delay)
     criterion = Criterion(1, max(1, min(100, split.rows // 4)))
-    search = LinearSearch(split, ny, criterion, most_delay, bool(fed_back(past).any()))
+    search = LinearSearch(split, ny, criterion, most_delay, np.flatnonzero(fed_back(past)).tolist())
     best, plain = search.run(taps, orders)
     if signs.any():
         steps = min(_lasting(best.fit.network), 3 * criterion.memory)

@@ -172,6 +172,7 @@ class Network:
         """
         weights, signs, ridges = (one.shaped(one.flat()) for one in (self.weights, self.signs, self.ridges))
         nx, own, size = self.order, slice(self.order, self.n_states), np.diag(errors / LOAD_STEP / 2)
+        signs.update[:nx, own] = signs.readout[:, own] = FREE
         weights.update[own, own], ridges.gain[:] = 0.97 * np.eye(self.drifts), 0
         if on_states:
             weights.update[:nx, own] = np.linalg.pinv(weights.readout[:, :nx]) @ size
