@@ -1,4 +1,5 @@
-"""Time every public feature through Python and the command line, and write the table of docs/timings.md."""
+"""Time every public feature through Python and the command line, and write the last part of
+docs/benchmarks.md."""
 
 # Only the standard library is imported here: a child's peak memory starts from this process's.
 import argparse
@@ -19,9 +20,9 @@ ROOT = Path(__file__).resolve().parents[2]
 _CHILD = (
     f"import sys, cvxnn; sys.path.insert(0, {str(ROOT)!r}); import benchmarks.timings.case as c; c.main()"
 )
-_PAGE = """# Timings
-
-`python -m benchmarks.timings` writes this page, in about {minutes} minutes on {machine}.
+_HEADING = "## Every feature, timed\n"
+_PAGE = """
+`python -m benchmarks.timings` writes this part, in about {minutes} minutes on {machine}.
 Name features to time only those; `--checkout` times another copy of cvxnn, and `--json` keeps the figures.
 
 - Inputs are simulated, from a seed that no other benchmark uses. Each case has its own processes.
@@ -137,7 +138,7 @@ def main():
     parser.add_argument("features", nargs="*", metavar="FEATURE", help="such as read, solve or flow_fit")
     parser.add_argument("--checkout", type=Path, help="the folder that holds the cvxnn to time")
     parser.add_argument(
-        "--out", type=Path, help="the page to write (default: docs/timings.md, for a whole run)"
+        "--out", type=Path, help="the page to write (default: docs/benchmarks.md, for a whole run)"
     )
     parser.add_argument("--json", type=Path, help="where to keep the figures")
     parser.add_argument("--cache", type=Path, help="a numba cache to reuse; skips the runs with an empty one")
@@ -163,10 +164,13 @@ def main():
     failed = any("error" in case for case in cases)
     whole = not (arguments.features or arguments.checkout or arguments.cache or failed)
     if out := arguments.out or (
-        whole and Path(listing["package"]).parent == ROOT and ROOT / "docs/timings.md"
+        whole and Path(listing["package"]).parent == ROOT and ROOT / "docs/benchmarks.md"
     ):
         page = _PAGE.format(minutes=round((time.perf_counter() - began) / 60), machine=_machine())
-        out.write_text(page + "".join(_row(case) + "\n" for case in cases), encoding="utf-8")
+        before = out.read_text(encoding="utf-8").partition(_HEADING)[0] if out.exists() else ""
+        out.write_text(
+            before + _HEADING + page + "".join(_row(case) + "\n" for case in cases), encoding="utf-8"
+        )
     return int(failed)
 
 

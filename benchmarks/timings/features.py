@@ -180,6 +180,39 @@ class Batch(_Solving):
         return lambda _: list(map(solve, range(self.n)))
 
 
+class Staging(Case):
+    """Stage on/off machines."""
+
+    size, unit, compiles = 3, "machines", True
+
+    def prepare(self):
+        from benchmarks.global_speed import machine
+
+        self.keep(sizes=self.rng.uniform(400, 1200, self.n), shares=self.rng.uniform(0.15, 0.9, CALLS))
+        for k, size in enumerate(self.sizes):
+            machine(self.rng, k, size).save(f"machine{k}")
+
+    def python(self):
+        from benchmarks.global_speed import plant_room
+
+        problem = plant_room([cvxnn.load(f"machine{k}") for k in range(self.n)], self.sizes)
+        return lambda k: proven(problem.minimize([self.shares[k] * self.sizes.sum()]))
+
+
+class Global(Case):
+    """Minimise a free (32, 32) network of 4 inputs."""
+
+    size, unit, command, compiles = 500, "rows fitted", f"solve model {TODAY}", True
+
+    def prepare(self):
+        self.keep(C=self.rng.uniform(-0.5, 0.5, (CALLS, 3)))
+        fit_plant(*plant(self.n), curvature="free", steps=600).save("model")
+
+    def python(self):
+        problem = cvxnn.Problem(cvxnn.load("model"))
+        return lambda k: proven(problem.minimize(self.C[k]))
+
+
 class Check(_Solving):
     """Check a saved result exactly."""
 

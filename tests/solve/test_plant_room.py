@@ -312,3 +312,11 @@ def test_a_machine_that_is_off_serves_no_load(least, tmp_path):
     idle, busy = problem.minimize([0]), problem.minimize([50])
     assert idle.settings == {"status": 0, "q": 0} and busy.settings == pytest.approx({"status": 1, "q": 50})
     assert busy.value == pytest.approx(40, rel=0.05) and cvxnn.check(busy, exact=True)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_tree_saved_in_version_2_still_proves_its_result(exact):
+    folder = Path(__file__).parent / "saved"
+    models = [cvxnn.load(folder / f"{name}-2.cvxnn") for name in ("free", "convex")]
+    found = cvxnn.check(cvxnn.load_result(folder / "tree-2.cvxnn", *models), exact=exact)
+    assert found.valid and found.status == "optimal" and found.value == pytest.approx(1.20557905)
