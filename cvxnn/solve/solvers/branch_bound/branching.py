@@ -17,6 +17,8 @@ from cvxnn.solve.solvers.branch_bound.simplex import Tableau
 from cvxnn.solve.solvers.branch_bound.state import BEST, Search
 
 _WHOLE = 1e-9
+_VAST = 1e6  # times the best point: a range so wide is split before any unit
+_WIDE = 1e3  # and one so wide where nothing else is left to split
 _PRIOR = 0.3  # splits, as which the mean pseudocost counts in each one
 _CROWDED = 9  # undecided units for each variable, above which halving one pays
 
@@ -96,7 +98,7 @@ def much_narrowed(lp: Relaxation, tableau: Tableau, low: Array, high: Array) -> 
 
 
 @lean_subroutine
-def far_end(point: Array, ratio: float, low: Array, high: Array) -> tuple[int, float]:
+def _far_end(point: Array, ratio: float, low: Array, high: Array) -> tuple[int, float]:
     """A variable whose range reaches more than `ratio` times as far as a point, or LEAF; and a level that
     splits most of that range off. An LP resolves only a share of its box."""
     chosen, level = LEAF, 0.0
@@ -109,16 +111,39 @@ def far_end(point: Array, ratio: float, low: Array, high: Array) -> tuple[int, f
 
 
 @lean_subroutine
-def last_resort(program: Program, search: Search, walk: Walk, low: Array, high: Array) -> tuple[int, float]:
+def _last_resort(program: Program, search: Search, walk: Walk, low: Array, high: Array) -> tuple[int, float]:
     """A split and its level, where the LP's point breaks nothing and rounding keeps the branch open: of the
     far end of a wide box, or of anything that is still undecided; or LEAF."""
-    chosen, level = far_end(search.x, 1e3, low, high)
+    chosen, level = _far_end(search.x, _WIDE, low, high)
     for node in range(len(low) if chosen == LEAF else 0):
         if walk.whole[node] and low[node] < high[node]:
             return node, min(max(search.x[node], low[node]), high[node] - 1)
         if is_undecided(program, walk, low, high, node):
             return node, 0.0
     return chosen, level
+
+
+@lean_subroutine
+def choose_level(
+    program: Program,
+    node: int,
+    fraction: float,
+    derived: bool,
+    search: Search,
+    walk: Walk,
+    low: Array,
+    high: Array,
+) -> tuple[int, float]:
+    """The split to make and its level, given the node that was chosen, or LEAF. `fraction` is that of a
+    chosen integer, and `derived` says whether the branch's ranges are its own."""
+    if node == LEAF:
+        return _last_resort(program, search, walk, low, high)
+    if fraction:
+        return node, search.x[node]
+    far, level = _far_end(search.best if search.figures[BEST] < np.inf else search.x, _VAST, low, high)
+    if derived and far != LEAF:
+        return far, level
+    return node, (low[node] + high[node]) / 2 if node < len(search.x) else 0.0
 
 
 @lean_subroutine

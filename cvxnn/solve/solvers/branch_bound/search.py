@@ -15,11 +15,10 @@ from cvxnn.program.program import Instance, Program
 from cvxnn.program.tree import LEAF, Tree
 from cvxnn.solve.solvers.branch_bound.branching import (
     choose_integer,
+    choose_level,
     choose_unit,
     choose_variable,
-    far_end,
     is_fractional,
-    last_resort,
     learn,
     much_narrowed,
 )
@@ -49,7 +48,6 @@ from cvxnn.solve.solvers.branch_bound.subproblem import offer, polish, solve_lp
 _STOP, _CLOSE, _TRIM = 0.4, 0.5, 1e-3
 _DIVE, _BLIND_DIVE = 64, 1000  # branches between jumps, where a jump costs ranges or no point is known
 _HALVINGS = 30  # for each variable: the depth from which only units are split
-_VAST = 1e6  # times the best point: a range so wide is split before any unit
 _REFRESH = 5000  # pivots, after which the tableau is laid out afresh
 
 
@@ -168,17 +166,13 @@ def _process(
     trim(program, instance, depth, bound, tree.cutoffs[branch], walk, work)
     for i in range(0 if needs_lp else d):
         x[i] = (low[i] + high[i]) / 2
-    level = 0.0 if node >= d else x[node] if fraction else (low[node] + high[node]) / 2
     # Where trimming left the LP's box far too wide, a split with an empty side has all derived afresh.
     stale = needs_lp and not fraction and (node == LEAF or len(instance.targets) > 0)
     narrowed = much_narrowed(lp, tableau, low, high) if stale else LEAF
     if narrowed != LEAF:
         node, level = narrowed, high[narrowed] + abs(high[narrowed]) + 1
-    elif node == LEAF:
-        node, level = last_resort(program, search, walk, low, high)
-    elif anchor == depth and not fraction:
-        far, near = far_end(search.best if search.figures[BEST] < np.inf else x, _VAST, low, high)
-        node, level = (node, level) if far == LEAF else (far, near)
+    else:
+        node, level = choose_level(program, node, fraction, anchor == depth, search, walk, low, high)
     if node != LEAF:
         level = np.floor(level) if walk.whole[node] else level
         upward = work.adjoints[node] < 0
