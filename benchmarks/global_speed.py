@@ -188,7 +188,8 @@ def networks(arguments):
                 (">" * (fastest == np.inf) + f"{ratio:.3g}") if proven else "",
             )
             print(f"| {shape} | {inputs} |", *(f"{cell} |" for cell in cells), flush=True)
-    print(f"Geometric mean where anyone finished: {np.exp(np.log(ratios).mean()):.3g}")
+    if ratios:
+        print(f"Geometric mean where anyone finished: {np.exp(np.log(ratios).mean()):.3g}")
 
 
 def main():

@@ -206,7 +206,7 @@ def _box(columns: ProblemColumns, ends: Array, data: Array, within_data: bool) -
     if unbounded := [names[i] for i in np.flatnonzero(open_ends.any(axis=0) & np.isnan(low))]:
         raise InputError(
             f"This model holds no data region, so {list_names(unbounded)} need bounds. Give "
-            "bounds=(lower, upper); for a convex problem, either may be infinite."
+            "bounds=(lower, upper), or --bound NAME=LOW:HIGH. For a convex problem, either may be infinite."
         )
     beyond = (ends[0] > high) | (ends[1] < low)
     for i in np.flatnonzero(beyond & open_ends.any(axis=0)):
