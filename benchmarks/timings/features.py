@@ -188,8 +188,9 @@ class Staging(Case):
     def prepare(self):
         from benchmarks.global_speed import machine
 
-        self.keep(sizes=self.rng.uniform(400, 1200, self.n), shares=self.rng.uniform(0.15, 0.9, CALLS))
-        for k, size in enumerate(self.sizes):
+        sizes = self.rng.uniform(400, 1200, self.n)
+        self.keep(sizes=sizes, shares=self.rng.uniform(0.15, 0.9, CALLS))
+        for k, size in enumerate(sizes):
             machine(self.rng, k, size).save(f"machine{k}")
 
     def python(self):
