@@ -121,7 +121,6 @@ def train(
         weight_decay: As in AdamW; or a function from the step's loss to it.
 
     >>> from cvxnn.nn import ICNN
-    >>> _ = torch.manual_seed(0)
     >>> u = torch.linspace(-2, 2, 100)[:, None]
     >>> network = ICNN(1, hidden=(16,))
     >>> _ = train(network, lambda i: (network(u[i]) - u[i] ** 2).square().mean(), len(u), steps=1000)

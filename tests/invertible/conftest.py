@@ -4,11 +4,6 @@ import torch
 from cvxnn.invertible import InvertibleResNet
 
 
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def rough():
     """Builds a float64 network with random weights far past their bound, and uneven normalisations."""
