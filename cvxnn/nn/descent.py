@@ -48,7 +48,8 @@ def adam_iterates(
     least = values.detach()
     yield Iterate(least, least, time.perf_counter() - began)
     for step, rate in enumerate(schedule, 1):
-        gradients = torch.autograd.grad(values, parameters, torch.ones_like(values))
+        # Given `grad_outputs`, torch would import its symbolic shapes here, on the descent's clock.
+        gradients = torch.autograd.grad(values.sum(), parameters)
         first, second = ((1 - beta) / (1 - beta**step) for beta in betas)
         with torch.no_grad():
             for x, gradient, length, (mean, square) in zip(
