@@ -54,6 +54,21 @@ def find_name(name: str, names: Sequence[str], what: str = "column") -> int:
     raise InputError(f"There is no {what} {name!r}. Choose from: {list_names(names)}.")
 
 
+def as_list(given: Any) -> list[Any]:
+    """One item or several as a list; None, True and False as an empty one."""
+    if given is None or isinstance(given, bool):
+        return []
+    return [given] if isinstance(given, str) or not hasattr(given, "__iter__") else list(given)
+
+
+def find_inputs(given: Any, label: str, names: Sequence[str], what: str) -> list[int]:
+    """The positions of the inputs that the argument `label` names. `what` is as for `find_name`."""
+    chosen = as_list(given)
+    if given is True or not all(isinstance(name, str) for name in chosen):
+        raise InputError(f"{label} must name inputs, from {list_names(names)}; got {given!r}.")
+    return [find_name(name, names, what) for name in chosen]
+
+
 def list_names(names: Sequence[str], most: int = 20) -> str:
     """Quoted names for a message."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, Mask, find_name, fold_name, list_names
+from cvxnn._core.arrays import Array, Mask, as_list, find_name, fold_name, list_names
 from cvxnn._core.categories import level_columns, one_hot
 from cvxnn._core.errors import InputError
 from cvxnn._core.schedules import Bounds, as_bounds
@@ -43,7 +43,7 @@ def input_ranges(
     plain = not any(model.kinds for model in columns.models) and all(
         type(given) in (tuple, list, dict) and not given for given in (switchable, integers)
     )
-    if plain and not _listed(continuous):
+    if plain and not as_list(continuous):
         if not any(model.region for model in columns.models) and not np.isnan(ends).any():
             return InputRanges(columns, ends, ends[0], ends[1], None)
         box = _box(columns, ends, _data_ranges(columns, within_data), within_data)
@@ -91,16 +91,10 @@ def input_ranges(
     return InputRanges(columns, ends, domains.box[0], domains.box[1], domains)
 
 
-def _listed(given: Any) -> list[Any]:
-    if given is None or isinstance(given, bool):
-        return []
-    return [given] if isinstance(given, str) or not hasattr(given, "__iter__") else list(given)
-
-
 def _mask(columns: ProblemColumns, given: Any, label: str) -> Mask:
     """The inputs that an argument names."""
     mask = np.full(len(columns.input_names), given is True and label == "continuous")
-    if not (names := _listed(given)) and (given is not True or mask.all()):
+    if not (names := as_list(given)) and (given is not True or mask.all()):
         return mask
     if given is True or not all(isinstance(name, str) for name in names):
         raise InputError(f"{label} takes the names of inputs, such as [{columns.input_names[0]!r}].")
@@ -121,7 +115,7 @@ def _given_ends(columns: ProblemColumns, bounds: Any) -> Array:
         for name in columns.choices:
             for key in [key for key in bounds if fold_name(str(key)) == fold_name(name)]:
                 levels = columns.categories[name]
-                allowed = one_hot(_listed(bounds.pop(key)), levels, f"The bound on {name!r}").sum(axis=0) > 0
+                allowed = one_hot(as_list(bounds.pop(key)), levels, f"The bound on {name!r}").sum(axis=0) > 0
                 bounds |= {
                     own: (0, 1 * ok) for own, ok in zip(level_columns(name, levels), allowed, strict=True)
                 }
@@ -143,7 +137,7 @@ def _switches(
     for name, machines in switchable.items() if isinstance(switchable, Mapping) else ():
         i = find_name(name, columns.input_names)
         settled |= set() if machines is True else {i}
-        for machine in _listed(machines):
+        for machine in as_list(machines):
             if machine in columns.models:
                 k = columns.models.index(machine)
             else:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, as_array, find_name, list_names
+from cvxnn._core.arrays import Array, as_array, find_inputs
 from cvxnn._core.errors import InputError
 from cvxnn._core.schedules import as_schedule
 from cvxnn.control.dynamics import Dynamics
@@ -61,12 +61,9 @@ class Choices(NamedTuple):
 
 def picked(given: Any, label: str, names: Sequence[str]) -> list[int]:
     """The places of some inputs, from one name, several, or True for all."""
-    if given is None or isinstance(given, bool):
-        return list(range(len(names))) if given else []
-    chosen = [given] if isinstance(given, str) or not hasattr(given, "__iter__") else list(given)
-    if not all(isinstance(name, str) for name in chosen):
-        raise InputError(f"{label} must name inputs, from {list_names(names)}; got {given!r}.")
-    return [find_name(name, names, f"input for {label}") for name in chosen]
+    return (
+        list(range(len(names))) if given is True else find_inputs(given, label, names, f"input for {label}")
+    )
 
 
 def read_levels(given: Any, names: Sequence[str]) -> dict[int, Array]:

@@ -1,12 +1,12 @@
 """Noticing the inputs that are 0 or 1, or off for part of the log."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from cvxnn._core.arrays import Array, Mask, find_name, list_names
+from cvxnn._core.arrays import Array, Mask, find_inputs, list_names
 from cvxnn._core.categories import source_columns
 from cvxnn._core.errors import InputError
 from cvxnn._core.holdout import row_groups
@@ -87,12 +87,7 @@ def with_kinds(
 
 
 def _named(given: object, label: str, names: Sequence[str]) -> list[str]:
-    if given is None or given is False:
-        return []
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str) for name in listed):
-        raise InputError(f"{label} must list inputs by name, from {list_names(names)}; got {given!r}.")
-    return [names[find_name(str(name), names, "numeric input")] for name in listed]
+    return [names[i] for i in find_inputs(given, label, names, "numeric input")]
 
 
 def _zeroed(column: Array) -> Array:
